@@ -1,0 +1,111 @@
+"""Runs a graph on numpy arrays. Each dialect supplies the kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from tosaport.errors import RunError
+from tosaport.ir.graph import Graph, Op, Value
+from tosaport.ir.module import Module
+from tosaport.ir.origins import SourceTensor
+from tosaport.ir.types import Array, TensorType
+
+Probe: TypeAlias = Callable[[SourceTensor, Array], Array | None]
+"""Sees each source tensor as it is computed, in the source's shape and dtype, and may return an array
+for the rest of the program to use instead."""
+
+Kernel: TypeAlias = Callable[["Frame", list[Array]], Sequence[Array]]
+
+
+class Executor(Protocol):
+    """What every stage and device offers. Arrays have the graph's own types, in its order."""
+
+    def run(self, inputs: Sequence[Array], probe: Probe | None = None) -> list[Array]: ...
+
+    def reset(self) -> None:
+        """Puts the state back to its initial value."""
+
+
+def observe(probe: Probe, origins: Iterable[SourceTensor], holder: TensorType, array: Array) -> Array:
+    """Shows `array` to `probe` as each of its source tensors. Returns it, or the probe's override."""
+    for origin in origins:
+        override = probe(origin, origin.from_value(array))
+        if override is not None:
+            array = origin.to_value(override, holder)
+    return array
+
+
+class _Step(NamedTuple):
+    op: Op
+    kernel: Kernel
+    last_uses: list[Value]
+
+
+class Interpreter:
+    """`prepare` turns an op into its kernel, once, so that work on constants is not repeated."""
+
+    def __init__(self, module: Module, prepare: Callable[[Op], Kernel]) -> None:
+        self.module = module
+        self._prepare = prepare
+        self._plans: dict[Graph, list[_Step]] = {}
+        self.state: dict[str, Array] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        variables = self.module.variables.items()
+        self.state = {name: variable.initial for name, variable in variables if variable.initial is not None}
+
+    def run(self, inputs: Sequence[Array], probe: Probe | None = None) -> list[Array]:
+        frame = Frame(self, dict(self.state), probe)
+        # Overflow to infinity and NaN are defined results, not faults.
+        with np.errstate(all="ignore"):
+            outputs = frame.run(self.module.graph, inputs)
+        self.state = frame.state
+        return outputs
+
+    def plan(self, graph: Graph) -> list[_Step]:
+        if graph not in self._plans:
+            seen = {*graph.outputs, *graph.captures()}
+            steps = []
+            for op in reversed(graph.ops):
+                last_uses = [v for v in {*op.operands(), *op.outputs} if v.data is None and v not in seen]
+                seen.update(last_uses)
+                steps.append(_Step(op, self._prepare(op), last_uses))
+            self._plans[graph] = steps[::-1]
+        return self._plans[graph]
+
+
+@dataclass
+class Frame:
+    """One call. Kernels never write to their inputs, and replace rather than modify `state` arrays."""
+
+    interpreter: Interpreter
+    state: dict[str, Array]
+    probe: Probe | None
+    arrays: dict[Value, Array] = field(default_factory=dict)
+
+    def read(self, values: Iterable[Value]) -> list[Array]:
+        return [self.arrays[value] if value.data is None else value.data for value in values]
+
+    def run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+        """Runs the program's graph, or a region, which may read the values around it."""
+        self._bind(graph.inputs, inputs)
+        for op, kernel, last_uses in self.interpreter.plan(graph):
+            try:
+                results = kernel(self, self.read(op.inputs))
+            except RunError as error:
+                raise RunError(f"{op.describe()}: {error}") from None
+            self._bind(op.outputs, results)
+            for value in last_uses:
+                del self.arrays[value]
+        return self.read(graph.outputs)
+
+    def _bind(self, values: Sequence[Value], arrays: Sequence[Array]) -> None:
+        for value, array in zip(values, arrays, strict=True):
+            if self.probe is not None and value.origins:
+                array = observe(self.probe, value.origins, value.type, array)
+            self.arrays[value] = array
