@@ -1,0 +1,1 @@
+"""Executors. Each runs its own stage's IR, never an earlier one."""

@@ -1,0 +1,82 @@
+"""Runs TOSA in numpy, through the op table's kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tosaport.errors import Problem, RunError, UnsupportedError
+from tosaport.ir import I32, Array, Module, Op, TensorType
+from tosaport.ir.interpreter import Frame, Interpreter, Kernel
+from tosaport.tosa import OPS
+from tosaport.tosa.numerics import require_fits
+
+
+class TosaExecutor(Interpreter):
+    def __init__(self, module: Module) -> None:
+        super().__init__(module, prepare_tosa_op)
+
+
+def prepare_tosa_op(op: Op) -> Kernel:
+    if op.name in _STEERING:
+        return _STEERING[op.name](op)
+    definition = OPS[op.name]
+    if definition.kernel is None:
+        found = f'"{op.attrs["operator_name"]}" is a custom operator, which only its own back end can run'
+        raise UnsupportedError([Problem(op.origin.name if op.origin else "", "tosa.custom", found)])
+    dtype, attrs = op.outputs[0].dtype, op.attrs
+    is_static = all(value.type.is_static for value in op.inputs)
+    # MUL wraps at 32 bits, which is wrong where the source computed in 64.
+    stands_for_int64 = op.name == "mul" and any(origin.dtype == "int64" for origin in op.output.origins)
+
+    def kernel(_: Frame, arrays: list[Array]) -> Sequence[Array]:
+        if not is_static:
+            shapes = [TensorType(array.shape, v.dtype) for array, v in zip(arrays, op.inputs, strict=True)]
+            definition.result_type(shapes, attrs)
+        if stands_for_int64:
+            require_fits(np.multiply(arrays[0], arrays[1], dtype=np.int64), I32, "the narrowed int64 product")
+        return definition.evaluate(arrays, attrs, dtype)
+
+    return kernel
+
+
+def _cond_if(op: Op) -> Kernel:
+    return lambda frame, arrays: frame.run(op.regions[0 if arrays[0].item() else 1], arrays[1:])
+
+
+def _while_loop(op: Op) -> Kernel:
+    condition, body = op.regions
+
+    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        while frame.run(condition, arrays)[0].item():
+            arrays = frame.run(body, arrays)
+        return arrays
+
+    return kernel
+
+
+def _variable_read(op: Op) -> Kernel:
+    def kernel(frame: Frame, _: list[Array]) -> Sequence[Array]:
+        if op.attrs["name"] not in frame.state:
+            raise RunError(f'variable "{op.attrs["name"]}" is read before it has a value')
+        return [frame.state[op.attrs["name"]]]
+
+    return kernel
+
+
+def _variable_write(op: Op) -> Kernel:
+    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        # The array may be the caller's own, which they are free to reuse.
+        frame.state[op.attrs["name"]] = arrays[0].copy()
+        return []
+
+    return kernel
+
+
+_STEERING = {
+    "cond_if": _cond_if,
+    "while_loop": _while_loop,
+    "variable_read": _variable_read,
+    "variable_write": _variable_write,
+}

@@ -1,0 +1,173 @@
+"""Ops that move elements without computing on them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tosaport.errors import RunError, VerifyError
+from tosaport.ir import UNKNOWN, Array, Shape, TensorType
+from tosaport.tosa.numerics import require_range
+from tosaport.tosa.rules import check_at_least, check_axis, check_length, common_dim, same_shape
+from tosaport.tosa.table import (
+    AXIS,
+    CONSTANT_SCALAR,
+    RANK2,
+    RANK3,
+    SHAPE,
+    TENSOR,
+    WITH_AXES,
+    Attr,
+    AttrKind,
+    Operand,
+    tosa_op,
+)  # fmt: skip
+
+
+@tosa_op("identity", {"input1": TENSOR}, shape=same_shape, elementwise=True)
+def identity(input1: Array) -> Any:
+    return input1
+
+
+def _concat_shape(*inputs: TensorType, axis: int) -> Shape:
+    if not inputs or len({given.rank for given in inputs}) > 1:
+        raise VerifyError("needs one or more inputs of the same rank", str(list(inputs)))
+    check_axis(inputs[0], axis)
+    return tuple(
+        common_dim(f"the inputs' sizes along axis {index}", *dims)
+        if index != axis
+        else (UNKNOWN if UNKNOWN in dims else sum(dims))
+        for index, dims in enumerate(zip(*(given.shape for given in inputs), strict=True))
+    )
+
+
+@tosa_op("concat", {"input1": Operand(min_rank=1, is_list=True)}, {"axis": AXIS}, shape=_concat_shape)
+def concat(*inputs: Array, axis: int) -> Any:
+    return np.concatenate(inputs, axis)
+
+
+def _pad_shape(input1: TensorType, pad_const: TensorType, *, padding: Shape) -> Shape:
+    check_length(2 * input1.rank, padding=padding)
+    check_at_least(0, padding=padding)
+    sides = zip(input1.shape, padding[::2], padding[1::2], strict=True)
+    return tuple(dim if dim == UNKNOWN else before + dim + after for dim, before, after in sides)
+
+
+def padded(array: Array, padding: Shape, fill: Any, dtype: Any = None) -> Array:
+    """`array` with `fill` around it, converted to `dtype` in the same pass."""
+    if not any(padding):
+        return array if dtype is None else array.astype(dtype, copy=False)
+    sides = list(zip(array.shape, padding[::2], padding[1::2], strict=True))
+    result = np.empty([before + dim + after for dim, before, after in sides], dtype or array.dtype)
+    for axis, (dim, before, _) in enumerate(sides):
+        result[(slice(None),) * axis + (slice(before),)] = fill
+        result[(slice(None),) * axis + (slice(before + dim, None),)] = fill
+    result[tuple(slice(before, before + dim) for dim, before, _ in sides)] = array
+    return result
+
+
+@tosa_op("pad", {"input1": WITH_AXES, "padding": SHAPE, "pad_const": CONSTANT_SCALAR}, shape=_pad_shape)
+def pad(input1: Array, pad_const: Array, *, padding: Shape) -> Any:
+    return padded(input1, padding, pad_const[0])
+
+
+def _reshape_shape(input1: TensorType, *, shape: Shape) -> Shape:
+    found = f"shape {shape} for {input1}"
+    if shape.count(UNKNOWN) > 1 or min(shape, default=0) < UNKNOWN:
+        raise VerifyError("shape must hold sizes, and at most one -1", found)
+    if not input1.is_static:
+        return shape
+    known = math.prod(dim for dim in shape if dim != UNKNOWN)
+    result = tuple(input1.size // max(known, 1) if dim == UNKNOWN else dim for dim in shape)
+    if math.prod(result) != input1.size:
+        raise VerifyError("the number of elements must not change", found)
+    return result
+
+
+@tosa_op("reshape", {"input1": TENSOR, "shape": SHAPE}, shape=_reshape_shape)
+def reshape(input1: Array, *, shape: Shape) -> Any:
+    return input1.reshape(shape)
+
+
+def _reverse_shape(input1: TensorType, *, axis: int) -> Shape:
+    check_axis(input1, axis)
+    return input1.shape
+
+
+@tosa_op("reverse", {"input1": WITH_AXES}, {"axis": AXIS}, shape=_reverse_shape)
+def reverse(input1: Array, *, axis: int) -> Any:
+    return np.flip(input1, axis)
+
+
+def _slice_shape(input1: TensorType, *, start: Shape, size: Shape) -> Shape:
+    check_length(input1.rank, start=start, size=size)
+    check_at_least(0, start=start, size=size)
+    for dim, first, count in zip(input1.shape, start, size, strict=True):
+        if dim != UNKNOWN and first + count > dim:
+            raise VerifyError(
+                "the slice must lie inside the input", f"start {start}, size {size} for {input1}"
+            )
+    return size
+
+
+@tosa_op("slice", {"input1": WITH_AXES, "start": SHAPE, "size": SHAPE}, shape=_slice_shape)
+def take_slice(input1: Array, *, start: Shape, size: Shape) -> Any:
+    return input1[tuple(slice(first, first + count) for first, count in zip(start, size, strict=True))]
+
+
+def _tile_shape(input1: TensorType, *, multiples: Shape) -> Shape:
+    check_length(input1.rank, multiples=multiples)
+    check_at_least(0, multiples=multiples)
+    return tuple(dim if dim == UNKNOWN else dim * n for dim, n in zip(input1.shape, multiples, strict=True))
+
+
+@tosa_op("tile", {"input1": WITH_AXES, "multiples": SHAPE}, shape=_tile_shape)
+def tile(input1: Array, *, multiples: Shape) -> Any:
+    pairs = list(zip(input1.shape, multiples, strict=True))
+    if all(1 in pair for pair in pairs):
+        return np.broadcast_to(input1, [dim * count for dim, count in pairs])
+    return np.tile(input1, multiples)
+
+
+def _transpose_shape(input1: TensorType, *, perms: Shape) -> Shape:
+    if sorted(perms) != list(range(input1.rank)):
+        raise VerifyError("perms must name each input axis exactly once", f"perms {perms} for {input1}")
+    return tuple(input1.shape[axis] for axis in perms)
+
+
+@tosa_op("transpose", {"input1": WITH_AXES}, {"perms": Attr(AttrKind.I32_ARRAY)}, shape=_transpose_shape)
+def transpose(input1: Array, *, perms: Shape) -> Any:
+    return input1.transpose(perms)
+
+
+def _gather_shape(values: TensorType, indices: TensorType) -> Shape:
+    return common_dim("the batch sizes", values.shape[0], indices.shape[0]), indices.shape[1], values.shape[2]
+
+
+@tosa_op("gather", {"values": RANK3, "indices": RANK2}, shape=_gather_shape)
+def gather(values: Array, indices: Array) -> Any:
+    require_range(indices, 0, values.shape[1] - 1, "each index")
+    return values[np.arange(len(values))[:, None], indices]
+
+
+def _scatter_shape(values_in: TensorType, indices: TensorType, input: TensorType) -> Shape:
+    batch = common_dim("the batch sizes", values_in.shape[0], indices.shape[0], input.shape[0])
+    writes = common_dim("the numbers of indices and input rows", indices.shape[1], input.shape[1])
+    rows = values_in.shape[1]
+    if rows != UNKNOWN and writes > rows:
+        raise VerifyError("there must be no more indices than rows", f"{writes} indices for {rows} rows")
+    return batch, rows, common_dim("the channel counts", values_in.shape[2], input.shape[2])
+
+
+@tosa_op("scatter", {"values_in": RANK3, "indices": RANK2, "input": RANK3}, shape=_scatter_shape)
+def scatter(values_in: Array, indices: Array, input: Array) -> Any:
+    require_range(indices, 0, values_in.shape[1] - 1, "each index")
+    ordered = np.sort(indices, axis=1)
+    repeated = ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]]
+    if repeated.size:
+        raise RunError(f"each index may appear once; found {repeated[0]} twice")
+    values_out = values_in.copy()
+    values_out[np.arange(len(values_in))[:, None], indices] = input
+    return values_out

@@ -1,0 +1,75 @@
+"""AVG_POOL2D and MAX_POOL2D."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tosaport.errors import VerifyError
+from tosaport.ir import I32, Array, Op, Shape, TensorType
+from tosaport.tosa.accumulation import POOL_ACCUMULATORS, check_acc_type
+from tosaport.tosa.movement import padded
+from tosaport.tosa.numerics import apply_scale, extremum, is_integer, reciprocal_scale, require_fits, widened
+from tosaport.tosa.rules import check_at_least, check_zero_points
+from tosaport.tosa.table import ACC_TYPE, CONSTANT_SCALAR, NAN_MODE, RANK4, sizes, tosa_op
+from tosaport.tosa.windows import window_counts, windows
+
+_WINDOW = {"kernel": sizes(2), "stride": sizes(2), "pad": sizes(4)}
+
+
+def _pool_shape(
+    input: TensorType, *_: TensorType, kernel: Shape, stride: Shape, pad: Shape, **__: Any
+) -> Shape:
+    check_at_least(1, kernel=kernel)
+    if max(pad[:2]) >= kernel[0] or max(pad[2:]) >= kernel[1]:
+        raise VerifyError("padding must be smaller than the kernel", f"pad {pad} for kernel {kernel}")
+    return input.shape[0], *window_counts(input.shape[1:3], kernel, pad, stride, (1, 1)), input.shape[3]
+
+
+def _reduce_windows(
+    combine: np.ufunc, input: Array, fill: Any, kernel: Shape, stride: Shape, pad: Shape
+) -> Array:
+    """Reduces down the rows and then along the columns, which takes h + w passes rather than h * w."""
+    result = padded(input, (0, 0, *pad, 0, 0), fill)
+    for taps, steps in (((kernel[0], 1), (stride[0], 1)), ((1, kernel[1]), (1, stride[1]))):
+        view = windows(result, taps, steps, (1, 1))
+        if view[:, :, :, 0, 0].size < 64 * max(taps):
+            result = combine.reduce(view, (3, 4), dtype=view.dtype)
+            continue
+        first, *rest = (view[:, :, :, y, x] for y, x in np.ndindex(taps))
+        result = combine(first, rest[0]) if rest else first
+        for tap in rest[1:]:
+            combine(result, tap, out=result)
+    return result
+
+
+def _check_avg_pool(op: Op) -> None:
+    check_acc_type(op, POOL_ACCUMULATORS)
+    check_zero_points(input_zp=op.inputs[1], output_zp=op.inputs[2])
+
+
+@tosa_op(
+    "avg_pool2d",
+    {"input": RANK4, "input_zp": CONSTANT_SCALAR, "output_zp": CONSTANT_SCALAR},
+    {**_WINDOW, "acc_type": ACC_TYPE},
+    shape=_pool_shape,
+    check=_check_avg_pool,
+)
+def avg_pool(
+    input: Array, input_zp: Array, output_zp: Array, *, kernel: Shape, stride: Shape, pad: Shape, **_: Any
+) -> Any:
+    counts = _reduce_windows(np.add, np.ones((1, *input.shape[1:3], 1), np.int32), 0, kernel, stride, pad)
+    if not is_integer(input):
+        total = _reduce_windows(np.add, widened(input), 0, kernel, stride, pad)
+        return total / counts.astype(total.dtype)
+    total = _reduce_windows(np.add, input.astype(np.int64) - int(input_zp[0]), 0, kernel, stride, pad)
+    mean = apply_scale(require_fits(total, I32, "the sum"), *reciprocal_scale(counts))
+    limits = np.iinfo(input.dtype)
+    return np.clip(mean + int(output_zp[0]), limits.min, limits.max)
+
+
+@tosa_op("max_pool2d", {"input": RANK4}, {**_WINDOW, "nan_mode": NAN_MODE}, shape=_pool_shape)
+def max_pool(input: Array, *, kernel: Shape, stride: Shape, pad: Shape, nan_mode: str) -> Any:
+    neutral = np.iinfo(input.dtype).min if is_integer(input) else np.nan if nan_mode == "IGNORE" else -np.inf
+    return _reduce_windows(extremum(True, nan_mode), widened(input), neutral, kernel, stride, pad)

@@ -1,0 +1,166 @@
+"""The TOSA op table: one entry per op, read by the verifier, the builder, the executor and every format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tosaport.errors import VerifyError
+from tosaport.ir import UNKNOWN, Array, DType, Op, Shape, TensorType
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What an op takes at one operand position.
+
+    A shape operand (`!tosa.shape`) is always constant in TOSA 1.0, so the IR holds it as a tuple in
+    `Op.attrs` and not in `Op.inputs`. A `constant` operand needs the dynamic extension to vary.
+    """
+
+    rank: int | None = None
+    min_rank: int = 0
+    single_element: bool = False
+    constant: bool = False
+    is_shape: bool = False
+    is_list: bool = False
+
+
+TENSOR = Operand()
+WITH_AXES = Operand(min_rank=1)
+RANK1, RANK2, RANK3, RANK4, RANK5 = (Operand(rank=rank) for rank in range(1, 6))
+CONSTANT_VECTOR = Operand(rank=1, constant=True)
+CONSTANT_SCALAR = Operand(rank=1, single_element=True, constant=True)
+SHAPE = Operand(is_shape=True)
+TENSOR_LIST = Operand(is_list=True)
+
+
+class AttrKind(Enum):
+    INT = auto()
+    BOOL = auto()
+    I32_ARRAY = auto()  # a tuple of ints; the width is MLIR's
+    I64_ARRAY = auto()
+    ELEMENT = auto()  # a Python number that the first operand's element type holds exactly
+    ACC_TYPE = auto()  # a DType
+    ENUM = auto()  # one of `Attr.choices`
+    STRING = auto()
+
+
+@dataclass(frozen=True)
+class Attr:
+    """`choices` are in the specification's order, which numbers them from 1. No default means required."""
+
+    kind: AttrKind
+    default: Any = None
+    length: int | None = None
+    choices: tuple[str, ...] = ()
+
+
+AXIS = Attr(AttrKind.INT)
+FLAG = Attr(AttrKind.BOOL, default=False)
+STRING = Attr(AttrKind.STRING)
+ACC_TYPE = Attr(AttrKind.ACC_TYPE)
+NAN_MODE = Attr(AttrKind.ENUM, "PROPAGATE", choices=("PROPAGATE", "IGNORE"))
+
+
+def sizes(length: int) -> Attr:
+    return Attr(AttrKind.I64_ARRAY, length=length)
+
+
+def first_dtype(first: DType, *_: DType, **__: Any) -> DType:
+    return first
+
+
+@dataclass(frozen=True)
+class OpDef:
+    """`operands` and `attrs` are in the specification's order, and have MLIR's names.
+
+    `shape` takes the tensor operands' types, and the attributes and shape operands as keywords. It
+    returns the result's shape, or raises VerifyError. `dtype` takes element types likewise and gives the
+    usual result type; which types are legal is for validation to say. `check` holds the rules that need
+    constant values or the result's type. `kernel` takes arrays and the same keywords, and `dtype` too if
+    `kernel_takes_dtype`. Ops that steer execution have no shape rule or kernel: see `control.py`.
+    """
+
+    name: str
+    operands: Mapping[str, Operand]
+    attrs: Mapping[str, Attr] = field(default_factory=dict)
+    shape: Callable[..., Shape] | None = None
+    dtype: Callable[..., DType] = first_dtype
+    check: Callable[[Op], None] | None = None
+    kernel: Callable[..., Any] | None = None
+    kernel_takes_dtype: bool = False
+    results: int | None = 1
+    regions: tuple[str, ...] = ()
+    has_effect: bool = False
+    elementwise: bool = False
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: attr.default for name, attr in self.attrs.items() if attr.default is not None}
+
+    @cached_property
+    def tensor_operands(self) -> list[tuple[str, Operand]]:
+        return [(name, operand) for name, operand in self.operands.items() if not operand.is_shape]
+
+    def operands_for(self, count: int) -> list[tuple[str, Operand]]:
+        """The name and rule for each of an op's `count` inputs. A list takes all that remain."""
+        declared = self.tensor_operands
+        if declared and declared[-1][1].is_list and count >= len(declared) - 1:
+            return [*declared[:-1], *[declared[-1]] * (count - len(declared) + 1)]
+        if count != len(declared):
+            raise VerifyError(f"takes {len(declared)} tensor operands", str(count))
+        return declared
+
+    def result_type(
+        self, inputs: Sequence[TensorType], attrs: Mapping[str, Any], dtype: DType | None = None
+    ) -> TensorType:
+        """The type of each result, as far as the operands' shapes are known."""
+        assert self.shape is not None
+        operands = zip(self.operands_for(len(inputs)), inputs, strict=True)
+        inputs = [_checked_rank(name, operand, given) for (name, operand), given in operands]
+        dtype = dtype or self.dtype(*(given.dtype for given in inputs), **attrs)
+        if not all(given.ranked for given in inputs):
+            return TensorType((), dtype, ranked=False)
+        return TensorType(self.shape(*inputs, **attrs), dtype)
+
+    def evaluate(self, arrays: Sequence[Array], attrs: Mapping[str, Any], dtype: DType) -> list[Array]:
+        """Runs the kernel. Folding and the executor both come through here."""
+        assert self.kernel is not None
+        if self.kernel_takes_dtype:
+            attrs = {**attrs, "dtype": dtype}
+        result = self.kernel(*arrays, **attrs)
+        return [np.asarray(array, dtype.numpy) for array in (result if self.results != 1 else [result])]
+
+
+def _checked_rank(name: str, operand: Operand, given: TensorType) -> TensorType:
+    if not given.ranked:
+        return given if operand.rank is None else given.with_shape([UNKNOWN] * operand.rank)
+    if operand.rank is not None and given.rank != operand.rank:
+        raise VerifyError(f"{name} must have rank {operand.rank}", str(given))
+    if given.rank < operand.min_rank:
+        raise VerifyError(f"{name} must have at least rank {operand.min_rank}", str(given))
+    if operand.single_element and given.shape[0] not in (1, UNKNOWN):
+        raise VerifyError(f"{name} must have one element", str(given))
+    return given
+
+
+OPS: dict[str, OpDef] = {}
+
+_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
+
+
+def tosa_op(
+    name: str, operands: Mapping[str, Operand], attrs: Mapping[str, Attr] | None = None, **fields: Any
+) -> Callable[[_Kernel], _Kernel]:
+    """Enters an op in the table, with the decorated function as its kernel. `fields` are `OpDef`'s."""
+
+    def enter(kernel: _Kernel) -> _Kernel:
+        OPS[name] = OpDef(name, operands, attrs or {}, kernel=kernel, **fields)
+        return kernel
+
+    return enter
