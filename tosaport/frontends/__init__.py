@@ -1,0 +1,1 @@
+"""Importers: each decodes a source node and calls a recipe."""

@@ -1,0 +1,170 @@
+"""`load`: from any supported file to a `Program`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tosaport.errors import ModelError, TosaportError, unknown_name
+from tosaport.formats.detect import detect_format
+from tosaport.formats.files import map_file
+from tosaport.frontends.options import LoadOptions
+from tosaport.ir import Module
+from tosaport.program import LinalgProgram, Program, SpirvGraphProgram, SpirvProgram, TosaProgram
+from tosaport.tosa.target import Target
+from tosaport.transforms.pipeline import accept_tosa, finish_import
+
+if TYPE_CHECKING:
+    import onnx
+
+ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+
+
+class LoadKeywords(TypedDict, total=False):
+    shapes: Mapping[str, Sequence[int]] | None
+    dims: Mapping[str, int] | None
+    constants: Mapping[str, ArrayLike] | None
+    inputs: Sequence[str] | None
+    outputs: Sequence[str] | None
+    signature: str | None
+    target: str | Target | None
+    match: str | None
+    quantized_io: bool
+    layout: str | None
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A model's bytes and format. `path` is None for a model given in memory, and `data` is empty for a
+    kernel folder or a `proto`."""
+
+    format: str
+    data: memoryview
+    path: Path | None = None
+    proto: onnx.ModelProto | None = None
+
+    @property
+    def is_source(self) -> bool:
+        return self.format in ("onnx", "tflite")
+
+
+@contextmanager
+def naming_file(path: Path | None) -> Iterator[None]:
+    """Errors raised inside say which file they are about."""
+    try:
+        yield
+    except TosaportError as error:
+        error.file = error.file or path
+        raise
+
+
+def open_model(model: ModelLike) -> ModelFile:
+    if isinstance(model, bytes | bytearray | memoryview):
+        data = memoryview(bytes(model))
+        return ModelFile(detect_format(data), data)
+    if isinstance(model, str | os.PathLike):
+        path = Path(model)
+        if path.is_dir():
+            return ModelFile("kernels", memoryview(b""), path)
+        data = map_file(path)
+        with naming_file(path):
+            return ModelFile(detect_format(data), data, path)
+    if type(model).__name__ != "ModelProto":
+        raise ModelError(f"a model is a path, bytes or an onnx.ModelProto; found {type(model).__name__}")
+    return ModelFile("onnx", memoryview(b""), proto=model)
+
+
+def load_options(**keywords: Unpack[LoadKeywords]) -> LoadOptions:
+    for keyword in keywords:
+        if keyword not in LoadKeywords.__annotations__:
+            raise unknown_name("load option", keyword, LoadKeywords.__annotations__)
+    target = keywords.get("target") or Target()
+    match, layout = keywords.get("match") or "litert", keywords.get("layout") or "source"
+    if match not in ("litert", "tflite-micro"):
+        raise unknown_name("runtime to match", match, ("litert", "tflite-micro"))
+    if layout not in ("source", "nhwc"):
+        raise unknown_name("layout", layout, ("source", "nhwc"))
+    return LoadOptions(
+        shapes={name: tuple(map(int, shape)) for name, shape in (keywords.get("shapes") or {}).items()},
+        dims={name: int(size) for name, size in (keywords.get("dims") or {}).items()},
+        constants={name: np.array(value) for name, value in (keywords.get("constants") or {}).items()},
+        inputs=_names(keywords.get("inputs")),
+        outputs=_names(keywords.get("outputs")),
+        signature=keywords.get("signature"),
+        target=Target.parse(target) if isinstance(target, str) else target,
+        match="litert" if match == "litert" else "tflite-micro",
+        quantized_io=keywords.get("quantized_io", False),
+        layout="source" if layout == "source" else "nhwc",
+    )
+
+
+def _names(names: Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def load(model: ModelLike, **keywords: Unpack[LoadKeywords]) -> Program:
+    """Converts an ONNX or TFLite model to TOSA, or opens a saved program at its own stage.
+
+    Raises UnsupportedError, with every node that cannot be converted exactly, or ModelError.
+    """
+    return load_file(open_model(model), load_options(**keywords))
+
+
+def load_file(file: ModelFile, options: LoadOptions) -> Program:
+    with naming_file(file.path):
+        if file.is_source:
+            module = _import_source(file, options)
+            finish_import(module, options.target, channels_last=options.layout == "nhwc")
+            return TosaProgram(module)
+        _refuse_source_options(options)
+        return _open_saved(file, options.target)
+
+
+def _import_source(file: ModelFile, options: LoadOptions) -> Module:
+    if file.format == "tflite":
+        from tosaport.frontends.tflite import import_tflite
+
+        return import_tflite(file.data, options)
+    from tosaport.frontends.onnx import import_onnx
+
+    return import_onnx(
+        file.data if file.proto is None else file.proto, file.path and file.path.parent, options
+    )
+
+
+def _refuse_source_options(options: LoadOptions) -> None:
+    plain = vars(LoadOptions(target=options.target))
+    given = [name for name, value in vars(options).items() if value and value != plain[name]]
+    if given:
+        raise ModelError(f"a saved program takes no {', '.join(given)}; give that when converting its source")
+
+
+def _open_saved(file: ModelFile, target: Target) -> Program:
+    if file.format == "kernels":
+        from tosaport.formats.kernel_folder import read_kernel_folder
+
+        assert file.path is not None
+        return SpirvProgram(read_kernel_folder(file.path))
+    if file.format == "vgf":
+        from tosaport.formats.vgf import read_vgf
+
+        return SpirvGraphProgram(read_vgf(file.data))
+    if file.format == "tosa":
+        from tosaport.formats.tosa_flatbuffer import read_tosa
+
+        module = read_tosa(file.data)
+    else:
+        from tosaport.formats.mlir import read_mlir
+
+        module = read_mlir(file.data)
+    if module.stage == "linalg":
+        return LinalgProgram(module)
+    accept_tosa(module, target)
+    return TosaProgram(module)

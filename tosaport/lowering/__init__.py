@@ -1,0 +1,1 @@
+"""From TOSA down to linalg and SPIR-V."""

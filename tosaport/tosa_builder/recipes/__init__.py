@@ -1,0 +1,1 @@
+"""Source-level operations as TOSA, each written once. Tensors are channels-last."""

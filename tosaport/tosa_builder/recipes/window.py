@@ -1,0 +1,67 @@
+"""The geometry of a convolution or pool, and fitting it to TOSA's rule that strides divide exactly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tosaport.ir import Shape, Value
+from tosaport.tosa_builder.builder import Builder
+
+
+@dataclass(frozen=True)
+class Window:
+    """One entry per spatial axis. `padding` has (before, after) for each."""
+
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    padding: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def valid(cls, kernel: Shape, stride: Shape | None = None, dilation: Shape | None = None) -> Window:
+        ones = (1,) * len(kernel)
+        return cls(tuple(kernel), tuple(stride or ones), tuple(dilation or ones), ((0, 0),) * len(kernel))
+
+    @property
+    def extents(self) -> Shape:
+        return tuple((taps - 1) * gap + 1 for taps, gap in zip(self.kernel, self.dilation, strict=True))
+
+    @property
+    def flat_padding(self) -> Shape:
+        return tuple(amount for side in self.padding for amount in side)
+
+    def same_padded(self, spatial: Shape, extra_before: bool = False) -> Window:
+        """Padded so that there are ceil(size / stride) windows. An odd element goes after, by default."""
+        sides = []
+        for size, extent, step in zip(spatial, self.extents, self.stride, strict=True):
+            total = max((-(-size // step) - 1) * step + extent - size, 0)
+            small, large = total // 2, total - total // 2
+            sides.append((large, small) if extra_before else (small, large))
+        return replace(self, padding=tuple(sides))
+
+    def counts(self, spatial: Shape) -> Shape:
+        """How many whole windows fit along each axis."""
+        return tuple(
+            max((size + sum(sides) - extent) // step + 1, 0)
+            for size, extent, step, sides in zip(
+                spatial, self.extents, self.stride, self.padding, strict=True
+            )
+        )
+
+    def with_leading_axis(self) -> Window:
+        """The same window over a tensor that has one more spatial axis, of size 1."""
+        return Window((1, *self.kernel), (1, *self.stride), (1, *self.dilation), ((0, 0), *self.padding))
+
+
+def without_remainder(b: Builder, x: Value, window: Window) -> tuple[Value, Window]:
+    """Drops what no window reaches from the end of each axis: padding first, then input."""
+    spatial = x.shape[1:-1]
+    sides, sizes = [], []
+    geometry = zip(
+        spatial, window.counts(spatial), window.extents, window.stride, window.padding, strict=True
+    )
+    for size, count, extent, step, (before, _) in geometry:
+        after = (count - 1) * step + extent - before - size
+        sides.append((before, max(after, 0)))
+        sizes.append(size + min(after, 0))
+    return b.slice(x, [0] * x.rank, [x.shape[0], *sizes, x.shape[-1]]), replace(window, padding=tuple(sides))

@@ -1,0 +1,1 @@
+"""Rewrites from TOSA to TOSA."""
