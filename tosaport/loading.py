@@ -156,15 +156,19 @@ def _open_saved(file: ModelFile, target: Target) -> Program:
         from tosaport.formats.vgf import read_vgf
 
         return SpirvGraphProgram(read_vgf(file.data))
-    if file.format == "tosa":
-        from tosaport.formats.tosa_flatbuffer import read_tosa
-
-        module = read_tosa(file.data)
-    else:
-        from tosaport.formats.mlir import read_mlir
-
-        module = read_mlir(file.data)
+    module = read_module(file)
     if module.stage == "linalg":
         return LinalgProgram(module)
     accept_tosa(module, target)
     return TosaProgram(module)
+
+
+def read_module(file: ModelFile) -> Module:
+    """The content of a .tosa or MLIR file, not yet verified."""
+    if file.format == "tosa":
+        from tosaport.formats.tosa_flatbuffer import read_tosa
+
+        return read_tosa(file.data)
+    from tosaport.formats.mlir import read_mlir
+
+    return read_mlir(file.data)

@@ -1,0 +1,75 @@
+"""`tosaport convert`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tosaport.cli.options import PATH, STAGES, load_options, model_argument, vulkan_features_option
+from tosaport.cli.progress import progress
+
+if TYPE_CHECKING:
+    from tosaport.loading import LoadKeywords
+
+_STAGES_BY_SUFFIX = {".tosa": ("tosa",), ".mlir": ("tosa", "linalg"), ".vgf": ("spirv-graph",)}
+
+
+def _stage_for(output: Path, stage: str | None) -> str | None:
+    """None leaves a program at its own stage, as .mlir holds either of the first two."""
+    suffix = output.suffix.lower()
+    if stage == "spirv" and suffix not in _STAGES_BY_SUFFIX:
+        return stage
+    fitting = _STAGES_BY_SUFFIX.get(suffix, () if suffix else ("spirv",))
+    if not fitting or stage not in (None, *fitting):
+        raise click.BadParameter(
+            f'"{output}" does not fit{f" --to {stage}" if stage else " any stage"}. Use .tosa or .mlir for tosa, '
+            ".mlir for linalg, a folder for spirv, .vgf for spirv-graph",
+            param_hint="-o",
+        )
+    return stage or (fitting[0] if len(fitting) == 1 else None)
+
+
+@click.command("convert")
+@model_argument
+@click.option("-o", "--output", type=PATH, required=True, help="A .tosa, .mlir or .vgf file, or a folder.")
+@click.option("--to", "stage", type=click.Choice(STAGES), help="The stage, where OUT does not decide it.")
+@click.option("--interface", type=PATH, metavar="FILE.json|FILE.h", help="Also write the interface.")
+@click.option("--quant-types", is_flag=True, help="Write !quant.uniform types in TOSA MLIR.")
+@vulkan_features_option
+@load_options
+def command(
+    model: Path,
+    output: Path,
+    stage: str | None,
+    interface: Path | None,
+    quant_types: bool,
+    vulkan_features: list[str] | None,
+    load: LoadKeywords,
+) -> None:
+    """Convert MODEL to TOSA, linalg or SPIR-V."""
+    from contextlib import ExitStack
+
+    from tosaport import loading
+    from tosaport.formats.files import writing
+    from tosaport.formats.interface import describe_interface, interface_text
+
+    stage = _stage_for(output, stage)
+    if quant_types and (output.suffix.lower() != ".mlir" or stage == "linalg"):
+        raise click.UsageError("--quant-types applies only to TOSA saved as .mlir")
+    with progress(f"Converting {model.name}"), ExitStack() as pending:
+        program = loading.load(model, **load)
+        with loading.naming_file(model):
+            lowered = program.lower(stage or program.stage, vulkan_features=vulkan_features)
+        if interface is not None:
+            # It takes its place only once the program has, so that a failure changes neither file.
+            text = interface_text(lowered.interface, interface)
+            stream = pending.enter_context(writing(interface))
+            stream.write(text.encode())
+            stream.flush()
+        lowered.save(output, quant_types=quant_types)
+    for note in program.notes:
+        click.echo(f"note: {note}", err=True)
+    click.echo(describe_interface(lowered.interface))
+    click.echo(f"wrote {output} ({lowered.stage})")

@@ -1,0 +1,143 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from tosaport.loading import LoadKeywords
+
+STAGES = ("tosa", "linalg", "spirv", "spirv-graph")
+PATH = click.Path(path_type=Path, readable=False)
+
+model_argument = click.argument("model", type=PATH)
+device_option = click.option(
+    "--device", type=click.Choice(["numpy", "vulkan"]), default="numpy", help="Where SPIR-V kernels run."
+)
+target_option = click.option(
+    "--target", metavar="TARGET", help="Such as TOSA-1.0+INT+doubleround, or a device such as ethos-u55."
+)
+
+
+def split_list(_ctx: click.Context, _param: click.Parameter, texts: Sequence[str]) -> list[str]:
+    r"""Names, from an option that may be repeated or hold a list. `\,` is a comma within a name."""
+    return [name.replace(r"\,", ",") for text in texts for name in re.split(r"(?<!\\),", text) if name]
+
+
+def _feature_list(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> list[str] | None:
+    return [name.strip() for name in split_list(ctx, param, texts)] if texts else None
+
+
+vulkan_features_option = click.option(
+    "--vulkan-features",
+    metavar="NAME,...",
+    multiple=True,
+    callback=_feature_list,
+    help="The optional Vulkan features that the device has.",
+)
+
+
+def _assignments(parse: Callable[[str], Any]) -> Callable[..., dict[str, Any]]:
+    def callback(_ctx: click.Context, param: click.Option, texts: Sequence[str]) -> dict[str, Any]:
+        parsed: dict[str, Any] = {}
+        for text in texts:
+            name, value = _split_assignment(text)
+            if name in parsed:
+                raise click.BadParameter(f'"{name}" is given twice')
+            try:
+                parsed[name] = parse(value)
+            except ValueError:
+                name = ""
+            if not name:
+                raise click.BadParameter(f'expected {param.metavar}; found "{text}"')
+        return parsed
+
+    return callback
+
+
+def _split_assignment(text: str) -> tuple[str, str]:
+    """A tensor's name may hold `=`, and so may the path of a file."""
+    splits = [(text[: sign.start()], text[sign.end() :]) for sign in re.finditer("=", text)] or [("", text)]
+    return next((pair for pair in splits if pair[1].endswith(".npy") and Path(pair[1]).exists()), splits[-1])
+
+
+def _parse_size(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def _parse_shape(text: str) -> tuple[int, ...]:
+    sizes = text.strip().strip("[]()").rstrip(", ")
+    return tuple(map(_parse_size, re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}\s]\s*", sizes))) if sizes else ()
+
+
+def _parse_constant(text: str) -> Any:
+    import json
+
+    import numpy as np
+
+    from tosaport.formats.arrays import read_npy
+
+    if text.lower().endswith(".npy"):
+        return read_npy(Path(text))
+    spelled = re.sub(r"(?<!\d)\.(?=\d)", "0.", text.lower().replace("inf", "Infinity").replace("nan", "NaN"))
+    values = json.loads("[" + re.sub(r"\.(?!\d)", ".0", spelled) + "]")
+    array = np.array(values[0] if len(values) == 1 else values)
+    if array.dtype.kind not in "biuf" or not values:
+        raise ValueError(text)
+    return array
+
+
+def _named(flag: str, keyword: str, metavar: str, parse: Callable[[str], Any], help: str) -> Any:
+    return click.option(
+        flag, keyword, metavar=metavar, multiple=True, callback=_assignments(parse), help=help
+    )
+
+
+def _cut(flag: str, help: str) -> Any:
+    return click.option(flag, metavar="NAME,...", multiple=True, callback=split_list, help=help)
+
+
+_LOAD_OPTIONS = {
+    "shapes": _named("--shape", "shapes", "NAME=1,3,224,224", _parse_shape, "Set an input's shape."),
+    "dims": _named("--dim", "dims", "NAME=SIZE", _parse_size, "Set a named dimension, such as batch."),
+    "constants": _named("--const", "constants", "NAME=VALUE|FILE.npy", _parse_constant, "Freeze an input."),
+    "inputs": _cut("--inputs", "Start the model at these tensors."),
+    "outputs": _cut("--outputs", "End the model at these tensors."),
+    "signature": click.option("--signature", metavar="NAME", help="Which TFLite signature to convert."),
+    "target": target_option,
+    "match": click.option(
+        "--match",
+        type=click.Choice(["litert", "tflite-micro"], case_sensitive=False),
+        help="Whose integer kernels to reproduce (default: litert).",
+    ),
+    "quantized_io": click.option(
+        "--quantized-io", is_flag=True, help="Drop float conversions at the boundary."
+    ),
+    "layout": click.option(
+        "--layout",
+        type=click.Choice(["source", "nhwc"], case_sensitive=False),
+        help="nhwc drops the transposes at the boundary.",
+    ),
+}
+
+
+def load_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds every load option, and passes those that were given as one argument, `load`."""
+
+    @functools.wraps(command)
+    def with_load(**arguments: Any) -> None:
+        given: Any = {keyword: value for keyword in _LOAD_OPTIONS if (value := arguments.pop(keyword))}
+        load: LoadKeywords = given
+        command(load=load, **arguments)
+
+    for option in reversed(_LOAD_OPTIONS.values()):
+        with_load = option(with_load)
+    return with_load
