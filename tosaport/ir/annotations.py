@@ -1,0 +1,79 @@
+"""What a value knows beyond its type (origins and quantization), as JSON for a saved file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from tosaport.errors import ModelError
+from tosaport.ir.graph import Value
+from tosaport.ir.module import Interface, Port
+from tosaport.ir.origins import Quantization, SourceTensor
+from tosaport.ir.types import TensorType
+
+
+def annotation_of(value: Value) -> dict[str, Any]:
+    """Empty for a value that has nothing to save."""
+    annotation: dict[str, Any] = {}
+    if value.origins:
+        annotation["origins"] = [origin.to_json() for origin in value.origins]
+    if value.quantization is not None:
+        annotation["quantization"] = value.quantization.to_json()
+    return annotation
+
+
+def annotate(value: Value, annotation: Mapping[str, Any]) -> None:
+    """Undoes `annotation_of`. An origin that `value` cannot hold, as after another tool's pass, drops out."""
+    origins = map(SourceTensor.from_json, annotation.get("origins", ()))
+    value.origins = tuple(origin for origin in origins if _can_hold(value.type, origin))
+    if "quantization" in annotation:
+        value.quantization = Quantization.from_json(annotation["quantization"])
+
+
+def _can_hold(holder: TensorType, origin: SourceTensor) -> bool:
+    shapes = [origin.shape, *(shape for shape, _ in origin.steps)]
+    return (
+        holder.is_static
+        and all(min(shape, default=0) >= 0 and math.prod(shape) == holder.size for shape in shapes)
+        and all(sorted(perms) == list(range(len(shape))) for shape, perms in origin.steps)
+    )
+
+
+def check_interface(interface: Interface, inputs: list[Value], outputs: list[Value]) -> None:
+    """Refuses a saved interface that does not describe the graph that it came with."""
+    for kind, ports, values in (("input", interface.inputs, inputs), ("output", interface.outputs, outputs)):
+        if len(ports) != len(values):
+            raise ModelError(f"the saved interface has {len(ports)} {kind}s, and the graph {len(values)}")
+        if len({port.name for port in ports}) != len(ports):
+            raise ModelError(f"the saved interface gives two {kind}s the same name")
+        for port, value in zip(ports, values, strict=True):
+            if not _describes(port, value.type):
+                raise ModelError(
+                    f'{kind} "{port.name}" is saved as {port.dtype}{list(port.shape)}, not {value.type}'
+                )
+
+
+def _describes(port: Port, holder: TensorType) -> bool:
+    if port.dtype.kind in "OSUMm" or port.dtype.name.startswith("void"):
+        return False
+    shape = (*port.shape, 2) if port.dtype.kind == "c" else port.shape
+    return holder.admits_shape_of(holder.with_shape(shape))
+
+
+@contextmanager
+def reading_metadata(what: str) -> Iterator[None]:
+    """Reports saved JSON of the wrong form, which the `from_json` methods trust, as a bad file."""
+    try:
+        yield
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        SyntaxError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ModelError(f"{what} is damaged ({type(error).__name__}: {error})") from None
