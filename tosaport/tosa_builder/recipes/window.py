@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tosaport.ir import Shape, Value
+import numpy as np
+
+from tosaport.ir import Array, Shape, Value
 from tosaport.tosa_builder.builder import Builder
 
 
@@ -38,6 +40,36 @@ class Window:
             small, large = total // 2, total - total // 2
             sides.append((large, small) if extra_before else (small, large))
         return replace(self, padding=tuple(sides))
+
+    def unpadded(self) -> Window:
+        return replace(self, padding=((0, 0),) * len(self.kernel))
+
+    def ceil_padded(self, spatial: Shape) -> Window:
+        """Padded further so that a last, partial window fits, unless that would start past the input."""
+        sides = []
+        geometry = zip(spatial, self.extents, self.stride, self.padding, strict=True)
+        for size, extent, step, (before, after) in geometry:
+            last_start = -(-(size + before + after - extent) // step) * step
+            if last_start >= size + before:
+                last_start -= step
+            sides.append((before, max(last_start + extent - before - size, 0)))
+        return replace(self, padding=tuple(sides))
+
+    def along(self, axis: int) -> Window:
+        """The window over one of the spatial axes."""
+        return Window(
+            (self.kernel[axis],), (self.stride[axis],), (self.dilation[axis],), (self.padding[axis],)
+        )
+
+    def tap_positions(self, spatial: Shape) -> list[Array]:
+        """For each axis, the input index that each (window, tap) reads. Those in padding are out of range."""
+        geometry = zip(
+            self.counts(spatial), self.kernel, self.stride, self.dilation, self.padding, strict=True
+        )
+        return [
+            np.add.outer(np.arange(count) * step - before, np.arange(taps) * gap)
+            for count, taps, step, gap, (before, _) in geometry
+        ]
 
     def counts(self, spatial: Shape) -> Shape:
         """How many whole windows fit along each axis."""

@@ -1,0 +1,27 @@
+"""Float softmax. Narrow floats are computed in f32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tosaport.ir import Value
+from tosaport.tosa_builder.builder import Builder
+from tosaport.tosa_builder.recipes.normalization import at_least_f32
+
+
+def softmax(b: Builder, x: Value, axes: Sequence[int] = (-1,), *, beta: float = 1.0) -> Value:
+    """Over all of `axes` together, of `beta` * x."""
+    powers = b.op("exp", _below_maximum(b, x, axes, beta))
+    return b.cast(b.mul(powers, b.op("reciprocal", b.reduce("reduce_sum", powers, axes))), x.dtype)
+
+
+def log_softmax(b: Builder, x: Value, axes: Sequence[int] = (-1,)) -> Value:
+    shifted = _below_maximum(b, x, axes, 1.0)
+    total = b.reduce("reduce_sum", b.op("exp", shifted), axes)
+    return b.cast(b.sub(shifted, b.op("log", total)), x.dtype)
+
+
+def _below_maximum(b: Builder, x: Value, axes: Sequence[int], beta: float) -> Value:
+    wide = at_least_f32(b, x)
+    shifted = b.sub(wide, b.reduce("reduce_max", wide, axes))
+    return shifted if beta == 1 else b.mul(shifted, beta)
