@@ -1,0 +1,36 @@
+"""What the importer takes on. Past any of these it answers at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.ir import Shape
+
+NEWEST_OPSET = 29
+OLDEST_OPSET = 7
+
+MAX_RANK = 32
+MAX_ELEMENTS = (1 << 31) - 1
+"""TOSA's level 8K allows no larger tensor."""
+
+MAX_NESTING = 32
+"""Of subgraphs and function calls together."""
+
+MAX_NODES = 1_000_000
+"""Nodes converted in all, counting each call of a function and each unrolled iteration."""
+
+UNROLL_BUDGET = 4096
+"""A Loop or Scan is unrolled while its iterations hold no more nodes than this."""
+
+
+def check_shape(dims: Iterable[int]) -> Shape:
+    shape = tuple(map(int, dims))
+    if min(shape, default=0) < 0:
+        raise ModelError(f"the shape {shape} has a negative size")
+    if len(shape) > MAX_RANK:
+        raise Refusal(f"a tensor of rank {len(shape)}; the limit is {MAX_RANK}")
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise Refusal(f"a tensor of shape {shape}; TOSA holds at most {MAX_ELEMENTS:,} elements in one")
+    return shape

@@ -1,0 +1,138 @@
+"""Converts the nodes of one graph, in order, and keeps what each name stands for."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.onnx import limits
+from tosaport.frontends.onnx.binding import call
+from tosaport.frontends.onnx.decoding import Model
+from tosaport.frontends.onnx.elements import Item, Tensor
+from tosaport.frontends.onnx.functions import find_schema, function_body, has_body, local_function
+from tosaport.frontends.onnx.grouping import group_quantized
+from tosaport.frontends.onnx.nodes import GraphDef, Node
+from tosaport.frontends.onnx.ordering import needed_nodes
+from tosaport.frontends.onnx.registry import find_operator
+from tosaport.frontends.onnx.unsupported import why_unsupported
+from tosaport.frontends.options import LoadOptions
+from tosaport.ir import SourceNode
+from tosaport.tosa_builder import Builder
+
+# What Python and numpy raise when a node's attributes and inputs do not fit together.
+_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass
+class Conversion:
+    """What all the scopes of one model share. `notes` reach the user."""
+
+    model: Model
+    options: LoadOptions
+    notes: list[str] = field(default_factory=list)
+    node_count: int = 0
+
+
+@dataclass
+class Scope:
+    """The main graph has `depth` 0, and only its tensors are origins: a source runtime shows no others."""
+
+    conversion: Conversion
+    b: Builder
+    items: ChainMap[str, Item | Refusal] = field(default_factory=ChainMap)
+    depth: int = 0
+
+    def __getitem__(self, name: str) -> Item:
+        if not name:
+            return None
+        if name not in self.items:
+            raise ModelError(f'nothing defines the tensor "{name}"')
+        item = self.items[name]
+        if isinstance(item, Refusal):
+            raise item
+        return item
+
+    def bind(self, name: str, item: Item) -> None:
+        self.items[name] = item
+        if isinstance(item, Tensor):
+            limits.check_shape(item.shape)
+            if self.depth == 0 and item.value.data is None:
+                item.value.origins = (*item.value.origins, item.origin(name))
+
+    def convert(self, node: Node) -> None:
+        """Converts one node and binds its outputs."""
+        if self.depth == 0:
+            self.b.origin = SourceNode(node.name, node.op_type)
+        with _naming(node):
+            results = self.apply(node, [self[name] for name in node.inputs])
+            for index, name in enumerate(node.outputs):
+                if name and index >= len(results):
+                    raise Refusal(f'the output "{name}" (number {index}), which is not supported')
+                if name:
+                    self.bind(name, results[index])
+
+    def apply(self, node: Node, inputs: Sequence[Item]) -> list[Item]:
+        """The results of `node` on `inputs`. It binds no name, so `node` need not be one of the model's."""
+        self.conversion.node_count += 1
+        if self.conversion.node_count > limits.MAX_NODES:
+            raise Refusal(f"the model has more than {limits.MAX_NODES:,} nodes, with its functions inlined")
+        self.check_supported(node)
+        model = self.conversion.model
+        operator = find_operator(node)
+        if operator is not None and local_function(model, node) is None:
+            with np.errstate(all="ignore"):
+                return call(operator, self, node, inputs)
+        body = function_body(model, node, inputs)
+        absent = [None] * (len(body.inputs) - len(inputs))
+        wanted = [name if given else "" for name, given in zip(body.outputs, node.outputs, strict=False)]
+        return replace(self, items=ChainMap()).run(replace(body, outputs=wanted), [*inputs, *absent])
+
+    def check_supported(self, node: Node) -> None:
+        """Refuses a node that no input could make convertible."""
+        if local_function(self.conversion.model, node) is not None:
+            return
+        if node.domain not in self.conversion.model.opsets and not node.opset and not node.domain:
+            raise ModelError("the model does not say which opset it uses")
+        if not node.domain:
+            _check_opset(node)
+        if find_operator(node) is None and not has_body(find_schema(node)):
+            raise why_unsupported(node)
+
+    def run(self, graph: GraphDef, inputs: Sequence[Item], b: Builder | None = None) -> list[Item]:
+        """Converts a subgraph, which sees this scope's names, into `b` or in line."""
+        if self.depth >= limits.MAX_NESTING:
+            raise Refusal(f"subgraphs and functions nest more than {limits.MAX_NESTING} deep")
+        if len(inputs) != len(graph.inputs):
+            raise ModelError(f"its body takes {len(graph.inputs)} inputs; found {len(inputs)}")
+        names = self.items.new_child({**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))})
+        inner = Scope(self.conversion, b or self.b, names, self.depth + 1)
+        nodes, _ = needed_nodes(graph.nodes, filter(None, graph.outputs))
+        for node in group_quantized(replace(graph, nodes=nodes)):
+            inner.convert(node)
+        return [inner[name] for name in graph.outputs]
+
+
+def _check_opset(node: Node) -> None:
+    todo = f"convert the model to opset {limits.OLDEST_OPSET} to {limits.NEWEST_OPSET} with onnx.version_converter"
+    if node.opset > limits.NEWEST_OPSET:
+        raise Refusal(f"opset {node.opset} is newer than tosaport, and may change what this op means", todo)
+    if node.opset < limits.OLDEST_OPSET:
+        schema = find_schema(node, limits.OLDEST_OPSET)
+        if schema is not None and schema.since_version > node.opset:
+            raise Refusal(f"the form that this op had before opset {schema.since_version}", todo)
+
+
+@contextmanager
+def _naming(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f'node "{node.name}" ({node.describe_op()}): {error}') from None
+    except _MISFITS as error:
+        found = f"its inputs and attributes do not fit together ({type(error).__name__}: {error})"
+        raise ModelError(f'node "{node.name}" ({node.describe_op()}): {found}') from error

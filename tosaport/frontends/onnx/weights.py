@@ -1,0 +1,93 @@
+"""Reads tensors, as views of the mapped model or of its external data wherever they are stored raw."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from tosaport.errors import ModelError
+from tosaport.formats.files import map_file
+from tosaport.frontends.onnx.elements import Element, Tensor, element_coded
+from tosaport.frontends.onnx.limits import check_shape
+from tosaport.ir import Array
+
+
+class WeightReader:
+    """`model` is the serialized model, and `folder` is where its external data lies."""
+
+    def __init__(self, model: memoryview, folder: Path | None) -> None:
+        self._folder = folder
+        self._files = {"": model}
+
+    def dense(self, proto: TensorProto) -> Tensor:
+        return Tensor.from_array(self._array(proto))
+
+    def sparse(self, proto: SparseTensorProto) -> Tensor:
+        values, indices = self._array(proto.values), self._array(proto.indices)
+        dense = np.zeros(check_shape(proto.dims), values.dtype)
+        try:
+            if indices.ndim == 2:
+                indices = np.ravel_multi_index(tuple(indices.T), dense.shape)
+            dense.reshape(-1)[indices] = values
+        except (IndexError, TypeError, ValueError) as error:
+            raise ModelError(f'sparse tensor "{proto.values.name}" has bad indices: {error}') from None
+        return Tensor.from_array(dense)
+
+    def _array(self, proto: TensorProto) -> Array:
+        try:
+            element = element_coded(proto.data_type)
+            check_shape(proto.dims)
+            if proto.data_location == TensorProto.EXTERNAL:
+                return _from_bytes(self._external(proto), proto, element)
+            if proto.HasField("raw_data"):
+                return _from_bytes(memoryview(proto.raw_data), proto, element)
+            return numpy_helper.to_array(proto)
+        except (ModelError, ValueError, TypeError) as error:
+            raise ModelError(f'tensor "{proto.name}": {error}') from None
+
+    def _external(self, proto: TensorProto) -> memoryview:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        location = entries.get("location", "")
+        if location not in self._files:
+            self._files[location] = map_file(self._path(location))
+        data = self._files[location]
+        offset = int(entries.get("offset") or 0)
+        length = int(entries.get("length") or len(data) - offset)
+        if min(offset, length) < 0 or offset + length > len(data):
+            raise ModelError(
+                f'its data is bytes {offset} to {offset + length} of "{location}", which has {len(data)}; '
+                "download or export that file again"
+            )
+        return data[offset : offset + length]
+
+    def _path(self, location: str) -> Path:
+        if self._folder is None:
+            raise ModelError(f'its data is in the file "{location}"; load the model by its path')
+        relative = Path(location)
+        if relative.is_absolute() or ".." in relative.parts:
+            raise ModelError(f'its data is in "{location}", which is outside the model\'s folder')
+        path = self._folder / relative
+        if not path.is_file():
+            raise ModelError(f"its data is in {path}, which is missing; keep that file beside the model")
+        if not _is_beside_model(path, self._folder):
+            raise ModelError(f'its data is in "{location}", which links to outside the model\'s folder')
+        return path
+
+
+def _is_beside_model(path: Path, folder: Path) -> bool:
+    """A download cache links the model and its data alike into one store, so that counts as beside."""
+    homes = [folder.resolve(), *(m.resolve().parent for m in folder.glob("*.onnx") if m.is_symlink())]
+    return any(path.resolve().is_relative_to(home) for home in homes)
+
+
+def _from_bytes(data: memoryview, proto: TensorProto, element: Element) -> Array:
+    shape = tuple(proto.dims)
+    needed = -(-math.prod(shape) * element.bits // 8)
+    if len(data) != needed:
+        raise ModelError(f"{element} of shape {shape} takes {needed} bytes; found {len(data)}")
+    if element.bits < 8:
+        return numpy_helper.to_array(TensorProto(dims=shape, data_type=element.code, raw_data=bytes(data)))
+    return np.frombuffer(data, element.numpy).reshape(shape)
