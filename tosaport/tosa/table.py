@@ -104,6 +104,11 @@ class OpDef:
         return {name: attr.default for name, attr in self.attrs.items() if attr.default is not None}
 
     @cached_property
+    def keywords(self) -> frozenset[str]:
+        """The keys of an op's `attrs`: its attributes and its shape operands."""
+        return frozenset(self.attrs) | {name for name, operand in self.operands.items() if operand.is_shape}
+
+    @cached_property
     def tensor_operands(self) -> list[tuple[str, Operand]]:
         return [(name, operand) for name, operand in self.operands.items() if not operand.is_shape]
 
