@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
+from tosaport.errors import ModelError
 from tosaport.formats.mlir import literals
-from tosaport.ir import F64, I64, Interface, Port, SourceNode, Value
-from tosaport.ir.annotations import annotation_of
+from tosaport.formats.mlir.syntax import Location, Number
+from tosaport.ir import (
+    F64,
+    I64,
+    Graph,
+    Interface,
+    Port,
+    Quantization,
+    SourceNode,
+    SourceTensor,
+    Value,
+    numpy_dtype,
+)
+from tosaport.ir.annotations import annotate, annotation_of, check_interface, reading_metadata
 
 FORMAT_VERSION = 1
+_RECORD_START = '{"tosaport":'
+_NAME_ATTRIBUTES = ("tosaport.name", "iree.abi.name", "ml_program.identifier", "onnx.name")
 
 
 def module_attributes(stage: str) -> str:
@@ -47,20 +64,14 @@ def entry_function(interface: Interface) -> str:
     return f"{{tf.entry_function = {literals.dictionary(names)}}} "
 
 
-def location_of(op_name: str, origin: SourceNode | None, results: Sequence[Value]) -> str:
-    """The source node's name, which MLIR shows in its messages, fused with a JSON record of the rest.
-
-    The record names the op, since a pass hands an op's location to whatever it builds in its place.
-    """
-    record: dict[str, Any] = {}
-    if origin is not None:
-        record["node_type"] = origin.op_type
+def location_of(origin: SourceNode | None, results: Sequence[Value]) -> str:
+    """The source node's name, which MLIR shows in its messages, fused with a JSON record of the rest."""
+    record: dict[str, Any] = {"node_type": origin.op_type} if origin and origin.op_type else {}
     annotations = [annotation_of(value) for value in results]
     if any(annotations):
-        record |= {"op": op_name, "results": annotations}
-    if not record:
-        return ""
-    return f"fused<{_json_string(record)}>[{'unknown' if origin is None else literals.string(origin.name)}]"
+        record |= {"types": [str(value.type) for value in results], "results": annotations}
+    name = "" if origin is None else literals.string(origin.name)
+    return f"fused<{_json_string({'tosaport': record})}>[{name or 'unknown'}]" if record else name
 
 
 _encode_json = json.JSONEncoder(separators=(",", ":")).encode
@@ -68,3 +79,94 @@ _encode_json = json.JSONEncoder(separators=(",", ":")).encode
 
 def _json_string(data: Any) -> str:
     return literals.string(_encode_json(data))
+
+
+def saved_stage(module_attrs: Mapping[str, Any]) -> str | None:
+    """None for a file that another tool wrote."""
+    version = module_attrs.get("tosaport.version")
+    if version is None:
+        return None
+    if not isinstance(version, Number) or version.value != FORMAT_VERSION:
+        found = version.value if isinstance(version, Number) else version
+        raise ModelError(
+            f"the file has format version {found}, not {FORMAT_VERSION}; upgrade tosaport to read it"
+        )
+    return "linalg" if module_attrs.get("tosaport.stage") == "linalg" else "tosa"
+
+
+def interface_of(function_attrs: Mapping[str, Any], graph: Graph) -> Interface:
+    plain = Interface.of(graph)
+    with reading_metadata("the function's interface"):
+        entry = function_attrs.get("tf.entry_function", {})
+        interface = Interface(
+            _ports(plain.inputs, function_attrs.get("arg_attrs"), entry.get("inputs", "")),
+            _ports(plain.outputs, function_attrs.get("res_attrs"), entry.get("outputs", "")),
+        )
+    check_interface(interface, graph.inputs, graph.outputs)
+    return interface
+
+
+def _ports(
+    plain: tuple[Port, ...], attrs: Sequence[Mapping[str, Any]] | None, joined: str
+) -> tuple[Port, ...]:
+    names = joined.split(",") if joined else []
+    if len(names) == len(plain):
+        ports = [replace(port, name=name) for port, name in zip(plain, names, strict=True)]
+    else:
+        ports = list(plain)
+    if attrs is not None:
+        ports = [_port(port, entries) for port, entries in zip(ports, attrs, strict=True)]
+    taken: set[str] = set()
+    for index, port in enumerate(ports):
+        if port.name in taken:  # as when a model gives one tensor twice
+            ports[index] = replace(port, name=f"{port.name}#{index}")
+        taken.add(port.name)
+    return tuple(ports)
+
+
+def _port(plain: Port, entries: Mapping[str, Any]) -> Port:
+    name = next((entries[key] for key in _NAME_ATTRIBUTES if isinstance(entries.get(key), str)), plain.name)
+    if "tosaport.dtype" not in entries:
+        return replace(plain, name=name)
+    dtype, quantization, source = numpy_dtype(str(entries["tosaport.dtype"])), None, None
+    if "tosaport.scale" in entries:
+        axis = int(entries["tosaport.axis"].value) if "tosaport.axis" in entries else None
+        quantization = Quantization.of(entries["tosaport.scale"], entries["tosaport.zero_point"], axis)
+    if "tosaport.source" in entries:
+        source = SourceTensor.from_json(json.loads(entries["tosaport.source"]))
+    return Port(name, plain.shape[:-1] if dtype.kind == "c" else plain.shape, dtype, quantization, source)
+
+
+@lru_cache(maxsize=16)
+def _record(text: str | None) -> Mapping[str, Any]:
+    if text is None or not text.startswith(_RECORD_START):
+        return {}
+    with reading_metadata("a location"):
+        return dict(json.loads(text)["tosaport"])
+
+
+def origin_of(location: Location | None) -> SourceNode | None:
+    if location is None or location.name is None:
+        return None
+    return SourceNode(location.name, str(_record(location.record).get("node_type", "")))
+
+
+class Holders:
+    """Gives the values of one block their origins and quantization.
+
+    A pass hands an op's location to everything that it builds in the op's place. Of those, only the last
+    that has the recorded type still holds the source tensor.
+    """
+
+    def __init__(self) -> None:
+        self._latest: dict[Location, Sequence[Value]] = {}
+
+    def annotate(self, values: Sequence[Value], location: Location | None) -> None:
+        if location is None or _record(location.record).get("types") != [str(value.type) for value in values]:
+            return
+        for earlier in self._latest.get(location, ()):
+            earlier.origins = ()
+        self._latest[location] = values
+        with reading_metadata("a location"):
+            for value, annotation in zip(values, _record(location.record)["results"], strict=True):
+                annotate(value, annotation)

@@ -112,7 +112,7 @@ class Printer:
 
     def open_block(self, inputs: Sequence[Value]) -> None:
         if inputs:
-            arguments = ((self.define(value), metadata.location_of("", None, [value])) for value in inputs)
+            arguments = ((self.define(value), metadata.location_of(None, [value])) for value in inputs)
             listed = ", ".join(f"{name}: {type}{self.location(text)}" for (name, type), text in arguments)
             self.line(f"^bb0({listed}):")
         self._depth += 1

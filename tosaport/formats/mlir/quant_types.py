@@ -12,9 +12,12 @@ from tosaport.ir import F64, I4, I8, I16, I32, U8, U16, Graph, Op, Quantization,
 _STORAGE = {I4: "i4", I8: "i8", I16: "i16", I32: "i32", U8: "u8", U16: "u16"}
 
 # MLIR compares the element types of these ops' operands and results whole, scale and all.
-_SAME_ELEMENT_TYPE = frozenset(
-    ["abs", "add", "arithmetic_right_shift", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "clamp", "clz", "concat", "equal", "greater", "greater_equal", "identity", "intdiv", "logical_left_shift", "logical_right_shift", "max_pool2d", "maximum", "minimum", "reduce_max", "reduce_min", "reduce_product", "reduce_sum", "reshape", "reverse", "select", "slice", "sub", "tile", "transpose"]
-)
+_SAME_ELEMENT_TYPE = frozenset({
+    "abs", "add", "arithmetic_right_shift", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor",
+    "clamp", "clz", "concat", "equal", "greater", "greater_equal", "identity", "intdiv", "logical_left_shift",
+    "logical_right_shift", "max_pool2d", "maximum", "minimum", "reduce_max", "reduce_min", "reduce_product",
+    "reduce_sum", "reshape", "reverse", "select", "slice", "sub", "tile", "transpose",
+})  # fmt: skip
 
 
 def quantized_types(graph: Graph) -> dict[Value, str]:

@@ -38,7 +38,8 @@ class TosaPrinter(Printer):
         variables = {name: v for module in functions.values() for name, v in module.variables.items()}
         for name, variable in variables.items():
             shape, dtype = literals.small_dense(variable.type.shape, INDEX), variable.type.dtype
-            start = f'"tosa.variable"() <{{sym_name = {literals.string(name)}, var_shape = {shape}, type = {dtype}'
+            properties = f"sym_name = {literals.string(name)}, var_shape = {shape}, type = {dtype}"
+            start = f'"tosa.variable"() <{{{properties}'
             if variable.initial is None:
                 self.line(f"{start}}}> : () -> ()")
             else:
@@ -48,7 +49,7 @@ class TosaPrinter(Printer):
     def print_constant(self, value: Value) -> Named:
         assert value.data is not None
         result = self.fresh(self.type_of(value))
-        tail = self.tail((), [result], metadata.location_of("tosa.const", None, [value]))
+        tail = self.tail((), [result], metadata.location_of(None, [value]))
         data = literals.dense(value.data, value.dtype)
         self.line_with_data(f'{result.name} = "tosa.const"() <{{values = ', data, f" : {value.type}}}>{tail}")
         return result
@@ -68,7 +69,7 @@ class TosaPrinter(Printer):
         results = [self.define(value) for value in op.outputs]
         attrs = definition.defaults | op.attrs
         properties = [(key, _attribute(op, key, attr, attrs[key])) for key, attr in definition.attrs.items()]
-        location = metadata.location_of(name, op.origin, op.outputs)
+        location = metadata.location_of(op.origin, op.outputs)
         if not op.regions:
             return self.operation(name, operands, results, properties, location)
         opening, outer_constants = self.head(name, operands, results, properties) + " ({", self.constants
