@@ -225,4 +225,9 @@ class Parser(AttributeParser):
         return region
 
 
-_FULL_NAMES = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
+_FULL_NAMES = {
+    "module": "builtin.module",
+    "return": "func.return",
+    "call": "func.call",
+    "unrealized_conversion_cast": "builtin.unrealized_conversion_cast",
+}
