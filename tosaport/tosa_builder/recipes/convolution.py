@@ -18,13 +18,13 @@ Finish: TypeAlias = Callable[[Value, slice], Value]
 since an i48 value can feed nothing but RESCALE."""
 
 
-def _as_it_is(accumulator: Value, _: slice) -> Value:
+def unfinished(accumulator: Value, _: slice) -> Value:
     return accumulator
 
 
 def convolve(
     b: Builder, x: Value, weight: Value, bias: Value | None, window: Window,
-    *, input_zp: int = 0, weight_zp: int = 0, finish: Finish = _as_it_is,
+    *, input_zp: int = 0, weight_zp: int = 0, finish: Finish = unfinished,
 ) -> Value:  # fmt: skip
     """`x` is (N, *spatial, C) and `weight` is (O, *kernel, C / groups)."""
     if x.rank == 3:
@@ -86,7 +86,7 @@ def without_unit_height(b: Builder, x: Value) -> Value:
 
 def convolve_transposed(
     b: Builder, x: Value, weight: Value, bias: Value | None, window: Window,
-    *, input_zp: int = 0, weight_zp: int = 0, finish: Finish = _as_it_is,
+    *, input_zp: int = 0, weight_zp: int = 0, finish: Finish = unfinished,
 ) -> Value:  # fmt: skip
     """Operands are as for `convolve`. The full result has (size - 1) * stride + extent elements along
     each axis; `window.padding` crops that, and a negative amount extends it."""
@@ -140,7 +140,7 @@ def spread_out(b: Builder, x: Value, axis: int, step: int, fill: float = 0) -> V
 
 def fully_connected(
     b: Builder, x: Value, weight: Value, bias: Value | None,
-    *, input_zp: int = 0, weight_zp: int = 0, finish: Finish = _as_it_is,
+    *, input_zp: int = 0, weight_zp: int = 0, finish: Finish = unfinished,
 ) -> Value:  # fmt: skip
     """(..., C) times `weight` (O, C) transposed, as the 1x1 convolution that NPUs run best."""
     outputs, channels = weight.shape

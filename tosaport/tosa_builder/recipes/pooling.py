@@ -15,6 +15,9 @@ from tosaport.tosa_builder.builder import Builder
 from tosaport.tosa_builder.recipes.convolution import convolve, with_unit_height, without_unit_height
 from tosaport.tosa_builder.recipes.window import Window, without_remainder
 
+MAX_KERNEL = 8192
+"""The longest side of a window at level 8K."""
+
 _Pool2d = Callable[[Value, Window], Value]
 
 
@@ -49,6 +52,15 @@ def average_pool(
     means = _axis_by_axis(b, wide, window, pool, 0)
     correction = math.prod(window.kernel) / np.maximum(tap_counts(window, x.shape[1:-1]), 1)
     return b.cast(b.mul(means, correction) if (correction != 1).any() else means, x.dtype)
+
+
+def global_average_pool(b: Builder, x: Value) -> Value:
+    """The float mean over all spatial axes, which keep a size of 1."""
+    spatial = x.shape[1:-1]
+    if max(spatial) <= MAX_KERNEL:
+        return average_pool(b, x, Window.valid(spatial))
+    total = b.reduce("reduce_sum", b.cast(x, F32), range(1, x.rank - 1))
+    return b.cast(b.mul(total, 1 / math.prod(spatial)), x.dtype)
 
 
 def sum_pool(b: Builder, x: Value, window: Window, *, input_zp: int = 0) -> Value:

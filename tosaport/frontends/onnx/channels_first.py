@@ -1,0 +1,130 @@
+"""ONNX's windows and convolutions in the terms of the channels-last recipes, for float and integer ops alike.
+
+Each layer is wrapped in transposes, which the layout pass removes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from tosaport.errors import ModelError
+from tosaport.frontends.onnx.axes import axis_index
+from tosaport.frontends.onnx.registry import Ints
+from tosaport.ir import Shape, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.convolution import convolve, convolve_transposed
+from tosaport.tosa_builder.recipes.window import Window
+
+
+def to_last(b: Builder, x: Value) -> Value:
+    if x.rank < 3:
+        raise ModelError(f"needs batch, channel and spatial axes; found the shape {x.shape}")
+    return b.move_axis(x, 1, -1)
+
+
+def to_first(b: Builder, x: Value) -> Value:
+    return b.move_axis(x, -1, 1)
+
+
+def plain_window(kernel: Shape, strides: Ints = (), dilations: Ints = (), pads: Ints = ()) -> Window:
+    rank = len(kernel)
+    window, pads = Window.valid(kernel, strides, dilations), pads or (0,) * 2 * rank
+    if not len(window.stride) == len(window.dilation) == rank or len(pads) != 2 * rank:
+        raise ModelError(
+            f"strides {strides}, dilations {dilations} and pads {pads} do not fit a kernel of {kernel}"
+        )
+    if min(*kernel, *window.stride, *window.dilation) < 1 or min(pads) < 0:
+        found = f"kernel {kernel}, strides {window.stride}, dilations {window.dilation}, pads {pads}"
+        raise ModelError(f"a window's sizes must be positive; found {found}")
+    return replace(window, padding=tuple(zip(pads[:rank], pads[rank:], strict=True)))
+
+
+def sliding_window(
+    spatial: Shape, *, kernel_shape: Ints, strides: Ints = (), dilations: Ints = (), pads: Ints = (),
+    auto_pad: str = "NOTSET",
+) -> Window:  # fmt: skip
+    if len(kernel_shape) != len(spatial):
+        raise ModelError(f"a kernel of {kernel_shape} cannot slide over the spatial axes {spatial}")
+    window = plain_window(kernel_shape, strides, dilations, pads)
+    if _pads_to_same(auto_pad):
+        return window.same_padded(spatial, extra_before=auto_pad == "SAME_LOWER")
+    return window.unpadded() if auto_pad == "VALID" else window
+
+
+def _pads_to_same(auto_pad: str) -> bool:
+    if auto_pad not in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise ModelError(f'auto_pad must be NOTSET, VALID, SAME_UPPER or SAME_LOWER; found "{auto_pad}"')
+    return auto_pad.startswith("SAME")
+
+
+def pool_window(spatial: Shape, *, ceil_mode: int = 0, **geometry: Any) -> tuple[Window, Window]:
+    """The window to pool with, and the one that has only the padding that the model asked for."""
+    declared = sliding_window(spatial, **geometry)
+    window = declared.ceil_padded(spatial) if ceil_mode else declared
+    _check_fits(window, spatial)
+    return window, declared
+
+
+def _check_fits(window: Window, spatial: Shape) -> None:
+    if 0 in window.counts(spatial):
+        raise ModelError(
+            f"a window of {window.extents} does not fit into {spatial} with padding {window.padding}"
+        )
+
+
+def _check_filters(x: Value, w: Value, channels: int, kernel_shape: Ints) -> None:
+    if w.rank != x.rank or x.shape[1] != channels or kernel_shape not in ((), w.shape[2:]):
+        raise ModelError(
+            f"weights of the shape {w.shape} do not fit the attributes and an input of {x.shape}"
+        )
+
+
+def conv(b: Builder, x: Value, w: Value, bias: Value | None, attrs: dict[str, Any], **integer: Any) -> Value:
+    """`attrs` are Conv's, and `integer` has the recipe's zero points and `finish`."""
+    geometry = {"kernel_shape": w.shape[2:], **attrs}
+    _check_filters(x, w, w.shape[1] * geometry.pop("group", 1), geometry["kernel_shape"])
+    window = sliding_window(x.shape[2:], **geometry)
+    _check_fits(window, x.shape[2:])
+    return to_first(b, convolve(b, to_last(b, x), to_last(b, w), bias, window, **integer))
+
+
+def conv_transpose(
+    b: Builder, x: Value, w: Value, bias: Value | None, attrs: dict[str, Any], **integer: Any
+) -> Value:
+    """As `conv`. The weights are (C, O / groups, *kernel)."""
+    geometry = dict(attrs)
+    groups = geometry.pop("group", 1)
+    _check_filters(x, w, w.shape[0], geometry.pop("kernel_shape", ()))
+    kernel = w.shape[2:]
+    grouped = b.move_axis(b.reshape(w, (groups, w.shape[0] // groups, w.shape[1], -1)), 1, -1)
+    filters = b.reshape(grouped, (groups * w.shape[1], *kernel, -1))
+    window = _cropping_window(x.shape[2:], kernel, **geometry)
+    return to_first(b, convolve_transposed(b, to_last(b, x), filters, bias, window, **integer))
+
+
+def _cropping_window(
+    spatial: Shape, kernel: Shape, *, strides: Ints = (), dilations: Ints = (), pads: Ints = (),
+    auto_pad: str = "NOTSET", output_padding: Ints = (), output_shape: Ints = (),
+) -> Window:  # fmt: skip
+    window = plain_window(kernel, strides, dilations, () if auto_pad == "VALID" else pads)
+    sides = []
+    for axis, size in enumerate(spatial):
+        step, extra = window.stride[axis], output_padding[axis] if output_padding else 0
+        full = (size - 1) * step + window.extents[axis] + extra
+        before, after = window.padding[axis]
+        if _pads_to_same(auto_pad) or output_shape:
+            wanted = output_shape[axis - len(spatial)] if output_shape else min(size * step, full)
+            excess = max(full - wanted, 0)
+            before = excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2
+            after = full - wanted - before
+        if before + after >= full:
+            raise ModelError(f"the padding crops all {full} elements of spatial axis {axis}")
+        sides.append((before, after - extra))
+    return replace(window, padding=tuple(sides))
+
+
+def softmax_axes(axis: int | None, rank: int, opset: int) -> range:
+    """Before opset 13, a softmax runs over all axes from `axis` on, together."""
+    first = axis_index((1 if opset < 13 else -1) if axis is None else axis, rank)
+    return range(first, rank if opset < 13 else first + 1)

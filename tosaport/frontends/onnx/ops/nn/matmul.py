@@ -1,0 +1,46 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.ir import Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.convolution import fully_connected
+from tosaport.tosa_builder.recipes.einsum import einsum
+from tosaport.tosa_builder.recipes.matmul import matmul
+
+
+@onnx_op("MatMul")
+def mat_mul(b: Builder, left: Value, right: Value) -> Value:
+    return matmul(b, left, right)
+
+
+@onnx_op("Gemm", since=6)
+def gemm(
+    b: Builder, left: Value, right: Value, addend: Value | None = None,
+    *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, broadcast: int = 1,
+) -> Value:  # fmt: skip
+    if left.rank != 2 or right.rank != 2:
+        raise ModelError(f"needs two matrices; found the shapes {left.shape} and {right.shape}")
+    if not left.dtype.is_float and (alpha % 1 or beta % 1):
+        raise Refusal(f"integer matrices with the fractional factors {alpha} and {beta}")
+    left = b.transpose(left, (1, 0)) if transA else left
+    addend = None if addend is None or beta == 0 else _times(b, addend, beta)
+    if transB and right.data is not None and left.data is None and left.dtype.is_float and right.size:
+        if addend is not None and alpha == 1 and addend.shape in ((right.shape[0],), (1, right.shape[0])):
+            return fully_connected(b, left, right, b.reshape(addend, (-1,)))
+        product = fully_connected(b, left, right, None)
+    else:
+        product = matmul(b, left, b.transpose(right, (1, 0)) if transB else right)
+    product = _times(b, product, alpha)
+    return product if addend is None else b.add(product, addend)
+
+
+def _times(b: Builder, x: Value, factor: float) -> Value:
+    return x if factor == 1 else b.mul(x, factor)
+
+
+@onnx_op("Einsum", since=12)
+def einstein_sum(b: Builder, *operands: Wide, equation: str) -> Value:
+    return einsum(b, equation, operands)

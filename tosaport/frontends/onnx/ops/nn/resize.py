@@ -1,0 +1,73 @@
+"""Resize and Upsample."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.registry import onnx_op
+from tosaport.frontends.onnx.resizing import ResizedAxis, Resizing
+from tosaport.ir import F32, I8, Array, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.normalization import at_least_f32
+from tosaport.tosa_builder.recipes.resize import blend, fit_linear, resize2d, resize_linear, resize_nearest
+
+
+@onnx_op("Resize", since=10, limits="constant roi, scales and sizes")
+@onnx_op("Upsample", since=7, limits="constant scales")
+def resize(
+    b: Builder, x: Tensor, first: Array | None = None, scales: Array | None = None,
+    sizes: Array | None = None,
+    *, node: Node, **attrs: Any,
+) -> Tensor:  # fmt: skip
+    """The `first` parameter is roi from opset 11 on, and scales before."""
+    opset = node.opset if node.op_type == "Resize" else 9
+    resizing = Resizing.decode(x.shape, opset, (first, scales, sizes), attrs)
+    if 0 in resizing.shape:
+        return x.holding(b.full(resizing.shape, 0, x.value.dtype))
+    if resizing.mode == "nearest":
+        result = resizing.over_spatial_axes(b, x.value, partial(_nearest, b, resizing))
+    elif x.element.is_float:
+        result = resizing.over_spatial_axes(b, x.value, partial(_interpolated, b, resizing))
+    else:
+        result = resizing.over_spatial_axes(b, x.value, partial(_interpolated_integers, b, resizing, x))
+    if resizing.extrapolates:
+        outside = reduce(np.logical_or.outer, [axis.outside() for axis in resizing.axes])
+        result = b.select(b.const(outside), resizing.extrapolation_value - x.element.offset, result)
+    return x.holding(result)
+
+
+def _nearest(b: Builder, resizing: Resizing, x: Value, axes: Sequence[ResizedAxis]) -> Value:
+    indices = [axis.nearest(resizing.nearest_mode) for axis in axes]
+    return resize_nearest(b, x, indices, [axis.sampling().step for axis in axes])
+
+
+def _interpolated(b: Builder, resizing: Resizing, x: Value, axes: Sequence[ResizedAxis]) -> Value:
+    if resizing.is_plain_linear:
+        return resize_linear(b, x, [axis.sampling() for axis in axes])
+    result = at_least_f32(b, x)
+    for index, axis in enumerate(axes, start=1):
+        result = blend(b, result, index, *resizing.filter_taps(axis))
+    return b.cast(result, x.dtype)
+
+
+def _interpolated_integers(
+    b: Builder, resizing: Resizing, like: Tensor, x: Value, axes: Sequence[ResizedAxis]
+) -> Value:
+    """As in onnxruntime, plain linear interpolation drops the fraction, and the other filters round."""
+    element = like.element
+    fits = resizing.is_plain_linear and fit_linear(x.shape[1:-1], [axis.sampling() for axis in axes])
+    if fits and x.dtype is I8:
+        unit = math.prod(fit.numerator for fit in fits)
+        sums = b.add(resize2d(b, x, fits, "BILINEAR"), element.offset * unit)
+        return Tensor.from_numbers(b, b.binary("intdiv", sums, unit), element).value
+    reals = _interpolated(b, resizing, b.cast(like.holding(x).numbers(b), F32), axes)
+    if resizing.is_plain_linear:
+        reals = b.select(b.greater(0, reals), b.op("ceil", reals), b.op("floor", reals))
+    return b.cast(b.sub(reals, element.offset), x.dtype)

@@ -1,0 +1,1 @@
+"""Operators that take or give quantized tensors."""

@@ -1,0 +1,1 @@
+"""Quantized layers as integer TOSA."""
