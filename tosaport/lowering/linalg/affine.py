@@ -19,6 +19,13 @@ class Division:
         value = self.dividend.evaluate(loops)
         return value // self.divisor if self.kind == "floordiv" else value % self.divisor
 
+    def bounds(self, extents: Sequence[int]) -> tuple[int, int]:
+        least, greatest = self.dividend.bounds(extents)
+        if self.kind == "floordiv":
+            return least // self.divisor, greatest // self.divisor
+        wraps = least // self.divisor != greatest // self.divisor
+        return (0, self.divisor - 1) if wraps else (least % self.divisor, greatest % self.divisor)
+
     def __str__(self) -> str:
         return f"(({self.dividend}) {self.kind} {self.divisor})"
 
@@ -65,6 +72,15 @@ class AffineExpr:
         for atom, coefficient in self.terms:
             total = (loops[atom] if isinstance(atom, int) else atom.evaluate(loops)) * coefficient + total
         return total
+
+    def bounds(self, extents: Sequence[int]) -> tuple[int, int]:
+        """A least and a greatest value over loops of these extents. Exact for a linear expression."""
+        least = greatest = self.offset
+        for atom, coefficient in self.terms:
+            ends = (0, extents[atom] - 1) if isinstance(atom, int) else atom.bounds(extents)
+            least += min(end * coefficient for end in ends)
+            greatest += max(end * coefficient for end in ends)
+        return least, greatest
 
     def __add__(self, other: AffineExpr | int) -> AffineExpr:
         other = AffineExpr.of(other)

@@ -45,6 +45,12 @@ class NamedOp:
         return self.strided and not self.input.islower()
 
     @property
+    def quantized_name(self) -> str:
+        """MLIR's name for this op with zero points, whether or not there is one."""
+        stem = self.name.removeprefix("linalg.")
+        return f"linalg.quantized_{stem}" if self.input.islower() else f"{self.name}_q"
+
+    @property
     def iterators(self) -> tuple[str, ...]:
         return tuple("parallel" if loop in self.out else "reduction" for loop in self.loops)
 
@@ -65,38 +71,38 @@ def _maps(op: NamedOp, strides: Shape, dilations: Shape) -> tuple[AffineMap, ...
     return tuple(AffineMap.of(len(op.loops), (index[letter] for letter in axes)) for axes in operands)
 
 
-# name: (loops, input, filter, out), then the name of its quantized form if MLIR has one
+# name: (loops, input, filter, out), and whether MLIR has a quantized form too
 _PRODUCTS = {
-    "dot": ("k", "k", "k", "", None),
-    "matvec": ("mk", "mk", "k", "m", None),
-    "vecmat": ("nk", "k", "kn", "n", None),
-    "matmul": ("mnk", "mk", "kn", "mn", "quantized_matmul"),
-    "batch_matvec": ("bmk", "bmk", "bk", "bm", None),
-    "batch_vecmat": ("bnk", "bk", "bkn", "bn", None),
-    "batch_matmul": ("bmnk", "bmk", "bkn", "bmn", "quantized_batch_matmul"),
-    "batch_reduce_matmul": ("bmnk", "bmk", "bkn", "mn", None),
-    "conv_1d": ("wx", "W", "x", "w", None),
-    "conv_2d": ("hwyx", "HW", "yx", "hw", None),
-    "conv_3d": ("dhwzyx", "DHW", "zyx", "dhw", None),
-    "conv_1d_nwc_wcf": ("nwfxc", "nWc", "xcf", "nwf", None),
-    "conv_1d_ncw_fcw": ("nfwcx", "ncW", "fcx", "nfw", None),
-    "conv_2d_nhwc_hwcf": ("nhwfyxc", "nHWc", "yxcf", "nhwf", "conv_2d_nhwc_hwcf_q"),
-    "conv_2d_nhwc_fhwc": ("nhwfyxc", "nHWc", "fyxc", "nhwf", "conv_2d_nhwc_fhwc_q"),
-    "conv_2d_nchw_fchw": ("nfhwcyx", "ncHW", "fcyx", "nfhw", "conv_2d_nchw_fchw_q"),
-    "conv_2d_ngchw_fgchw": ("ngfhwcyx", "ngcHW", "fgcyx", "ngfhw", None),
-    "conv_2d_ngchw_gfchw": ("ngfhwcyx", "ngcHW", "gfcyx", "ngfhw", "conv_2d_ngchw_gfchw_q"),
-    "conv_2d_nhwgc_gfhwc": ("nhwgfyxc", "nHWgc", "gfyxc", "nhwgf", "conv_2d_nhwgc_gfhwc_q"),
-    "conv_3d_ndhwc_dhwcf": ("ndhwfzyxc", "nDHWc", "zyxcf", "ndhwf", "conv_3d_ndhwc_dhwcf_q"),
-    "conv_3d_ncdhw_fcdhw": ("nfdhwczyx", "ncDHW", "fczyx", "nfdhw", None),
-    "depthwise_conv_1d_nwc_wc": ("nwcx", "nWc", "xc", "nwc", None),
-    "depthwise_conv_1d_ncw_cw": ("nwcx", "ncW", "cx", "ncw", None),
-    "depthwise_conv_1d_nwc_wcm": ("nwcmx", "nWc", "xcm", "nwcm", None),
-    "depthwise_conv_2d_nhwc_hwc": ("nhwcyx", "nHWc", "yxc", "nhwc", "depthwise_conv_2d_nhwc_hwc_q"),
-    "depthwise_conv_2d_nchw_chw": ("nhwcyx", "ncHW", "cyx", "nchw", None),
-    "depthwise_conv_2d_nhwc_hwcm": ("nhwcmyx", "nHWc", "yxcm", "nhwcm", "depthwise_conv_2d_nhwc_hwcm_q"),
-    "depthwise_conv_3d_ndhwc_dhwc": ("ndhwzyxc", "nDHWc", "zyxc", "ndhwc", None),
-    "depthwise_conv_3d_ncdhw_cdhw": ("ndhwzyxc", "ncDHW", "czyx", "ncdhw", None),
-    "depthwise_conv_3d_ndhwc_dhwcm": ("ndhwmzyxc", "nDHWc", "zyxcm", "ndhwcm", None),
+    "dot": ("k", "k", "k", "", False),
+    "matvec": ("mk", "mk", "k", "m", False),
+    "vecmat": ("nk", "k", "kn", "n", False),
+    "matmul": ("mnk", "mk", "kn", "mn", True),
+    "batch_matvec": ("bmk", "bmk", "bk", "bm", False),
+    "batch_vecmat": ("bnk", "bk", "bkn", "bn", False),
+    "batch_matmul": ("bmnk", "bmk", "bkn", "bmn", True),
+    "batch_reduce_matmul": ("bmnk", "bmk", "bkn", "mn", False),
+    "conv_1d": ("wx", "W", "x", "w", False),
+    "conv_2d": ("hwyx", "HW", "yx", "hw", False),
+    "conv_3d": ("dhwzyx", "DHW", "zyx", "dhw", False),
+    "conv_1d_nwc_wcf": ("nwfxc", "nWc", "xcf", "nwf", False),
+    "conv_1d_ncw_fcw": ("nfwcx", "ncW", "fcx", "nfw", False),
+    "conv_2d_nhwc_hwcf": ("nhwfyxc", "nHWc", "yxcf", "nhwf", True),
+    "conv_2d_nhwc_fhwc": ("nhwfyxc", "nHWc", "fyxc", "nhwf", True),
+    "conv_2d_nchw_fchw": ("nfhwcyx", "ncHW", "fcyx", "nfhw", True),
+    "conv_2d_ngchw_fgchw": ("ngfhwcyx", "ngcHW", "fgcyx", "ngfhw", False),
+    "conv_2d_ngchw_gfchw": ("ngfhwcyx", "ngcHW", "gfcyx", "ngfhw", True),
+    "conv_2d_nhwgc_gfhwc": ("nhwgfyxc", "nHWgc", "gfyxc", "nhwgf", True),
+    "conv_3d_ndhwc_dhwcf": ("ndhwfzyxc", "nDHWc", "zyxcf", "ndhwf", True),
+    "conv_3d_ncdhw_fcdhw": ("nfdhwczyx", "ncDHW", "fczyx", "nfdhw", False),
+    "depthwise_conv_1d_nwc_wc": ("nwcx", "nWc", "xc", "nwc", False),
+    "depthwise_conv_1d_ncw_cw": ("nwcx", "ncW", "cx", "ncw", False),
+    "depthwise_conv_1d_nwc_wcm": ("nwcmx", "nWc", "xcm", "nwcm", False),
+    "depthwise_conv_2d_nhwc_hwc": ("nhwcyx", "nHWc", "yxc", "nhwc", True),
+    "depthwise_conv_2d_nchw_chw": ("nhwcyx", "ncHW", "cyx", "nchw", False),
+    "depthwise_conv_2d_nhwc_hwcm": ("nhwcmyx", "nHWc", "yxcm", "nhwcm", True),
+    "depthwise_conv_3d_ndhwc_dhwc": ("ndhwzyxc", "nDHWc", "zyxc", "ndhwc", False),
+    "depthwise_conv_3d_ncdhw_cdhw": ("ndhwzyxc", "ncDHW", "czyx", "ncdhw", False),
+    "depthwise_conv_3d_ndhwc_dhwcm": ("ndhwmzyxc", "nDHWc", "zyxcm", "ndhwcm", False),
 }
 
 _EVERY_POOL: tuple[Combiner, ...] = ("sum", "max", "min", "max_unsigned", "min_unsigned")
@@ -114,7 +120,7 @@ def _entries() -> Iterator[NamedOp]:
         plain = NamedOp(f"linalg.{name}", loops, input, filter, out, strided=not input.isupper())
         yield plain
         if quantized:
-            yield replace(plain, name=f"linalg.{quantized}", quantized=True)
+            yield replace(plain, name=plain.quantized_name, quantized=True)
     for layout, (loops, input, window, combiners) in _POOLS.items():
         for combiner in combiners:
             yield NamedOp(f"linalg.pooling_{layout}_{combiner}", loops, input, window, layout, combiner)

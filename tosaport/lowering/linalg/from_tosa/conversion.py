@@ -1,0 +1,71 @@
+"""CAST and RESCALE."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tosaport.ir import BOOL, F32, I32, I64, DType, Value
+from tosaport.lowering.linalg.body import Term
+from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers, signless
+from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale_32, rounded_product
+
+
+def widened(x: Term) -> Term:
+    """Narrow floats are computed in f32 and rounded once."""
+    return x.to(F32) if x.dtype.is_float and x.dtype.bits < 32 else x
+
+
+def _saturated(x: Term, target: DType) -> Term:
+    """A float as the nearest integer of `target`, ties to even."""
+    limit = x.dtype.numpy.type(target.max)
+    is_exact = int(limit) == target.max
+    rounded = x.op("math.roundeven").op("arith.maximumf", target.min)
+    clamped = rounded.op("arith.minimumf", float(limit if is_exact else np.nextafter(limit, 0)))
+    if target.bits < 32:
+        return clamped.to(I32).to(signless(target))
+    result = clamped.to(signless(target), target.kind == "uint")
+    greatest = result.like(target.max if target.kind == "int" else -1)
+    return result if is_exact else rounded.compare("oge", float(limit)).select(greatest, result)
+
+
+def _converted(x: Term, source: DType, target: DType) -> Term:
+    if target is BOOL:
+        return widened(x).compare("une" if source.is_float else "ne", 0)
+    if source.is_float:
+        return widened(x).to(target) if target.is_float else _saturated(widened(x), target)
+    if target.is_float and target.bits < 32:
+        return x.to(F32, source.kind != "int").to(target)
+    return x.to(signless(target), source.kind != "int")
+
+
+@lowers("cast", unsigned=True)
+def cast(b: Lowering, input: Value) -> Value:
+    source, target = b.source.inputs[0].dtype, b.source.output.dtype
+    return input if source is target else b.map(lambda x: _converted(x, source, target), input)
+
+
+@lowers("rescale", unsigned=True)
+def rescale(
+    b: Lowering, *inputs: Value,
+    scale32: bool, rounding_mode: str, input_unsigned: bool, output_unsigned: bool, **_: Any,
+) -> Value:  # fmt: skip
+    input_unsigned |= b.source.inputs[0].dtype.kind == "uint"
+    output_unsigned |= b.source.output.dtype.kind == "uint"
+    dtype = b.result.dtype
+    low, high = (0, dtype.max - dtype.min) if output_unsigned else (dtype.min, dtype.max)
+
+    def compute(x: Term, multiplier: Term, shift: Term, input_zp: Term, output_zp: Term) -> Term:
+        wide = I32 if x.dtype.bits <= 32 else I64
+        value = x.to(wide, input_unsigned) - input_zp.to(wide, input_unsigned)
+        multiplier, shift = multiplier.to(wide), shift.to(wide)
+        if wide is I64:
+            scaled = ((value * multiplier + (shift.like(1) << (shift - 1))) >> shift).to(I32)
+        elif scale32:
+            scaled = apply_scale_32(value, multiplier, shift, rounding_mode == "DOUBLE_ROUND")
+        else:
+            scaled = rounded_product(value, multiplier, shift)
+        return (scaled + output_zp.to(I32, output_unsigned)).clamp(low, high).to(dtype)
+
+    return b.map(compute, *inputs)

@@ -1,0 +1,137 @@
+"""Convolutions and MATMUL: a named op from zero, then a generic for the bias, which later ops fuse into."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tosaport.ir import F32, I32, DType, Shape, Value
+from tosaport.lowering.linalg.body import Term
+from tosaport.lowering.linalg.from_tosa.conversion import widened
+from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
+from tosaport.lowering.linalg.named import NAMED_OPS
+from tosaport.lowering.linalg.scalars import scalar
+
+
+def _is_zero(tensor: Value) -> bool:
+    return tensor.data is not None and not tensor.data.any()
+
+
+def _product(
+    b: Lowering, name: str, left: Value, right: Value, zero_points: tuple[Value, Value], shape: Shape,
+    acc_type: DType, **attrs: Shape,
+) -> Value:  # fmt: skip
+    """The named op `name`, or its quantized form unless both zero points are 0."""
+    init = b.fill(shape, 0, acc_type)
+    if acc_type.is_float or all(map(_is_zero, zero_points)):
+        return b.structured(name, left, right, init, **attrs)
+    scalars = [b.only_element(zero_point, I32) for zero_point in zero_points]
+    return b.structured(NAMED_OPS[name].quantized_name, left, right, *scalars, init, **attrs)
+
+
+def _with_bias(b: Lowering, total: Value, bias: Value) -> Value:
+    dtype = b.result.dtype
+    if _is_zero(bias):
+        return b.cast(total, dtype)
+
+    def add(total: Term, bias: Term) -> Term:
+        total = widened(total)
+        return (total + bias.to(total.dtype)).to(dtype)
+
+    return b.map(add, total, bias)
+
+
+@lowers("conv2d", "conv3d", "depthwise_conv2d")
+def conv(
+    b: Lowering, input: Value, weight: Value, bias: Value, input_zp: Value, weight_zp: Value,
+    *, pad: Shape, stride: Shape, dilation: Shape, acc_type: DType, **_: Any,
+) -> Value:  # fmt: skip
+    shape = b.result.shape
+    if b.source.name == "conv2d":
+        name = "linalg.conv_2d_nhwc_fhwc"
+    elif b.source.name == "conv3d":
+        name, weight = "linalg.conv_3d_ndhwc_dhwcf", b.transpose(weight, (1, 2, 3, 4, 0))
+    elif weight.shape[3] == 1:
+        name, weight = "linalg.depthwise_conv_2d_nhwc_hwc", b.reshape(weight, weight.shape[:3])
+    else:
+        name, shape = "linalg.depthwise_conv_2d_nhwc_hwcm", (*shape[:3], *weight.shape[2:])
+    padded = b.pad(input, (0, 0, *pad, 0, 0), b.only_element(input_zp))
+    window = {"strides": stride, "dilations": dilation}
+    total = _product(b, name, padded, weight, (input_zp, weight_zp), shape, acc_type, **window)
+    return _with_bias(b, b.reshape(total, b.result.shape), bias)
+
+
+@lowers("matmul")
+def matmul(b: Lowering, left: Value, right: Value, left_zp: Value, right_zp: Value) -> Value:
+    shape, dtype = b.result.shape, b.result.dtype
+    acc_type = F32 if dtype.is_float and dtype.bits < 32 else dtype
+    return b.cast(
+        _product(b, "linalg.batch_matmul", left, right, (left_zp, right_zp), shape, acc_type), dtype
+    )
+
+
+class _Phases(NamedTuple):
+    """Along one axis of a transposed convolution: `count` outputs of each stride, from `first` on.
+
+    Output `q * stride + phase` takes input `q - t` through tap `t * stride + phase`, for t below `taps`.
+    """
+
+    first: int
+    count: int
+    taps: int
+
+    @classmethod
+    def of(cls, kernel: int, stride: int) -> list[_Phases]:
+        taps, longer = divmod(kernel, stride)
+        return [run for run in (cls(0, longer, taps + 1), cls(longer, stride - longer, taps)) if run.count]
+
+
+def _phase_filter(b: Lowering, weight: Value, rows: _Phases, columns: _Phases, stride: Shape) -> Value:
+    """A convolution's filter with one output channel for each (row phase, column phase, channel)."""
+    outputs, height, width, channels = weight.shape
+    row_steps, column_steps = -(-height // stride[0]), -(-width // stride[1])
+    spare = (0, 0, 0, row_steps * stride[0] - height, 0, column_steps * stride[1] - width, 0, 0)
+    whole = b.pad(weight, spare, scalar(0, weight.dtype))
+    split = b.reshape(whole, (outputs, row_steps, stride[0], column_steps, stride[1], channels))
+    size = (outputs, rows.taps, rows.count, columns.taps, columns.count, channels)
+    taps = b.reverse(b.slice(split, (0, 0, rows.first, 0, columns.first, 0), size), (1, 3))
+    shape = (rows.count * columns.count * outputs, rows.taps, columns.taps, channels)
+    return b.reshape(b.transpose(taps, (2, 4, 0, 1, 3, 5)), shape)
+
+
+@lowers("transpose_conv2d")
+def transpose_conv(
+    b: Lowering, input: Value, weight: Value, bias: Value, input_zp: Value, weight_zp: Value,
+    *, out_pad: Shape, stride: Shape, acc_type: DType, **_: Any,
+) -> Value:  # fmt: skip
+    """At most four convolutions, whose channels interleave into the output: no zeros are multiplied."""
+    batch, channels = input.shape[0], weight.shape[0]
+    row_runs, column_runs = map(_Phases.of, weight.shape[1:3], stride)
+    height, width = input.shape[1] + row_runs[0].taps - 1, input.shape[2] + column_runs[0].taps - 1
+
+    def block(rows: _Phases, columns: _Phases) -> Value:
+        shape = (batch, height, width, rows.count, columns.count, channels)
+        if not (rows.taps and columns.taps):
+            return b.fill(shape, 0, acc_type)
+        pad = (rows.taps - 1, height - input.shape[1], columns.taps - 1, width - input.shape[2])
+        padded = b.pad(input, (0, 0, *pad, 0, 0), b.only_element(input_zp))
+        filter = _phase_filter(b, weight, rows, columns, stride)
+        total = _product(
+            b, "linalg.conv_2d_nhwc_fhwc", padded, filter, (input_zp, weight_zp),
+            (*shape[:3], filter.shape[0]), acc_type, strides=(1, 1), dilations=(1, 1),
+        )  # fmt: skip
+        return b.reshape(total, shape)
+
+    phases = b.concat(
+        [b.concat([block(rows, columns) for columns in column_runs], 4) for rows in row_runs], 3
+    )
+    full_shape = (batch, height * stride[0], width * stride[1], channels)
+    full = b.reshape(b.transpose(phases, (0, 1, 3, 2, 4, 5)), full_shape)
+    return _with_bias(b, _framed(b, full, (0, out_pad[0], out_pad[2], 0), b.result.shape), bias)
+
+
+def _framed(b: Lowering, tensor: Value, position: Shape, shape: Shape) -> Value:
+    """Zeros of `shape` with `tensor` laid over them at `position`, which may be negative."""
+    start = tuple(max(-at, 0) for at in position)
+    axes = zip(tensor.shape, position, shape, strict=True)
+    padding = [side for size, at, wanted in axes for side in (max(at, 0), max(wanted - at - size, 0))]
+    return b.slice(b.pad(tensor, tuple(padding), scalar(0, tensor.dtype)), start, shape)

@@ -1,0 +1,270 @@
+"""Checks that a linalg module is well formed, so that no back end reads outside a tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tosaport.errors import VerifyError
+from tosaport.ir import BOOL, INDEX, DType, Graph, Module, Op, TensorType, Value
+from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
+from tosaport.lowering.linalg.named import NAMED_OPS
+from tosaport.lowering.linalg.scalars import CMPF_PREDICATES, CMPI_PREDICATES, SCALAR_OPS, scalar_type
+from tosaport.lowering.linalg.structured import STRUCTURED_OPS, Generic, generic_view
+
+_BODY_OPS = {*SCALAR_OPS, "linalg.index", "tensor.extract"}
+_INDEX, _CONDITION = scalar_type(INDEX), scalar_type(BOOL)
+
+
+def verify_linalg(module: Module) -> None:
+    """Raises VerifyError at the first fault."""
+    _verify_graph(module, module.graph, set(), None)
+
+
+def _require(holds: object, rule: str, found: object) -> None:
+    if not holds:
+        raise VerifyError(rule, str(found))
+
+
+def _types(values: Sequence[Value]) -> list[TensorType]:
+    return [value.type for value in values]
+
+
+def _require_types(what: str, values: Sequence[Value], wanted: Sequence[TensorType]) -> None:
+    _require(_types(values) == list(wanted), f"{what} must be {list(wanted)}", _types(values))
+
+
+def _verify_graph(module: Module, graph: Graph, visible: set[Value], owner: Op | None) -> None:
+    def define(values: Sequence[Value]) -> None:
+        _require(all(value.type.is_static for value in values), "shapes must be static", _types(values))
+        visible.update(values)
+
+    def use(values: Sequence[Value]) -> None:
+        for value in values:
+            _require(value.data is not None or value in visible, "a value must be defined before use", value)
+
+    define(graph.inputs)
+    for op in graph.ops:
+        try:
+            use(op.inputs)
+            _verify_signature(op, owner)
+            for region in op.regions:
+                _verify_graph(module, region, visible, op)
+            define(op.outputs)
+            _verify_op(module, op)
+        except VerifyError as error:
+            raise VerifyError(error.rule, error.found, error.where or op.describe()) from None
+    use(graph.outputs)
+    visible.difference_update(graph.inputs, *(op.outputs for op in graph.ops))
+
+
+def _verify_signature(op: Op, owner: Op | None) -> None:
+    _require(op.name in SIGNATURES, "must be an op of the linalg stage", op.name)
+    if owner is not None and not owner.name.startswith("scf."):
+        _require(op.name in _BODY_OPS, f"the region of {owner.name} may hold only scalar ops", op.name)
+    signature = SIGNATURES[op.name]
+    count = len(op.inputs)
+    enough = count == signature.operands or (signature.variadic and count > signature.operands)
+    _require(enough, f"takes {'at least ' * signature.variadic}{signature.operands} operands", count)
+    _require(
+        signature.results in (None, len(op.outputs)), f"has {signature.results} results", len(op.outputs)
+    )
+    _require(len(op.regions) == signature.regions, f"has {signature.regions} regions", len(op.regions))
+    for name in signature.attrs:
+        _require(name in op.attrs, f'needs the attribute "{name}"', sorted(op.attrs))
+    if op.name == "linalg.index":
+        loop_count = len(owner.attrs.get("iterator_types", ())) if owner else 0
+        _require(0 <= op.attrs["dim"] < loop_count, "must name a loop of a generic", op.attrs["dim"])
+
+
+def _verify_op(module: Module, op: Op) -> None:
+    if op.name in SCALAR_OPS:
+        _verify_scalar(op)
+    elif op.name in STRUCTURED_OPS:
+        _verify_named(op)
+        _verify_generic(generic_view(op))
+    elif op.name.startswith("ml_program."):
+        name = op.attrs["name"]
+        _require(name in module.variables, "must name a global", name)
+        _require_types("the value", [*op.inputs, *op.outputs], [module.variables[name].type])
+    else:
+        _RULES[op.name](op)
+
+
+def _is_kind(dtype: DType, kind: str) -> bool:
+    return dtype.kind != "uint" and kind in ("any", "float" if dtype.is_float else "int")
+
+
+def _verify_scalar(op: Op) -> None:
+    definition, operand, result = SCALAR_OPS[op.name], op.inputs[-1].dtype, op.outputs[0].dtype
+    wanted = [scalar_type(operand)] * definition.arity
+    _require_types("the operands", op.inputs, [_CONDITION, *wanted[1:]] if definition.arity == 3 else wanted)
+    _require(_is_kind(operand, definition.takes), f"takes signless {definition.takes} operands", operand)
+    gives = {"same": operand, "bool": BOOL}.get(definition.gives, result)
+    _require_types("the results", op.outputs, [scalar_type(gives)] * definition.results)
+    if definition.gives == "bool":
+        predicates = CMPF_PREDICATES if operand.is_float else CMPI_PREDICATES
+        _require(op.attrs["predicate"] in predicates, "needs a known predicate", op.attrs["predicate"])
+    if definition.is_cast:
+        growth = result.bits - operand.bits
+        widths = {"ext": growth > 0, "tru": growth < 0, "bit": growth == 0}
+        is_possible = _is_kind(result, definition.gives) and widths.get(
+            op.name.removeprefix("arith.")[:3], True
+        )
+        _require(is_possible, "cannot convert between these types", f"{operand} to {result}")
+
+
+def _verify_named(op: Op) -> None:
+    """What `generic_view` takes for granted."""
+    count, rank = len(op.outputs), op.inputs[0].rank
+    _require(0 < count <= len(op.inputs), "needs results, and an init for each", f"{count} results")
+    _require_types("the results", op.outputs, _types(op.inputs[-count:]))
+    _require(not any(v.type.scalar for v in op.outputs), "the results must be tensors", _types(op.outputs))
+    if op.name == "linalg.transpose":
+        order = op.attrs["permutation"]
+        _require(sorted(order) == list(range(op.output.rank)), "must name each axis once", order)
+    if op.name in ("linalg.broadcast", "linalg.reduce"):
+        axes, limit = op.attrs["dimensions"], max(rank, op.outputs[0].rank)
+        _require(len(set(axes) & set(range(limit))) == len(axes), "dimensions must be distinct axes", axes)
+    if op.name in NAMED_OPS:
+        named = NAMED_OPS[op.name]
+        for name in {"strides", "dilations"} & op.attrs.keys():
+            is_valid = named.has_strides and len(op.attrs[name]) == len(named.windows)
+            _require(
+                is_valid and min(op.attrs[name]) > 0, f"{name} must be positive, one a window", op.attrs[name]
+            )
+    if not op.regions:
+        _require(all(_is_kind(v.dtype, "any") for v in op.inputs), "takes signless types", _types(op.inputs))
+
+
+def _verify_generic(view: Generic) -> None:
+    loop_count = len(view.iterators)
+    _require(
+        {*view.iterators} <= {"parallel", "reduction"}, "a loop is parallel or a reduction", view.iterators
+    )
+    _require(len(view.maps) == len(view.operands), "needs one map per operand", f"{len(view.maps)} maps")
+    for operand, indexing in zip(view.operands, view.maps, strict=True):
+        fits = (indexing.loop_count, len(indexing.results)) == (loop_count, operand.rank)
+        rule = f"the map for {operand.type} must take {loop_count} loops to {operand.rank} axes"
+        _require(fits and indexing.loops <= {*range(loop_count)}, rule, indexing)
+    bare = {result.loop for indexing in view.maps for result in indexing.results}
+    for loop in range(loop_count):
+        _require(
+            loop in bare, "each loop must index some axis alone, to give its extent", f"none for d{loop}"
+        )
+    extents = view.extents
+    for operand, indexing in zip(view.operands, view.maps, strict=True):
+        for size, result in zip(operand.shape, indexing.results, strict=True):
+            least, greatest = result.bounds(extents)
+            is_inside = 0 in extents or 0 <= least <= greatest < size
+            is_whole = result.loop is None or extents[result.loop] == size
+            found = f"{result} from {least} to {greatest}"
+            _require(
+                is_inside and is_whole, f"the loops must fit an axis of size {size} in {operand.type}", found
+            )
+    _require_types("the body's arguments", view.body.inputs, [scalar_type(v.dtype) for v in view.operands])
+    _require_types("what the body yields", view.body.outputs, [scalar_type(v.dtype) for v in view.inits])
+
+
+def _verify_bitcast(op: Op) -> None:
+    source, result = op.inputs[0], op.output
+    same = source.shape == result.shape and source.dtype.bits == result.dtype.bits
+    _require(same, "must keep the shape and the width", f"{source.type} to {result.type}")
+
+
+def _verify_reshape(op: Op) -> None:
+    fine, coarse = (op.inputs[0], op.output)[:: 1 if op.name == "tensor.collapse_shape" else -1]
+    groups = op.attrs["reassociation"]
+    in_order = [axis for group in groups for axis in group] == list(range(fine.rank))
+    _require(in_order if groups else fine.size == 1, "reassociation must list every axis in order", groups)
+    merged = fine.type.with_shape(math.prod(fine.shape[axis] for axis in group) for group in groups)
+    _require_types("the tensor of lower rank", [coarse], [merged])
+
+
+def _verify_pad(op: Op) -> None:
+    (source,), (region,) = op.inputs, op.regions
+    low, high = op.attrs["static_low"], op.attrs["static_high"]
+    is_valid = len(low) == len(high) == source.rank and min((*low, *high), default=0) >= 0
+    _require(is_valid, "needs padding of 0 or more on both sides of each axis", f"{low} and {high}")
+    padded = source.type.with_shape(map(sum, zip(source.shape, low, high, strict=True)))
+    _require_types("the result", op.outputs, [padded])
+    _require_types("the region's arguments", region.inputs, [_INDEX] * source.rank)
+    _require_types("the padding value", region.outputs, [scalar_type(source.dtype)])
+    _require(
+        not region.ops and region.outputs[0] not in region.inputs, "must pad with one value", "a formula"
+    )
+
+
+def _verify_concat(op: Op) -> None:
+    axis, result = op.attrs["dim"], op.output
+    _require(0 <= axis < result.rank, "dim must be an axis of the result", axis)
+    sizes = [value.shape[axis] if value.rank == result.rank else 0 for value in op.inputs]
+    parts = [
+        result.type.with_shape((*result.shape[:axis], size, *result.shape[axis + 1 :])) for size in sizes
+    ]
+    _require_types("the inputs", op.inputs, parts)
+    _require(sum(sizes) == result.shape[axis], f"the inputs must add up to {result.type}", sizes)
+
+
+def _verify_extract(op: Op) -> None:
+    tensor, *indices = op.inputs
+    _require_types("the indices", indices, [_INDEX] * tensor.rank)
+    _require_types("the result", op.outputs, [scalar_type(tensor.dtype)])
+
+
+def _verify_slice(op: Op) -> None:
+    inserts = op.name == "tensor.insert_slice"
+    part, whole = op.inputs[:2] if inserts else (op.output, op.inputs[0])
+    offsets, sizes, steps = (op.attrs[f"static_{name}"] for name in ("offsets", "sizes", "strides"))
+    found = f"offsets {offsets}, sizes {sizes}, strides {steps}"
+    _require(len(offsets) == len(sizes) == len(steps) == whole.rank, "needs a span for each axis", found)
+    _require_types("the dynamic offsets", op.inputs[1 + inserts :], [_INDEX] * offsets.count(DYNAMIC))
+    for offset, size, step, limit in zip(offsets, sizes, steps, whole.shape, strict=True):
+        is_inside = (
+            offset >= DYNAMIC and size >= 0 and step > 0 and max(offset, 0) + (size - 1) * step < limit
+        )
+        _require(is_inside, f"the slice must lie inside {whole.type}", found)
+    same_sizes = [size for size in sizes if size != 1] == [size for size in part.shape if size != 1]
+    _require(same_sizes and part.dtype is whole.dtype, f"the slice must be {part.type}", found)
+    if inserts:
+        _require_types("the result", op.outputs, [whole.type])
+
+
+def _verify_region(region: Graph, takes: Sequence[TensorType], yields: Sequence[TensorType]) -> None:
+    _require_types("the region's arguments", region.inputs, takes)
+    _require_types("what the region yields", region.outputs, yields)
+
+
+def _verify_if(op: Op) -> None:
+    _require_types("the condition", op.inputs, [_CONDITION])
+    for region in op.regions:
+        _verify_region(region, [], _types(op.outputs))
+
+
+def _verify_while(op: Op) -> None:
+    _verify_region(op.regions[0], _types(op.inputs), [_CONDITION, *_types(op.outputs)])
+    _verify_region(op.regions[1], _types(op.outputs), _types(op.inputs))
+
+
+def _verify_for(op: Op) -> None:
+    counter, carried = op.inputs[0], _types(op.outputs)
+    _require(counter.type.scalar and counter.dtype.is_integer, "the bounds must be integers", counter.type)
+    _require_types("the operands", op.inputs, [counter.type] * 3 + carried)
+    _verify_region(op.regions[0], [counter.type, *carried], carried)
+
+
+_RULES: dict[str, Callable[[Op], None]] = {
+    "linalg.index": lambda op: _require_types("the result", op.outputs, [_INDEX]),
+    "tensor.empty": lambda op: _require(not op.output.type.scalar, "must give a tensor", op.output.type),
+    "tensor.bitcast": _verify_bitcast,
+    "tensor.collapse_shape": _verify_reshape,
+    "tensor.expand_shape": _verify_reshape,
+    "tensor.pad": _verify_pad,
+    "tensor.concat": _verify_concat,
+    "tensor.extract": _verify_extract,
+    "tensor.extract_slice": _verify_slice,
+    "tensor.insert_slice": _verify_slice,
+    "scf.if": _verify_if,
+    "scf.while": _verify_while,
+    "scf.for": _verify_for,
+}

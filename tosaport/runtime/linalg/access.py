@@ -1,0 +1,78 @@
+"""Operands as the loops see them: arrays with one axis per loop, of size 1 where a loop is not used."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+import numpy as np
+
+from tosaport.ir import Array, Shape
+from tosaport.lowering.linalg.affine import AffineMap
+
+Tile: TypeAlias = tuple[slice, ...]
+
+WHOLE = slice(None)
+
+
+def loop_indices(extents: Shape) -> tuple[Array, ...]:
+    return np.indices(extents, np.int64, sparse=True)
+
+
+def viewer(indexing: AffineMap, extents: Shape) -> Callable[[Array], Array]:
+    """Makes the loops' view of an operand, with no copy if the map is linear. The map must be in bounds."""
+    used = indexing.loops
+    shape = tuple(extent if loop in used else 1 for loop, extent in enumerate(extents))
+    if indexing.is_identity:
+        return lambda array: array
+    if not indexing.is_linear:
+        indices = tuple(result.evaluate(loop_indices(extents)) for result in indexing.results)
+        return lambda array: np.asarray(array[indices])
+    corner = (*(slice(result.offset, None) for result in indexing.results), ...)
+    if (loops := indexing.projected_loops) is not None:
+        order = tuple(np.argsort(loops))
+        return lambda array: array.transpose(order).reshape(shape)
+    factors = [
+        [result.coefficients.get(loop, 0) for result in indexing.results] for loop in range(len(shape))
+    ]
+
+    def strided(array: Array) -> Array:
+        steps = [sum(map(int.__mul__, row, array.strides)) for row in factors]
+        # as_strided cannot carry the dtypes that ml_dtypes adds.
+        bits = array[corner].view(f"u{array.itemsize}")
+        return np.lib.stride_tricks.as_strided(bits, shape, steps, writeable=False).view(array.dtype)
+
+    return strided
+
+
+def tiles(extents: Shape, limit: int, splittable: Iterable[int] | None = None) -> list[Tile]:
+    """Cuts the outer loops until a tile has about `limit` iterations. Tiles are in the loops' order."""
+    spans = [[WHOLE] for _ in extents]
+    size = int(np.prod(extents, dtype=object))
+    for loop in range(len(extents)) if splittable is None else splittable:
+        if size <= limit:
+            break
+        extent = extents[loop]
+        count = min(-(-size // limit), extent)
+        step = -(-extent // count)
+        spans[loop] = [slice(start, start + step) for start in range(0, extent, step)]
+        if step > 1:
+            break
+        size //= extent
+    return list(itertools.product(*spans))
+
+
+def part(view: Array, tile: Tile) -> Array:
+    """What a tile sees of `view`."""
+    return view[(*(span if size > 1 else WHOLE for span, size in zip(tile, view.shape, strict=True)), ...)]
+
+
+def to_result(array: Array, indexing: AffineMap, shape: Shape) -> Array:
+    """The result whose view through a projection is `array`."""
+    loops = indexing.projected_loops
+    assert loops is not None
+    if not indexing.is_identity:
+        dropped = [loop for loop in range(array.ndim) if loop not in loops]
+        array = array.transpose(*loops, *dropped)[(..., *[0] * len(dropped))]
+    return array if array.shape == shape else np.broadcast_to(array, shape)

@@ -1,0 +1,163 @@
+"""Picks a kernel for each op of a linalg module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tosaport.errors import RunError
+from tosaport.ir import Array, Module, Op, Shape
+from tosaport.ir.interpreter import Frame, Interpreter, Kernel
+from tosaport.lowering.linalg.dialect import DYNAMIC
+from tosaport.lowering.linalg.scatter import as_scatter
+from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
+from tosaport.lowering.linalg.verifier import verify_linalg
+from tosaport.runtime.linalg.contraction import contraction_kernel
+from tosaport.runtime.linalg.formula import function_of
+from tosaport.runtime.linalg.generic import elementwise_kernel, reduction_kernel, stepwise_kernel
+from tosaport.tosa.movement import padded
+from tosaport.tosa.numerics import require_range
+
+
+class LinalgExecutor(Interpreter):
+    def __init__(self, module: Module) -> None:
+        # Strided views are unchecked, so a map that leaves its tensor must not get this far.
+        verify_linalg(module)
+        super().__init__(module, _prepare)
+
+
+def _prepare(op: Op) -> Kernel:
+    if op.name in STRUCTURED_OPS:
+        return _structured(op)
+    return _KERNELS.get(op.name, _scalar)(op)
+
+
+def _structured(op: Op) -> Kernel:
+    """Named and generic forms run alike: both from their maps and body."""
+    generic = generic_view(op)
+    if 0 in generic.extents:
+        return lambda _, arrays: arrays[len(generic.inputs) :]
+    quick = contraction_kernel(generic) or elementwise_kernel(generic) or reduction_kernel(generic)
+    return quick or stepwise_kernel(generic)
+
+
+def _scalar(op: Op) -> Kernel:
+    function = function_of(op)
+    if len(op.outputs) > 1:
+        return lambda _, arrays: [np.asarray(result) for result in function(*arrays)]
+    return lambda _, arrays: [np.asarray(function(*arrays))]
+
+
+def _empty(op: Op) -> Kernel:
+    zeros = [np.broadcast_to(np.zeros((), op.output.dtype.numpy), op.output.shape)]
+    return lambda *_: zeros
+
+
+def _pad(op: Op) -> Kernel:
+    sides = zip(op.attrs["static_low"], op.attrs["static_high"], strict=True)
+    padding = tuple(amount for pair in sides for amount in pair)
+    return lambda frame, arrays: [padded(arrays[0], padding, *frame.read(op.regions[0].outputs))]
+
+
+def _spans(op: Op, dynamic_offsets: Sequence[Array], shape: Shape) -> tuple[slice, ...]:
+    given, spans = iter(dynamic_offsets), []
+    axes = zip(
+        op.attrs["static_offsets"], op.attrs["static_sizes"], op.attrs["static_strides"], shape, strict=True
+    )
+    for offset, size, step, limit in axes:
+        length = max((size - 1) * step + 1, 0)
+        if offset == DYNAMIC:
+            offset = next(given)
+            require_range(offset, 0, limit - length, "the offset")
+        spans.append(slice(int(offset), int(offset) + length, step))
+    return tuple(spans)
+
+
+def _extract_slice(op: Op) -> Kernel:
+    def kernel(_: Frame, arrays: list[Array]) -> Sequence[Array]:
+        source, *offsets = arrays
+        return [source[(*_spans(op, offsets, source.shape), ...)].reshape(op.output.shape)]
+
+    return kernel
+
+
+def _insert_slice(op: Op) -> Kernel:
+    def kernel(_: Frame, arrays: list[Array]) -> Sequence[Array]:
+        source, destination, *offsets = arrays
+        result = destination.copy()
+        result[_spans(op, offsets, result.shape)] = source.reshape(op.attrs["static_sizes"])
+        return [result]
+
+    return kernel
+
+
+def _while(op: Op) -> Kernel:
+    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        while True:
+            proceed, *arrays = frame.run(op.regions[0], arrays)
+            if not proceed:
+                return arrays
+            arrays = frame.run(op.regions[1], arrays)
+
+    return kernel
+
+
+def _for(op: Op) -> Kernel:
+    scatter = as_scatter(op)
+
+    def all_rows_at_once(frame: Frame, _: list[Array]) -> Sequence[Array]:
+        destination, indices, rows = frame.read(scatter or ())
+        require_range(indices, 0, len(destination) - 1, "each index")
+        result = destination.copy()
+        result[indices] = rows
+        return [result]
+
+    def step_by_step(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        start, stop, step, *carried = arrays
+        if step <= 0:
+            raise RunError(f"the step must be positive; found {step}")
+        for counter in range(int(start), int(stop), int(step)):
+            carried = frame.run(op.regions[0], [np.asarray(counter, start.dtype), *carried])
+        return carried
+
+    return all_rows_at_once if scatter else step_by_step
+
+
+def _global_load(op: Op) -> Kernel:
+    return lambda frame, _: [_stored(frame, op.attrs["name"])]
+
+
+def _stored(frame: Frame, name: str) -> Array:
+    if name not in frame.state:
+        raise RunError(f'variable "{name}" is read before it has a value')
+    return frame.state[name]
+
+
+def _global_store(op: Op) -> Kernel:
+    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        frame.state[op.attrs["name"]] = arrays[0].copy()  # it may be the caller's own array
+        return []
+
+    return kernel
+
+
+def _reshape(op: Op) -> Kernel:
+    return lambda _, arrays: [arrays[0].reshape(op.output.shape)]
+
+
+_KERNELS: dict[str, Callable[[Op], Kernel]] = {
+    "tensor.empty": _empty,
+    "tensor.bitcast": lambda op: lambda _, arrays: [arrays[0].view(op.output.dtype.numpy)],
+    "tensor.collapse_shape": _reshape,
+    "tensor.expand_shape": _reshape,
+    "tensor.pad": _pad,
+    "tensor.concat": lambda op: lambda _, arrays: [np.concatenate(arrays, op.attrs["dim"])],
+    "tensor.extract_slice": _extract_slice,
+    "tensor.insert_slice": _insert_slice,
+    "scf.if": lambda op: lambda frame, arrays: frame.run(op.regions[0 if arrays[0] else 1], []),
+    "scf.while": _while,
+    "scf.for": _for,
+    "ml_program.global_load": _global_load,
+    "ml_program.global_store": _global_store,
+}

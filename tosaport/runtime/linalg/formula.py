@@ -1,0 +1,112 @@
+"""A generic's body, run with one array lane per iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tosaport.errors import RunError
+from tosaport.ir import Array, Graph, Op, Value
+from tosaport.ir.rewrite import remove_dead_ops
+from tosaport.lowering.linalg.scalars import scalar_function
+
+_DIVISIONS = {"arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.floordivsi"}
+
+
+def function_of(op: Op) -> Callable[..., Any]:
+    """A scalar op or `tensor.extract`, on arrays that broadcast."""
+    if op.name == "tensor.extract":
+        return _Extract(op)
+    function = scalar_function(
+        op.name, op.inputs[-1].dtype, op.outputs[0].dtype, op.attrs.get("predicate", "")
+    )
+    if op.name not in _DIVISIONS:
+        return function
+
+    def divide(dividend: Array, divisor: Array) -> Any:
+        if not divisor.all():
+            raise RunError("the divisor must not be 0")
+        return function(dividend, divisor)
+
+    return divide
+
+
+class _Extract:
+    """Takes whole runs along each axis that a loop walks by itself: far quicker than each element."""
+
+    def __init__(self, op: Op) -> None:
+        makers = [index.produced_by("linalg.index") for index in op.inputs[1:]]
+        self._axis_of_loop = {maker.attrs["dim"]: axis for axis, maker in enumerate(makers) if maker}
+
+    def __call__(self, tensor: Array, *indices: Array) -> Any:
+        for index, size in zip(indices, tensor.shape, strict=True):
+            if not 0 <= index.min() <= index.max() < size:
+                worst = index.min() if index.min() < 0 else index.max()
+                raise RunError(f"each index must lie in [0, {size - 1}]; found {worst}")
+        if len(indices) == 1:
+            return tensor.take(indices[0]) if tensor.flags.c_contiguous else tensor[indices]
+        runs = {
+            axis: loop
+            for loop, axis in self._axis_of_loop.items()
+            if sum(index.ndim > 0 and index.shape[loop] > 1 for index in indices) <= 1
+            and indices[axis].size > 1
+        }
+        if not runs:
+            return tensor[indices]
+        picked = [axis for axis in range(tensor.ndim) if axis not in runs]
+        spans = (slice(indices[axis].flat[0], indices[axis].flat[-1] + 1) for axis in runs)
+        result = tensor.transpose(*picked, *runs)[(..., *spans)][tuple(indices[axis] for axis in picked)]
+        rank = max(index.ndim for index in indices)
+        result = result[(None,) * (rank + len(runs) - result.ndim)]
+        for position, loop in enumerate(runs.values(), start=rank):
+            result = result.swapaxes(loop, position)
+        return result[(..., *[0] * len(runs))]
+
+
+class _Step(NamedTuple):
+    function: Callable[..., Any]
+    inputs: list[int]
+    output: int | slice
+    dead: list[int]
+
+
+class Formula:
+    """Computes `outputs` of a body from the arrays for `arguments`, `loops` and `captures`, in that order.
+
+    Those list only what is needed: positions among the body's arguments, the loops whose index is read,
+    and the run-time values from outside.
+    """
+
+    def __init__(self, body: Graph, outputs: Sequence[Value]) -> None:
+        needed = Graph(body.inputs, list(body.ops), list(outputs))
+        remove_dead_ops(needed)
+        used = dict.fromkeys([*(value for op in needed.ops for value in op.inputs), *outputs])
+        index_ops = [op for op in needed.ops if op.name == "linalg.index"]
+        ops = [op for op in needed.ops if op.name != "linalg.index"]
+        self.arguments = [position for position, value in enumerate(body.inputs) if value in used]
+        self.loops: list[int] = [op.attrs["dim"] for op in index_ops]
+        self.may_fail = any(op.name == "tensor.extract" or op.name in _DIVISIONS for op in ops)
+        self.captures = needed.captures()
+        given = [*(body.inputs[position] for position in self.arguments), *(op.output for op in index_ops)]
+        inner = [*(value for value in used if value.data is not None), *(v for op in ops for v in op.outputs)]
+        slots = {value: slot for slot, value in enumerate([*given, *self.captures, *inner])}
+        self._inner = [value.data for value in inner]
+        self._outputs = [slots[value] for value in outputs]
+        self._steps = []
+        read_later = set(outputs)
+        for op in reversed(ops):
+            first = slots[op.outputs[0]]
+            output = first if len(op.outputs) == 1 else slice(first, first + len(op.outputs))
+            dead = [slots[value] for value in op.inputs if value not in read_later]
+            read_later.update(op.inputs)
+            self._steps.append(_Step(function_of(op), [slots[value] for value in op.inputs], output, dead))
+        self._steps.reverse()
+
+    def __call__(self, given: Sequence[Array]) -> list[Array]:
+        slots: list[Any] = [*given, *self._inner]
+        for function, inputs, output, dead in self._steps:
+            slots[output] = function(*[slots[slot] for slot in inputs])
+            # Freed at once, a temporary's memory is still in the cache when the next one takes it.
+            for slot in dead:
+                slots[slot] = None
+        return [slots[slot] for slot in self._outputs]

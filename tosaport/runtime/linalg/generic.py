@@ -1,0 +1,206 @@
+"""Kernels for any generic: elementwise, reductions by one operation, and, for the rest, step by step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tosaport.ir import BOOL, Array, Shape, Value
+from tosaport.ir.interpreter import Frame, Kernel
+from tosaport.lowering.linalg.affine import AffineMap, dim
+from tosaport.lowering.linalg.scalars import SCALAR_OPS
+from tosaport.lowering.linalg.structured import Generic
+from tosaport.runtime.linalg.access import WHOLE, Tile, loop_indices, part, tiles, to_result, viewer
+from tosaport.runtime.linalg.formula import Formula
+from tosaport.tosa.numerics import widened
+
+TILE_ITERATIONS = 1 << 15
+"""So many that numpy's cost per call is small, and so few that a body's temporaries stay in the cache."""
+
+_MIN_RUN = 512
+"""numpy is slow on shorter runs of adjacent elements."""
+
+_ASSOCIATIVE = {
+    "arith.addi", "arith.muli", "arith.andi", "arith.ori", "arith.xori", "arith.maxsi", "arith.minsi",
+    "arith.addf", "arith.mulf", "arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf",
+}  # fmt: skip
+
+
+class _TiledFormula:
+    """Computes `outputs` of a generic's body over its loops, a tile at a time."""
+
+    def __init__(self, generic: Generic, outputs: Sequence[Value]) -> None:
+        self.extents = generic.extents
+        self.formula = Formula(generic.body, outputs)
+        self.tiles = tiles(self.extents, TILE_ITERATIONS)
+        self._viewers = {at: viewer(generic.maps[at], self.extents) for at in self.formula.arguments}
+        self._constants = {
+            position: self._in_long_runs(view(data))
+            for position, view in self._viewers.items()
+            if (data := generic.operands[position].data) is not None
+        }
+        self._indices = [loop_indices(self.extents)[loop] for loop in self.formula.loops]
+
+    def _in_long_runs(self, view: Array) -> Array:
+        """Repeats a constant that varies along a short innermost loop, such as one number per channel."""
+        if len(self.tiles) == 1 or view.ndim < 2 or not 1 < view.size == view.shape[-1] < _MIN_RUN:
+            return view
+        shape = self.extents[-2:]
+        fits = math.prod(shape) <= TILE_ITERATIONS
+        return np.broadcast_to(view, (*view.shape[:-2], *shape)).copy() if fits else view
+
+    def views(self, arrays: Sequence[Array]) -> list[Array]:
+        known = self._constants
+        operands = [known[at] if at in known else view(arrays[at]) for at, view in self._viewers.items()]
+        return [*operands, *self._indices]
+
+    def __call__(self, frame: Frame, arrays: Sequence[Array]) -> Iterator[tuple[Tile, list[Array]]]:
+        views, captured = self.views(arrays), frame.read(self.formula.captures)
+        for tile in self.tiles:
+            parts = views if len(self.tiles) == 1 else [part(view, tile) for view in views]
+            yield tile, self.formula([*parts, *captured])
+
+
+def _with_rank(array: Array, rank: int) -> Array:
+    return array if array.ndim == rank > 0 else np.reshape(array, (1,) * rank)
+
+
+def elementwise_kernel(generic: Generic) -> Kernel | None:
+    """For a generic in which each iteration has an element of each result to itself."""
+    rank, out_maps = len(generic.iterators), generic.maps[len(generic.inputs) :]
+    if any(indexing.projected_loops is None or len(indexing.results) != rank for indexing in out_maps):
+        return None
+    compute = _TiledFormula(generic, generic.body.outputs)
+    if not generic.body.ops:  # only moves elements, so a view will do
+        compute.tiles = [(WHOLE,) * rank]
+
+    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        if len(compute.tiles) == 1:
+            ((_, results),) = compute(frame, arrays)
+        else:
+            results = [np.empty(compute.extents, init.dtype.numpy) for init in generic.inits]
+            for tile, values in compute(frame, arrays):
+                for result, value in zip(results, values, strict=True):
+                    result[tile] = value
+        outputs = zip(results, out_maps, generic.inits, strict=True)
+        return [to_result(_with_rank(array, rank), indexing, init.shape) for array, indexing, init in outputs]
+
+    return kernel
+
+
+def has_plain_output(generic: Generic) -> bool:
+    """Whether there is one result, with an axis for each parallel loop."""
+    loops = generic.maps[-1].projected_loops
+    if len(generic.inits) != 1 or loops is None:
+        return False
+    return sorted((*loops, *generic.reduction_loops)) == list(range(len(generic.iterators)))
+
+
+def reduction_kernel(generic: Generic) -> Kernel | None:
+    """For a body that combines the result so far, in any order, with a term that does not depend on it."""
+    so_far, last = generic.body.inputs[-1], generic.body.outputs[0].produced_by(*_ASSOCIATIVE)
+    if not has_plain_output(generic) or last is None or last.inputs.count(so_far) != 1:
+        return None
+    dtype, combine = so_far.dtype, SCALAR_OPS[last.name].compute
+    is_native = dtype.bits == 8 * dtype.numpy.itemsize or (dtype is BOOL and "bitwise" in combine.__name__)
+    term = last.inputs[1 - last.inputs.index(so_far)]
+    compute = _TiledFormula(generic, [term])
+    if not is_native or len(generic.inputs) in compute.formula.arguments:
+        return None
+    assert isinstance(combine, np.ufunc)
+    if (pool := _pool_kernel(generic, compute.formula, combine)) is not None:
+        return pool
+    out_map, axes = generic.maps[-1], generic.reduction_loops
+    view_init = viewer(out_map, compute.extents)
+    space = np.broadcast_to(False, compute.extents)
+
+    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        total = np.array(widened(view_init(arrays[-1])))
+        for tile, (terms,) in compute(frame, arrays):
+            terms, target = np.broadcast_to(widened(terms), space[tile].shape), part(total, tile)
+            combine(target, combine.reduce(terms, axes, total.dtype, keepdims=True), out=target)
+        return [to_result(total.astype(dtype.numpy, copy=False), out_map, generic.inits[0].shape)]
+
+    return kernel
+
+
+def _pool_kernel(generic: Generic, term: Formula, combine: np.ufunc) -> Kernel | None:
+    """Where the term reads one operand, and no loop walks two of its axes.
+
+    Then each element's term is computed once, and windows of h by w take h + w passes rather than h * w.
+    """
+    if len(term.arguments) != 1 or term.loops or term.captures or term.may_fail:
+        return None
+    (position,) = term.arguments
+    extents, reduced = generic.extents, {*generic.reduction_loops}
+    results = generic.maps[position].results
+    walked = sorted(loop for result in results for loop in result.coefficients)
+    if walked != list(range(len(extents))) or not generic.maps[position].is_linear:
+        return None
+    if any(len(result.loops & reduced) > 1 or len(result.loops - reduced) > 1 for result in results):
+        return None
+    shape, passes = list(generic.operands[position].shape), []
+    for axis, result in enumerate(results):
+        if result.loop is None or result.loop in reduced:
+            # One more loop, the last, walks the taps.
+            own = [dim(len(shape) if loop in reduced else axis) for loop in range(len(extents))]
+            indices = [result.evaluate(own) if other == axis else dim(other) for other in range(len(shape))]
+            shape[axis] = math.prod(extents[loop] for loop in result.loops - reduced)
+            taps = math.prod(extents[loop] for loop in result.loops & reduced)
+            passes.append(viewer(AffineMap.of(len(shape) + 1, indices), (*shape, taps)))
+    kept = [min(result.loops - reduced) for result in results if result.loops - reduced]
+    order = [kept.index(loop) for loop in generic.maps[-1].projected_loops or ()]
+    kept_shape, dtype = [extents[loop] for loop in kept], generic.inits[0].dtype
+
+    def kernel(_: Frame, arrays: list[Array]) -> Sequence[Array]:
+        total = widened(term([arrays[position]])[0])
+        for view in passes:
+            total = _reduce_last_axis(combine, view(total))
+        total = combine(widened(arrays[-1]), total.reshape(kept_shape).transpose(order))
+        return [np.asarray(total, dtype.numpy)]
+
+    return kernel
+
+
+def _reduce_last_axis(combine: np.ufunc, view: Array) -> Array:
+    taps = view.shape[-1]
+    if view.size < 64 * taps * taps or (taps > 16 and view.strides[-1] == view.itemsize):
+        return np.asarray(combine.reduce(view, -1, view.dtype))
+    total: Array = combine(view[..., 0], view[..., 1]) if taps > 1 else view[..., 0]
+    for tap in range(2, taps):
+        combine(total, view[..., tap], out=total)
+    return total
+
+
+def stepwise_kernel(generic: Generic) -> Kernel:
+    """For any generic. Only the parallel loops that every result has an axis for run as lanes."""
+    extents, count = generic.extents, len(generic.inputs)
+    out_maps = generic.maps[count:]
+    is_lanes = [
+        kind == "parallel" and all(dim(loop) in indexing.results for indexing in out_maps)
+        for loop, kind in enumerate(generic.iterators)
+    ]
+    steps: Shape = tuple(1 if lanes else extent for lanes, extent in zip(is_lanes, extents, strict=True))
+    compute = _TiledFormula(generic, generic.body.outputs)
+    formula, indices = compute.formula, loop_indices(extents)
+
+    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        results = [np.array(init) for init in arrays[count:]]
+        views, captured = compute.views(arrays), frame.read(formula.captures)
+        for step in np.ndindex(steps):
+            tile = tuple(
+                WHOLE if lanes else slice(at, at + 1) for lanes, at in zip(is_lanes, step, strict=True)
+            )
+            here = [part(index, tile) for index in indices]
+            targets = [tuple(result.evaluate(here) for result in indexing.results) for indexing in out_maps]
+            given = [part(view, tile) for view in views]
+            for slot, position in enumerate(formula.arguments):
+                if position >= count:
+                    given[slot] = results[position - count][targets[position - count]].copy()
+            for result, target, value in zip(results, targets, formula([*given, *captured]), strict=True):
+                result[target] = value if np.ndim(result[target]) else value.reshape(())
+        return results
+
+    return kernel
