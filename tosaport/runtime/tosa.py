@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tosaport.errors import Problem, RunError, UnsupportedError
 from tosaport.ir import I32, Array, Module, Op, TensorType
 from tosaport.ir.interpreter import Frame, Interpreter, Kernel
+from tosaport.runtime.tosa_chains import with_chains
 from tosaport.tosa import OPS
 from tosaport.tosa.numerics import require_fits
 
 
 class TosaExecutor(Interpreter):
     def __init__(self, module: Module) -> None:
-        super().__init__(module, prepare_tosa_op)
+        with np.errstate(all="ignore"):
+            graph, self._chains = with_chains(module.graph)
+        super().__init__(replace(module, graph=graph), self._prepare_step)
+
+    def _prepare_step(self, op: Op) -> Kernel:
+        if op not in self._chains:
+            return prepare_tosa_op(op)
+        compute = self._chains[op]
+        return lambda _, arrays: [compute(*arrays)]
 
 
 def prepare_tosa_op(op: Op) -> Kernel:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tosaport.errors import VerifyError
 from tosaport.ir import BF16, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, I48, Array, DType, Op
-from tosaport.tosa.numerics import is_integer
+from tosaport.tosa.numerics import is_integer, require_fits, widened
 
 CONV_ACCUMULATORS: Mapping[DType, tuple[DType, ...]] = {
     I8: (I32,), I16: (I48,), F8E4M3: (F16,), F8E5M2: (F16,), F16: (F32, F16), BF16: (F32,), F32: (F32,),
@@ -33,9 +33,9 @@ def product_dtype(input: DType, *_: DType, **__: Any) -> DType:
     return {I8: I32, I16: I48, F8E4M3: F16, F8E5M2: F16}.get(input, input)
 
 
-def magnitude(array: Array, zero_point: int = 0) -> int:
-    """The largest distance from `zero_point` that an array of this integer type can hold."""
-    limits = np.iinfo(array.dtype)
+def magnitude(dtype: np.dtype[Any], zero_point: int = 0) -> int:
+    """The largest distance from `zero_point` that an integer type can hold."""
+    limits = np.iinfo(dtype)
     return max(limits.max - zero_point, zero_point - limits.min)
 
 
@@ -66,8 +66,18 @@ def largest_product(input: Array, input_zp: Array, weight: Array, weight_zp: Arr
     """A bound on each product's magnitude, or None for floats."""
     if not is_integer(input):
         return None
-    return magnitude(input, int(input_zp[0])) * magnitude(weight, int(weight_zp[0]))
+    return magnitude(input.dtype, int(input_zp[0])) * magnitude(weight.dtype, int(weight_zp[0]))
 
 
 def multiply_matrices(left: Array, right: Array, largest: int | None) -> Array:
     return np.matmul(left, right) if largest is None else exact_matmul(left, right, largest)
+
+
+def with_bias(total: Array, bias: Array, dtype: DType) -> Array:
+    """Adds `bias` to sums of products, which it may overwrite. Integer sums may be held as floats."""
+    if dtype.is_float:
+        total += widened(bias)
+        return total
+    if total.itemsize == 4 and np.abs(bias, dtype=np.int64).max() <= I32.max - F32_EXACT_INTEGERS:
+        return np.asarray(total.astype(np.int32) + bias)
+    return require_fits(total.astype(np.int64) + bias, dtype, "the accumulator")

@@ -8,7 +8,8 @@ import numpy as np
 
 from tosaport.errors import RunError, VerifyError
 from tosaport.ir import BOOL, I8, I16, I32, I48, Array, DType, Op, Shape, TensorType, Value
-from tosaport.tosa.numerics import apply_scale, is_integer, require_fits, require_range, unsigned, widened
+from tosaport.tosa.numerics import is_integer, require_range, unsigned, widened
+from tosaport.tosa.requantization import Requantizer
 from tosaport.tosa.rules import common_dim, same_shape
 from tosaport.tosa.table import CONSTANT_SCALAR, CONSTANT_VECTOR, FLAG, TENSOR, Attr, AttrKind, tosa_op
 
@@ -61,15 +62,25 @@ def _check_rescale(op: Op) -> None:
         raise VerifyError("DOUBLE_ROUND needs scale32 = true", "scale32 = false")
 
 
-def _require_within_shift(value: Array, shift: Array) -> None:
-    """The specification defines a 32-bit scaling only for values below 2^(shift - 1) in magnitude."""
-    if value.size == 0 or max(-int(value.min()) - 1, int(value.max())) < 1 << (int(shift.min()) - 1):
-        return
-    limit = 1 << (shift - 1)
-    outside = (value < -limit) | (value >= limit)
-    if outside.any():
-        found = [array[outside][0] for array in np.broadcast_arrays(value, shift)]
-        raise RunError(f"the input must be below 2^(shift - 1); found {found[0]} with shift {found[1]}")
+def requantizer(
+    multiplier: Array, shift: Array, input_zp: Array, output_zp: Array,
+    *, scale32: bool, rounding_mode: str, input_unsigned: bool, output_unsigned: bool, dtype: DType, **_: Any,
+) -> Requantizer:  # fmt: skip
+    """What RESCALE does with these operands and attributes. An unsigned input must be viewed as such."""
+    require_range(multiplier, 0, I32.max, "the multiplier")
+    require_range(shift, 2, 62, "the shift")
+    low, high = (0, (1 << dtype.bits) - 1) if output_unsigned else (dtype.min, dtype.max)
+    return Requantizer(
+        multiplier.astype(np.int64),
+        shift.astype(np.int64),
+        -(unsigned(input_zp) if input_unsigned else input_zp).astype(np.int64),
+        int((unsigned(output_zp) if output_unsigned else output_zp)[0]),
+        low,
+        high,
+        dtype,
+        scale32,
+        rounding_mode == "DOUBLE_ROUND",
+    )
 
 
 @tosa_op(
@@ -94,33 +105,5 @@ def _require_within_shift(value: Array, shift: Array) -> None:
     kernel_takes_dtype=True,
     elementwise=True,
 )
-def rescale(
-    input: Array,
-    multiplier: Array,
-    shift: Array,
-    input_zp: Array,
-    output_zp: Array,
-    *,
-    scale32: bool,
-    rounding_mode: str,
-    per_channel: bool,
-    input_unsigned: bool,
-    output_unsigned: bool,
-    dtype: DType,
-) -> Any:
-    require_range(multiplier, 0, I32.max, "the multiplier")
-    require_range(shift, 2, 62, "the shift")
-    low, high = dtype.min, dtype.max
-    if input_unsigned:
-        input, input_zp = unsigned(input), unsigned(input_zp)
-    if output_unsigned:
-        output_zp, low, high = unsigned(output_zp), 0, high - low
-    value = np.atleast_1d(input.astype(np.int32) - int(input_zp[0]) if input_zp[0] else input)
-    multiplier, shift = multiplier.astype(np.int64), shift.astype(np.int64)
-    if scale32:
-        _require_within_shift(value, shift)
-    scaled = apply_scale(value, multiplier, shift, rounding_mode == "DOUBLE_ROUND")
-    if not scale32:
-        require_fits(scaled, I32, "the scaled value")
-    scaled += int(output_zp[0])
-    return np.clip(scaled, low, high, out=scaled).astype(dtype.numpy).reshape(input.shape)
+def rescale(input: Array, *operands: Array, **attrs: Any) -> Any:
+    return requantizer(*operands, **attrs)(unsigned(input) if attrs["input_unsigned"] else input)

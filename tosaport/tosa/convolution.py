@@ -11,15 +11,15 @@ from tosaport.errors import VerifyError
 from tosaport.ir import UNKNOWN, Array, DType, Op, Shape, TensorType
 from tosaport.tosa.accumulation import (
     CONV_ACCUMULATORS,
-    F32_EXACT_INTEGERS,
     centered,
     check_acc_type,
     largest_product,
     multiply_matrices,
     product_dtype,
+    with_bias,
 )  # fmt: skip
 from tosaport.tosa.movement import padded
-from tosaport.tosa.numerics import require_fits, widened
+from tosaport.tosa.numerics import require_fits
 from tosaport.tosa.rules import check_at_least, check_zero_points, common_dim
 from tosaport.tosa.table import (
     ACC_TYPE,
@@ -34,7 +34,8 @@ from tosaport.tosa.table import (
     sizes,
     tosa_op,
 )  # fmt: skip
-from tosaport.tosa.windows import window_counts, windows
+from tosaport.tosa.window_sums import DenseSums, DepthwiseSums
+from tosaport.tosa.windows import window_counts
 
 
 def _operands(tensor: Operand) -> dict[str, Operand]:
@@ -61,21 +62,6 @@ def _output_channels(channels: int, bias: TensorType) -> int:
     )
 
 
-def _with_bias(total: Array, bias: Array, dtype: DType) -> Array:
-    if dtype.is_float:
-        total += widened(bias)
-        return total
-    if total.dtype == np.int32 and np.abs(bias, dtype=np.int64).max() <= dtype.max - F32_EXACT_INTEGERS:
-        return np.asarray(total + bias)
-    return require_fits(total + bias.astype(np.int64), dtype, "the accumulator")
-
-
-def _input_windows(
-    input: Array, input_zp: Array, kernel: Shape, pad: Shape, stride: Shape, dilation: Shape
-) -> Array:
-    return windows(padded(centered(input, input_zp), (0, 0, *pad, 0, 0), 0), kernel, stride, dilation)
-
-
 def _conv_shape(
     input: TensorType, weight: TensorType, bias: TensorType, *_: TensorType,
     pad: Shape, stride: Shape, dilation: Shape, **__: Any,
@@ -87,15 +73,8 @@ def _conv_shape(
 
 @tosa_op("conv2d", _operands(RANK4), _attrs(2), shape=_conv_shape, **_CONVOLUTION)
 @tosa_op("conv3d", _operands(RANK5), _attrs(3), shape=_conv_shape, **_CONVOLUTION)
-def conv(
-    input: Array, weight: Array, bias: Array, input_zp: Array, weight_zp: Array,
-    *, pad: Shape, stride: Shape, dilation: Shape, dtype: DType, **_: Any,
-) -> Any:  # fmt: skip
-    patches = _input_windows(input, input_zp, weight.shape[1:-1], pad, stride, dilation)
-    filters = centered(weight, weight_zp).reshape(len(weight), -1).T
-    largest = largest_product(input, input_zp, weight, weight_zp)
-    total = multiply_matrices(patches.reshape(-1, len(filters)), filters, largest)
-    return _with_bias(total, bias, dtype).reshape(*patches.shape[: input.ndim - 1], len(weight))
+def conv(input: Array, weight: Array, bias: Array, *zero_points: Array, dtype: DType, **attrs: Any) -> Any:
+    return with_bias(DenseSums(input.dtype, weight, *zero_points, **attrs)(input), bias, dtype)
 
 
 def _depthwise_shape(
@@ -116,20 +95,9 @@ def _depthwise_shape(
 
 @tosa_op("depthwise_conv2d", _operands(RANK4), _attrs(2), shape=_depthwise_shape, **_CONVOLUTION)
 def depthwise_conv(
-    input: Array, weight: Array, bias: Array, input_zp: Array, weight_zp: Array,
-    *, pad: Shape, stride: Shape, dilation: Shape, dtype: DType, **_: Any,
-) -> Any:  # fmt: skip
-    height, width, _channels, multiplier = weight.shape
-    largest = largest_product(input, input_zp, weight, weight_zp)
-    if multiplier > 1:
-        input = input.repeat(multiplier, axis=3)
-    patches = _input_windows(input, input_zp, (height, width), pad, stride, dilation)
-    filters = np.ascontiguousarray(centered(weight, weight_zp).reshape(height, width, -1))
-    needs_f64 = largest is not None and largest * height * width > F32_EXACT_INTEGERS
-    total = np.einsum("nyxijc,ijc->nyxc", patches, filters.astype(np.float64) if needs_f64 else filters)
-    if largest is not None:
-        total = total.astype(np.int64 if needs_f64 else np.int32)
-    return _with_bias(total, bias, dtype)
+    input: Array, weight: Array, bias: Array, *zero_points: Array, dtype: DType, **attrs: Any
+) -> Any:
+    return with_bias(DepthwiseSums(input.dtype, weight, *zero_points, **attrs)(input), bias, dtype)
 
 
 def _transpose_conv_shape(
@@ -173,7 +141,7 @@ def transpose_conv(
         total[:, y : y + rows : stride[0], x : x + columns : stride[1]] += taps[:, :, :, y, x]
     total = padded(total, (0, 0, *(max(side, 0) for side in out_pad), 0, 0), 0)
     top, bottom, left, right = (max(-side, 0) for side in out_pad)
-    return _with_bias(total[:, top : -bottom or None, left : -right or None], bias, dtype)
+    return with_bias(total[:, top : -bottom or None, left : -right or None], bias, dtype)
 
 
 def _matmul_shape(a: TensorType, b: TensorType, *_: TensorType) -> Shape:
