@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from numpy.typing import ArrayLike
 
@@ -58,6 +59,12 @@ class Program:
     def reset(self) -> None:
         for executor in self._executors.values():
             executor.reset()
+
+    def twin(self) -> Self:
+        """The same program with fresh state of its own, which another thread may run."""
+        twin = copy.copy(self)
+        twin._executors = {}
+        return twin
 
     def lower(self, stage: str, *, vulkan_features: Iterable[str] | None = None) -> Program:
         """This program at a later stage, with fresh state."""

@@ -24,8 +24,8 @@ def _stage_for(output: Path, stage: str | None) -> str | None:
     fitting = _STAGES_BY_SUFFIX.get(suffix, () if suffix else ("spirv",))
     if not fitting or stage not in (None, *fitting):
         raise click.BadParameter(
-            f'"{output}" does not fit{f" --to {stage}" if stage else " any stage"}. Use .tosa or .mlir for tosa, '
-            ".mlir for linalg, a folder for spirv, .vgf for spirv-graph",
+            f'"{output}" does not fit {f"--to {stage}" if stage else "any stage"}. '
+            "Use .tosa or .mlir for tosa, .mlir for linalg, a folder for spirv, .vgf for spirv-graph",
             param_hint="-o",
         )
     return stage or (fitting[0] if len(fitting) == 1 else None)
