@@ -9,9 +9,10 @@ from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Input, Operator
-from tosaport.ir import F32, I32, Value
+from tosaport.ir import Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import run_time_dtype
+from tosaport.tosa_builder.recipes.elementwise import widened
 
 if TYPE_CHECKING:
     from tosaport.frontends.onnx.scope import Scope
@@ -71,12 +72,6 @@ def _argument(b: Builder, parameter: Input, item: Item, name: str) -> Any:
     if parameter.form == "Wide":
         return widened(b, item.numbers(b))
     return _content(item, parameter, name)
-
-
-def widened(b: Builder, x: Value) -> Value:
-    if x.dtype.bits >= 32 or x.dtype.kind == "bool":
-        return x
-    return b.cast(x, F32 if x.dtype.is_float else I32)
 
 
 def _content(tensor: Tensor, parameter: Input, name: str) -> Any:

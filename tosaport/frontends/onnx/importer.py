@@ -12,8 +12,9 @@ from tosaport.errors import Problem, Refusal, UnsupportedError
 from tosaport.frontends.onnx import boundary
 from tosaport.frontends.onnx.decoding import Model
 from tosaport.frontends.onnx.elements import Tensor
-from tosaport.frontends.onnx.grouping import group_quantized
+from tosaport.frontends.onnx.exactness import rounded_tensors
 from tosaport.frontends.onnx.nodes import GraphDef, Node
+from tosaport.frontends.onnx.quantized.finish import finish_quantized
 from tosaport.frontends.onnx.scope import Conversion, Scope
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Interface, Module, Port, Value
@@ -36,13 +37,16 @@ class _Importer:
     def run(self) -> Module:
         self.scope.items.update(self.graph.constants)
         inputs = self._inputs()
-        for node in group_quantized(self.graph):
+        self.scope.rounded = rounded_tensors(self.graph.nodes)
+        for node in self.graph.nodes:
             self._convert(node)
         outputs, values = self._outputs()
         if self.problems:
             raise UnsupportedError(self.problems)
         interface = Interface(tuple(boundary.port(name, t) for name, t in inputs.items()), tuple(outputs))
-        return Module(self.scope.b.finish(*values), interface, notes=self.conversion.notes)
+        module = Module(self.scope.b.finish(*values), interface, notes=self.conversion.notes)
+        finish_quantized(module, self.scope)
+        return module
 
     @contextmanager
     def _gathering(self, node: str, op: str, *results: str) -> Iterator[None]:

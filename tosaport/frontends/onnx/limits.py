@@ -15,6 +15,9 @@ MAX_RANK = 32
 MAX_ELEMENTS = (1 << 31) - 1
 """TOSA's level 8K allows no larger tensor."""
 
+MAX_GENERATED = 1 << 26
+"""Elements in a constant that Range, EyeLike, a sparse tensor and the like spell out."""
+
 MAX_NESTING = 32
 """Of subgraphs and function calls together."""
 
@@ -23,6 +26,9 @@ MAX_NODES = 1_000_000
 
 UNROLL_BUDGET = 4096
 """A Loop or Scan is unrolled while its iterations hold no more nodes than this."""
+
+MAX_UNROLLED = 65_536
+"""The same, for one that WHILE_LOOP cannot express."""
 
 
 def check_shape(dims: Iterable[int]) -> Shape:
@@ -34,3 +40,18 @@ def check_shape(dims: Iterable[int]) -> Shape:
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise Refusal(f"a tensor of shape {shape}; TOSA holds at most {MAX_ELEMENTS:,} elements in one")
     return shape
+
+
+def check_constant(dims: Iterable[int]) -> Shape:
+    """For a constant that a few bytes of the model ask to be written out in full."""
+    shape = check_shape(dims)
+    if math.prod(shape) > MAX_GENERATED:
+        raise Refusal(f"it makes a constant of shape {shape}; the limit is {MAX_GENERATED:,} elements")
+    return shape
+
+
+def check_parts(count: int) -> None:
+    if count > MAX_UNROLLED:
+        raise Refusal(
+            f"it has {count:,} parts, each of which takes its own ops; the limit is {MAX_UNROLLED:,}"
+        )

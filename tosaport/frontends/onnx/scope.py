@@ -14,10 +14,11 @@ from tosaport.frontends.onnx import limits
 from tosaport.frontends.onnx.binding import call
 from tosaport.frontends.onnx.decoding import Model
 from tosaport.frontends.onnx.elements import Item, Tensor
+from tosaport.frontends.onnx.exactness import rounded_tensors
 from tosaport.frontends.onnx.functions import find_schema, function_body, has_body, local_function
-from tosaport.frontends.onnx.grouping import group_quantized
 from tosaport.frontends.onnx.nodes import GraphDef, Node
 from tosaport.frontends.onnx.ordering import needed_nodes
+from tosaport.frontends.onnx.quantized.record import QuantizedRecord
 from tosaport.frontends.onnx.registry import find_operator
 from tosaport.frontends.onnx.unsupported import why_unsupported
 from tosaport.frontends.options import LoadOptions
@@ -35,6 +36,7 @@ class Conversion:
     model: Model
     options: LoadOptions
     notes: list[str] = field(default_factory=list)
+    quantized: QuantizedRecord = field(default_factory=QuantizedRecord)
     node_count: int = 0
 
 
@@ -46,6 +48,8 @@ class Scope:
     b: Builder
     items: ChainMap[str, Item | Refusal] = field(default_factory=ChainMap)
     depth: int = 0
+    producers: dict[str, Node] = field(default_factory=dict)
+    rounded: set[str] = field(default_factory=set)
 
     def __getitem__(self, name: str) -> Item:
         if not name:
@@ -57,12 +61,17 @@ class Scope:
             raise item
         return item
 
-    def bind(self, name: str, item: Item) -> None:
-        self.items[name] = item
+    def bind(self, name: str, item: Item | Refusal) -> None:
+        """A refusal is raised only when something uses `name`."""
         if isinstance(item, Tensor):
             limits.check_shape(item.shape)
             if self.depth == 0 and item.value.data is None:
                 item.value.origins = (*item.value.origins, item.origin(name))
+        self.items[name] = item
+
+    def feeds_rounding(self, node: Node) -> bool:
+        """Whether the last bit of `node`'s result can change a whole number or a comparison further on."""
+        return not self.rounded.isdisjoint(node.outputs)
 
     def convert(self, node: Node) -> None:
         """Converts one node and binds its outputs."""
@@ -71,10 +80,9 @@ class Scope:
         with _naming(node):
             results = self.apply(node, [self[name] for name in node.inputs])
             for index, name in enumerate(node.outputs):
-                if name and index >= len(results):
-                    raise Refusal(f'the output "{name}" (number {index}), which is not supported')
                 if name:
-                    self.bind(name, results[index])
+                    self.bind(name, results[index] if index < len(results) else _no_output(node, index))
+                    self.producers[name] = node
 
     def apply(self, node: Node, inputs: Sequence[Item]) -> list[Item]:
         """The results of `node` on `inputs`. It binds no name, so `node` need not be one of the model's."""
@@ -90,7 +98,10 @@ class Scope:
         body = function_body(model, node, inputs)
         absent = [None] * (len(body.inputs) - len(inputs))
         wanted = [name if given else "" for name, given in zip(body.outputs, node.outputs, strict=False)]
-        return replace(self, items=ChainMap()).run(replace(body, outputs=wanted), [*inputs, *absent])
+        isolated = replace(self, items=ChainMap())
+        return isolated.run(
+            replace(body, outputs=wanted), [*inputs, *absent], exact=self.feeds_rounding(node)
+        )
 
     def check_supported(self, node: Node) -> None:
         """Refuses a node that no input could make convertible."""
@@ -103,8 +114,13 @@ class Scope:
         if find_operator(node) is None and not has_body(find_schema(node)):
             raise why_unsupported(node)
 
-    def run(self, graph: GraphDef, inputs: Sequence[Item], b: Builder | None = None) -> list[Item]:
-        """Converts a subgraph, which sees this scope's names, into `b` or in line."""
+    def run(
+        self, graph: GraphDef, inputs: Sequence[Item], b: Builder | None = None, *, exact: bool = True
+    ) -> list[Item]:
+        """Converts a subgraph, which sees this scope's names, into `b` or in line.
+
+        `exact` says that its outputs may feed a rounding.
+        """
         if self.depth >= limits.MAX_NESTING:
             raise Refusal(f"subgraphs and functions nest more than {limits.MAX_NESTING} deep")
         if len(inputs) != len(graph.inputs):
@@ -112,13 +128,18 @@ class Scope:
         names = self.items.new_child({**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))})
         inner = Scope(self.conversion, b or self.b, names, self.depth + 1)
         nodes, _ = needed_nodes(graph.nodes, filter(None, graph.outputs))
-        for node in group_quantized(replace(graph, nodes=nodes)):
+        inner.rounded = rounded_tensors(nodes, graph.outputs if exact else ())
+        for node in nodes:
             inner.convert(node)
         return [inner[name] for name in graph.outputs]
 
 
+def _no_output(node: Node, index: int) -> Refusal:
+    return Refusal(f'"{node.outputs[index]}" is output {index} of a {node.op_type}, which is not supported')
+
+
 def _check_opset(node: Node) -> None:
-    todo = f"convert the model to opset {limits.OLDEST_OPSET} to {limits.NEWEST_OPSET} with onnx.version_converter"
+    todo = f"use onnx.version_converter to get an opset from {limits.OLDEST_OPSET} to {limits.NEWEST_OPSET}"
     if node.opset > limits.NEWEST_OPSET:
         raise Refusal(f"opset {node.opset} is newer than tosaport, and may change what this op means", todo)
     if node.opset < limits.OLDEST_OPSET:

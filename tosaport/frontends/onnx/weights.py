@@ -11,7 +11,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 from tosaport.errors import ModelError
 from tosaport.formats.files import map_file
 from tosaport.frontends.onnx.elements import Element, Tensor, element_coded
-from tosaport.frontends.onnx.limits import check_shape
+from tosaport.frontends.onnx.limits import check_constant, check_shape
 from tosaport.ir import Array
 
 
@@ -27,7 +27,7 @@ class WeightReader:
 
     def sparse(self, proto: SparseTensorProto) -> Tensor:
         values, indices = self._array(proto.values), self._array(proto.indices)
-        dense = np.zeros(check_shape(proto.dims), values.dtype)
+        dense = np.zeros(check_constant(proto.dims), values.dtype)
         try:
             if indices.ndim == 2:
                 indices = np.ravel_multi_index(tuple(indices.T), dense.shape)

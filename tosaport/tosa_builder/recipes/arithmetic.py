@@ -21,6 +21,7 @@ from tosaport.tosa_builder.recipes.elementwise import (
     negated_where,
     not_equal,
 )  # fmt: skip
+from tosaport.tosa_builder.recipes.rounding import round_to_bits
 
 _REMAINDER_STEPS = 11
 """Each step takes 12 bits off the quotient, and an f32 quotient has up to 128."""
@@ -49,10 +50,8 @@ def sign(b: Builder, x: Value) -> Value:
 
 
 def _upper_half(b: Builder, x: Value) -> Value:
-    """`x` rounded to 12 significant bits (Veltkamp's split), scaled on the way so that nothing overflows."""
-    small = b.mul(x, 2.0**-13)
-    spread = b.mul(small, 4097)
-    return b.mul(b.sub(spread, b.sub(spread, small)), 2.0**13)
+    """`x` rounded to 12 significant bits, scaled on the way so that nothing overflows."""
+    return b.mul(round_to_bits(b, b.mul(x, 2.0**-13), 12), 2.0**13)
 
 
 def _residual(b: Builder, x: Value, first: Value, second: Value) -> Value:

@@ -49,3 +49,9 @@ def convert(b: Builder, x: Value, dtype: DType) -> Value:
         return b.cast(x, dtype)
     whole = truncate(b, widened(b, x))
     return b.cast(b.cast(whole, I64 if dtype.bits > 32 else I32), dtype)
+
+
+def round_to_bits(b: Builder, x: Value, bits: int) -> Value:
+    """An f32 rounded to `bits` significant bits, by Veltkamp's split. `x` * 2^(24 - bits) must be finite."""
+    spread = b.mul(x, 2.0 ** (24 - bits) + 1)
+    return b.sub(spread, b.sub(spread, x))

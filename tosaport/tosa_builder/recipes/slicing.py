@@ -150,3 +150,20 @@ def frames(b: Builder, x: Value, axis: int, length: int, step: int) -> Value:
     blocks = b.reshape(b.slice_axis(x, axis, 0, count * block), with_size(x.shape, axis, count, block))
     picked = take(b, blocks, axis % x.rank, np.add.outer(starts // block, np.arange(length // block)).ravel())
     return b.reshape(picked, with_size(x.shape, axis, len(starts), length))
+
+
+def pad_with(b: Builder, x: Value, sides: Sequence[tuple[int, int]], fill: Value) -> Value:
+    """Pads with a value that, unlike PAD's, may be known only at run time. A negative amount crops."""
+    shape = [size + sum(side) for size, side in zip(x.shape, sides, strict=True)]
+    fill = b.reshape(fill, ())
+    if x.size == 0 or any(
+        size + min(s, 0) + min(e, 0) <= 0 for size, (s, e) in zip(x.shape, sides, strict=True)
+    ):
+        return b.broadcast_to(fill, shape)
+    if fill.data is not None:
+        return b.pad(x, sides, fill)
+    x = b.pad(x, [(min(before, 0), min(after, 0)) for before, after in sides])
+    for axis, side in enumerate(sides):
+        before, after = (b.broadcast_to(fill, with_size(x.shape, axis, max(amount, 0))) for amount in side)
+        x = b.concat([before, x, after], axis)
+    return x

@@ -1,10 +1,20 @@
-"""Arithmetic on two or more operands."""
+"""Arithmetic."""
 
 from __future__ import annotations
 
-from tosaport.frontends.onnx.registry import onnx_op
-from tosaport.ir import Value
+import functools
+
+import numpy as np
+
+from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
+from tosaport.frontends.onnx.scope import Scope
+from tosaport.ir import F32, F64, I32, I64, Value
 from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes import arithmetic, powers
+from tosaport.tosa_builder.recipes.elementwise import is_finite, logical_and, widened
+from tosaport.tosa_builder.recipes.rounding import convert
 
 
 @onnx_op("Add", since=7)
@@ -19,4 +29,86 @@ def sub(b: Builder, x: Value, y: Value) -> Value:
 
 @onnx_op("Mul", since=7)
 def mul(b: Builder, x: Value, y: Value) -> Value:
-    return b.cast(b.mul(x, y), x.dtype)
+    return arithmetic.multiply(b, x, y)
+
+
+@onnx_op("Div", since=7)
+def div(b: Builder, x: Value, y: Value, *, node: Node, scope: Scope) -> Value:
+    return arithmetic.divide(b, x, y, exact=scope.feeds_rounding(node))
+
+
+@onnx_op("Mod", since=10)
+def mod(b: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
+    return (arithmetic.remainder if fmod else arithmetic.floor_remainder)(b, x, y)
+
+
+@onnx_op("Sqrt", since=6)
+def sqrt(b: Builder, x: Value, *, node: Node, scope: Scope) -> Value:
+    return arithmetic.square_root(b, x, exact=scope.feeds_rounding(node))
+
+
+@onnx_op("Pow", since=7)
+def power(b: Builder, base: Tensor, exponent: Wide, *, node: Node, scope: Scope) -> Tensor:
+    x, exact = widened(b, base.numbers(b)), scope.feeds_rounding(node)
+    if x.dtype.is_float or not exponent.dtype.is_float:
+        result = powers.power(b, x, b.cast(exponent, x.dtype if x.dtype.is_float else I64), exact=exact)
+    else:
+        result = _whole_base_to_float_power(b, x, exponent)
+    return Tensor.from_numbers(b, result, base.element)
+
+
+def _whole_base_to_float_power(b: Builder, x: Value, y: Value) -> Value:
+    if x.data is not None and y.data is not None:
+        return convert(b, powers.power(b, b.cast(x, F64), b.cast(y, F64)), x.dtype)
+    # A whole exponent gives an exact integer, which f32 may be too short for.
+    is_whole = logical_and(b, b.equal(y, b.op("floor", y)), is_finite(b, y))
+    whole = powers.power(b, x, convert(b, b.select(is_whole, y, 0), I32))
+    return b.select(
+        is_whole, whole, convert(b, powers.power(b, b.cast(x, F32), b.cast(y, F32), exact=True), I32)
+    )
+
+
+@onnx_op("Sum", since=6)
+def total(b: Builder, *terms: Wide) -> Value:
+    return functools.reduce(b.add, terms)
+
+
+@onnx_op("Mean", since=6)
+def mean(b: Builder, *terms: Wide, node: Node, scope: Scope) -> Value:
+    return arithmetic.divide(b, total(b, *terms), len(terms), exact=scope.feeds_rounding(node))
+
+
+@onnx_op("Max", since=6)
+def maximum(b: Builder, *operands: Stored) -> Value:
+    return functools.reduce(b.maximum, _bounded(b, operands, I32.min, I64.max))
+
+
+@onnx_op("Min", since=6)
+def minimum(b: Builder, *operands: Stored) -> Value:
+    return functools.reduce(b.minimum, _bounded(b, operands, I64.min, I32.max))
+
+
+def _bounded(b: Builder, operands: tuple[Value, ...], low: int, high: int) -> list[Value]:
+    """An int64 constant that stands for "no bound" need not fit the i32 values that it meets."""
+    if all(operand.data is not None for operand in operands):
+        return list(operands)
+    return [b.clamp(operand, low, high) if operand.dtype is I64 else operand for operand in operands]
+
+
+@onnx_op("Clip", since=11)
+def clip(b: Builder, x: Stored, low: Stored | None = None, high: Stored | None = None) -> Value:
+    given = [bound for bound in (low, high) if bound is not None]
+    if all(bound.data is not None and not np.isnan(bound.data).any() for bound in given):
+        return clip_6(b, x, min=_bound(low, -np.inf), max=_bound(high, np.inf))
+    x = x if low is None else maximum(b, x, b.reshape(low, ()))
+    return x if high is None else minimum(b, x, b.reshape(high, ()))
+
+
+def _bound(value: Value | None, default: float) -> float:
+    return default if value is None or value.data is None else value.data.item()
+
+
+@onnx_op("Clip", since=6)
+def clip_6(b: Builder, x: Stored, *, min: float = -np.inf, max: float = np.inf) -> Value:
+    """Where the bounds cross, the upper one wins."""
+    return b.clamp(x, min if min <= max else max, max)

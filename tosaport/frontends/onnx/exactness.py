@@ -1,0 +1,34 @@
+"""Finds the tensors whose last bit matters, because something rounds or compares them.
+
+A quotient or root among them is built correctly rounded, which takes about twenty more ops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tosaport.frontends.onnx.nodes import Node
+
+_FLOAT_CODES = (1, 10, 11, 16)
+_ROUNDING = frozenset(
+    ["BitCast", "CastLike", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "If", "Less", "LessOrEqual", "Loop", "Mod", "OneHot", "Round", "Scan", "SequenceMap", "Shrink", "Sign", "ThresholdedRelu"]
+)
+# These are not reproducible to the last bit in the first place, so nothing before them needs to be.
+_INEXACT = frozenset(
+    ["Attention", "AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "Cos", "DFT", "Einsum", "Erf", "Exp", "Gelu", "Gemm", "GRU", "InstanceNormalization", "LayerNormalization", "Log", "LogSoftmax", "LSTM", "MatMul", "QuantizeLinear", "RNN", "Shape", "Sigmoid", "Sin", "Size", "Softmax", "STFT", "Tanh"]
+)
+
+
+def _rounds(node: Node) -> bool:
+    if node.op_type == "Cast":
+        return node.attrs.get("to") not in _FLOAT_CODES
+    return node.op_type in _ROUNDING or node.domain not in ("", "com.microsoft")
+
+
+def rounded_tensors(nodes: Sequence[Node], outputs: Iterable[str] = ()) -> set[str]:
+    """`outputs` are taken to be rounded by whatever follows the graph."""
+    rounded = set(outputs)
+    for node in reversed(nodes):
+        if _rounds(node) or (node.op_type not in _INEXACT and not rounded.isdisjoint(node.outputs)):
+            rounded.update(node.reads())
+    return rounded

@@ -1,0 +1,152 @@
+"""Runs the body of a Loop or Scan: unrolled where that is affordable, and otherwise as a WHILE_LOOP."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tosaport.errors import Refusal
+from tosaport.frontends.onnx import limits
+from tosaport.frontends.onnx.elements import Item, Tensor
+from tosaport.frontends.onnx.scope import Scope
+from tosaport.ir import I32, I64, TensorType, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.elementwise import logical_and
+from tosaport.tosa_builder.recipes.scattering import scatter_rows
+from tosaport.tosa_builder.recipes.slicing import stack
+
+
+class Iteration(NamedTuple):
+    """What one pass through the body gives. Each of `collected` is stacked over all passes."""
+
+    proceed: Value
+    state: Sequence[Item]
+    collected: Sequence[Item]
+
+
+def only_tensors(items: Sequence[Item]) -> list[Tensor]:
+    tensors = [item for item in items if isinstance(item, Tensor) and item.value.size]
+    if len(tensors) != len(items):
+        raise Refusal("a sequence, an optional or an empty tensor crosses run-time control flow")
+    return tensors
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Passes `state` through `body`, which also gets the pass's number, while `proceed` and under `limit`."""
+
+    scope: Scope
+    limit: Value | None
+    proceed: Value
+    state: Sequence[Item]
+    body: Callable[[Builder, Value, Sequence[Item]], Iteration]
+    collects: int
+
+    def convert(self) -> list[Item | Refusal]:
+        """The last state, then what was collected."""
+        can_loop = "controlflow" in self.scope.conversion.options.target.extensions
+        unrolled = self._unrolled(limits.UNROLL_BUDGET if can_loop else limits.MAX_UNROLLED)
+        if unrolled is not None:
+            return unrolled
+        try:
+            return self._while_loop()
+        except Refusal:
+            unrolled = self._unrolled(limits.MAX_UNROLLED)
+            if unrolled is None:
+                raise
+            return unrolled
+
+    @property
+    def _count(self) -> int | None:
+        return None if self.limit is None or self.limit.data is None else int(self.limit.data.item())
+
+    def _unrolled(self, budget: int) -> list[Item | Refusal] | None:
+        """None if the number of passes depends on run-time values, or they hold over `budget` nodes."""
+        if self.limit is not None and self.limit.data is None:
+            return None
+        b, conversion = self.scope.b, self.scope.conversion
+        first_op, first_node = len(b.graph.ops), conversion.node_count
+        passes = [Iteration(self.proceed, self.state, ())]
+        while self._count is None or len(passes) <= self._count:
+            proceed = passes[-1].proceed.data
+            if proceed is not None and not proceed.item():
+                break
+            if proceed is None or conversion.node_count - first_node + len(passes) > budget:
+                del b.graph.ops[first_op:]
+                return None
+            passes.append(self.body(b, b.const(len(passes) - 1, I64), passes[-1].state))
+        if len(passes) == 1:
+            return [*self.state, *self._collected_by_no_pass()]
+        return [
+            *passes[-1].state,
+            *(self._stacked([p.collected[i] for p in passes[1:]]) for i in range(self.collects)),
+        ]
+
+    def _stacked(self, items: Sequence[Item]) -> Tensor:
+        tensors = [item for item in items if isinstance(item, Tensor)]
+        return tensors[0].holding(stack(self.scope.b, [tensor.value for tensor in tensors], 0))
+
+    def _collected_by_no_pass(self) -> list[Tensor]:
+        if not self.collects:
+            return []
+        collected = only_tensors(self._trial().collected)
+        return [t.holding(self.scope.b.full((0, *t.shape), 0, t.element.held)) for t in collected]
+
+    def _trial(self) -> Iteration:
+        """One pass on stand-ins for run-time values, to learn the types that it gives."""
+        scratch = Builder()
+        state = [t.holding(Value(TensorType(t.shape, t.run_time_dtype))) for t in only_tensors(self.state)]
+        return self.body(scratch, scratch.input((), I32), state)
+
+    def _while_loop(self) -> list[Item | Refusal]:
+        b, state = self.scope.b, only_tensors(self.state)
+        buffers = self._buffers()
+
+        def condition(b: Builder, values: list[Value]) -> Value:
+            number, proceed = values[:2]
+            if self.limit is None:
+                return proceed
+            return logical_and(
+                b, proceed, b.greater(b.clamp(b.reshape(self.limit, ()), I32.min, I32.max), number)
+            )
+
+        def body(b: Builder, values: list[Value]) -> list[Value]:
+            number, _, *carried = values
+            result = self.body(b, number, [t.holding(v) for t, v in zip(state, carried, strict=False)])
+            collected = only_tensors(result.collected) if buffers else []
+            filled = [
+                b.reshape(
+                    scatter_rows(b, b.reshape(buffer, (buffer.shape[0], -1)), number, row.value, "unique"),
+                    buffer.shape,
+                )
+                for buffer, row in zip(carried[len(state) :], collected, strict=True)
+            ]
+            following = [tensor.value for tensor in only_tensors(result.state)]
+            return [b.add(number, 1), b.reshape(result.proceed, ()), *following, *filled]
+
+        carried = [*state, *buffers]
+        initial = [b.const(0, I32), b.reshape(self.proceed, ()), *(tensor.value for tensor in carried)]
+        finals = b.while_loop(initial, condition, body)[2:]
+        unknown = Refusal(
+            "a Loop's scan output has one row for each pass, and their number is known only at run time"
+        )
+        results = [tensor.holding(value) for tensor, value in zip(carried, finals, strict=True)]
+        return [*results, *[unknown] * (self.collects - len(buffers))]
+
+    def _buffers(self) -> list[Tensor]:
+        """Room for all that is collected, if the number of passes is known."""
+        if not self.collects or self._count is None or not _is_true(self.proceed):
+            return []
+        trial = self._trial()
+        if not _is_true(trial.proceed):
+            return []
+        b = self.scope.b
+        return [
+            row.holding(b.full(limits.check_shape((self._count, *row.shape)), 0, row.run_time_dtype))
+            for row in only_tensors(trial.collected)
+        ]
+
+
+def _is_true(condition: Value) -> bool:
+    return condition.data is not None and bool(condition.data.item())

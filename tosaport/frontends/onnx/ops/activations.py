@@ -1,0 +1,67 @@
+"""Activations. The others are ONNX's own function bodies; these are shorter, or stay finite, as written here."""
+
+from __future__ import annotations
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
+from tosaport.ir import BOOL, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes import activations
+
+
+@onnx_op("Relu", since=6)
+def relu(b: Builder, x: Value) -> Value:
+    return b.clamp(x, 0)
+
+
+@onnx_op("LeakyRelu", since=6)
+def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
+    return activations.leaky_relu(b, x, alpha)
+
+
+@onnx_op("PRelu", since=7)
+def prelu(b: Builder, x: Value, slope: Value) -> Value:
+    return activations.leaky_relu(b, x, slope)
+
+
+@onnx_op("Elu", since=6)
+def elu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return activations.elu(b, x, alpha=alpha)
+
+
+@onnx_op("Selu", since=6)
+def selu(
+    b: Builder, x: Wide, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Value:
+    return b.mul(activations.elu(b, x, alpha=alpha), gamma)
+
+
+@onnx_op("HardSigmoid", since=6)
+def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return activations.hard_sigmoid(b, x, alpha=alpha, beta=beta)
+
+
+@onnx_op("Gelu", since=20)
+def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
+    if approximate not in ("none", "tanh"):
+        raise ModelError(f'approximate must be "none" or "tanh"; found "{approximate}"')
+    return activations.gelu(b, x, approximate=approximate == "tanh")
+
+
+@onnx_op("Softplus")
+def softplus(b: Builder, x: Value) -> Value:
+    return activations.softplus(b, x)
+
+
+@onnx_op("Dropout", since=12, limits="not in training mode, unless the ratio is 0")
+def dropout(
+    b: Builder, data: Stored, ratio: Value | None = None, training_mode: int = 0, *, seed: int = 0
+) -> list[Value]:
+    if training_mode and (ratio is None or ratio.data is None or ratio.data.any()):
+        raise Refusal("training mode, which drops elements at random", "export the model in evaluation mode")
+    return [data, b.full(data.shape, True, BOOL)]
+
+
+@onnx_op("Dropout", since=7, limits="no mask before opset 12, where runtimes disagree on it")
+def dropout_7(b: Builder, data: Stored, *, ratio: float = 0.5) -> Value:
+    return data

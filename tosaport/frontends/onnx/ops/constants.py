@@ -1,0 +1,68 @@
+"""Operators that make a constant, and those whose output shape depends on values and so need one."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.onnx.axes import axis_index
+from tosaport.frontends.onnx.elements import FLOAT, Tensor, element_coded
+from tosaport.frontends.onnx.limits import check_constant, check_shape
+from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.registry import Ints, Stored, onnx_op
+from tosaport.ir import Array, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.slicing import take
+
+
+@onnx_op("ConstantOfShape", since=9)
+def constant_of_shape(b: Builder, shape: Ints, *, value: Tensor | None = None) -> Tensor:
+    fill = value or Tensor(b.const(0, FLOAT.held), FLOAT)
+    return fill.holding(b.broadcast_to(b.reshape(fill.value, ()), check_shape(shape)))
+
+
+@onnx_op("Range", since=11)
+def number_range(b: Builder, start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Tensor:
+    first, last, step = (array.item() for array in (start, limit, delta))
+    if step == 0:
+        raise ModelError("delta must not be 0")
+    count = len(range(first, last, step)) if start.dtype.kind == "i" else math.ceil((last - first) / step)
+    (count,) = check_constant([max(count, 0)])
+    return Tensor.from_array((first + step * np.arange(count)).astype(start.dtype))
+
+
+@onnx_op("EyeLike", since=9)
+def eye_like(b: Builder, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    rows, columns = check_constant(x.shape)
+    return Tensor.from_array(
+        np.eye(rows, columns, k, (x.element if dtype is None else element_coded(dtype)).numpy)
+    )
+
+
+def _known(tensor: Tensor, name: str) -> Array:
+    if tensor.array is None:
+        raise Refusal(f'the output shape depends on the values in "{name}"; TOSA cannot express that')
+    return tensor.array
+
+
+@onnx_op("NonZero", since=9, limits="only of a constant")
+def non_zero(b: Builder, x: Tensor, *, node: Node) -> Tensor:
+    return Tensor.from_array(np.array(np.nonzero(np.atleast_1d(_known(x, node.inputs[0]))), np.int64))
+
+
+@onnx_op("Compress", since=9, limits="the condition must be constant")
+def compress(b: Builder, x: Stored, condition: Tensor, *, axis: int | None = None, node: Node) -> Value:
+    x, axis = (b.reshape(x, (x.size,)), 0) if axis is None else (x, axis_index(axis, x.rank))
+    return take(b, x, axis, np.flatnonzero(_known(condition, node.inputs[1])[: x.shape[axis]]))
+
+
+@onnx_op("Unique", since=11, limits="only of a constant")
+def unique(b: Builder, x: Tensor, *, axis: int | None = None, sorted: int = 1, node: Node) -> list[Tensor]:
+    array = _known(x, node.inputs[0])
+    array, axis = (array.ravel(), 0) if axis is None else (array, axis_index(axis, array.ndim))
+    _, first, inverse, counts = np.unique(array, True, True, True, axis)
+    order = np.arange(len(first)) if sorted else np.argsort(first)
+    results = array.take(first[order], axis), first[order], np.argsort(order)[inverse.ravel()], counts[order]
+    return [Tensor.from_array(result) for result in results]

@@ -1,0 +1,123 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.onnx.axes import axis_index
+from tosaport.frontends.onnx.elements import BOOLEAN, INT64, Item, Tensor
+from tosaport.frontends.onnx.limits import check_parts
+from tosaport.frontends.onnx.loops import Iteration, Loop, only_tensors
+from tosaport.frontends.onnx.nodes import GraphDef, Node
+from tosaport.frontends.onnx.registry import Ints, onnx_op
+from tosaport.frontends.onnx.scope import Scope
+from tosaport.ir import I64, Array, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.indexing import gather
+from tosaport.tosa_builder.recipes.slicing import slice_along, stack
+
+
+@onnx_op("If", limits="at run time, both branches must give tensors of the same shapes")
+def branch(
+    b: Builder, condition: Value, *, then_branch: GraphDef, else_branch: GraphDef, node: Node, scope: Scope
+) -> list[Item]:
+    exact = scope.feeds_rounding(node)
+    if condition.data is not None:
+        return scope.run(then_branch if condition.data.item() else else_branch, [], exact=exact)
+    results: list[list[Tensor]] = []
+
+    def converting(graph: GraphDef) -> Callable[[Builder], list[Value]]:
+        def convert(inner: Builder) -> list[Value]:
+            results.append(only_tensors(scope.run(graph, [], inner, exact=exact)))
+            return [tensor.value for tensor in results[-1]]
+
+        return convert
+
+    values = b.cond_if(b.reshape(condition, ()), converting(then_branch), converting(else_branch))
+    return [tensor.holding(value) for tensor, value in zip(results[0], values, strict=True)]
+
+
+@onnx_op("Loop", limits="scan outputs need a number of passes that is known when converting")
+def loop(
+    b: Builder,
+    limit: Value | None = None,
+    proceed: Value | None = None,
+    *state: Item,
+    body: GraphDef,
+    scope: Scope,
+) -> list[Item | Refusal]:
+    true = b.const(True)
+
+    def one_pass(inner: Builder, number: Value, items: Sequence[Item]) -> Iteration:
+        again, *results = scope.run(body, [Tensor(number, INT64), Tensor(true, BOOLEAN), *items], inner)
+        return Iteration(only_tensors([again])[0].value, results[: len(state)], results[len(state) :])
+
+    return Loop(scope, limit, proceed or true, state, one_pass, len(body.outputs) - 1 - len(state)).convert()
+
+
+def _reversed_if(b: Builder, backward: int, x: Value, axis: int) -> Value:
+    return slice_along(b, x, axis, range(x.shape[axis])[::-1]) if backward else x
+
+
+@onnx_op("Scan", since=9)
+def scan(
+    b: Builder, *inputs: Tensor, body: GraphDef, num_scan_inputs: int,
+    scan_input_axes: Ints = (), scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (), scan_output_directions: Ints = (), scope: Scope,
+) -> list[Tensor]:  # fmt: skip
+    if not 0 < num_scan_inputs <= len(inputs):
+        raise ModelError(f"num_scan_inputs is {num_scan_inputs}, for {len(inputs)} inputs")
+    state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    unset = (0,) * (len(inputs) + len(body.outputs))
+    sequences = [
+        x.holding(_reversed_if(b, backward, b.move_axis(x.value, axis_index(axis, x.value.rank), 0), 0))
+        for x, axis, backward in zip(
+            scanned, scan_input_axes or unset, scan_input_directions or unset, strict=False
+        )
+    ]
+    lengths = {sequence.shape[0] for sequence in sequences}
+    if len(lengths) != 1 or len(sequences) != num_scan_inputs:
+        raise ModelError(f"the scanned inputs must have one length; found {sorted(lengths)}")
+
+    def one_pass(inner: Builder, number: Value, items: Sequence[Item]) -> Iteration:
+        rows = [x.holding(gather(inner, x.value, number, 0, wrap=False)) for x in sequences]
+        results = scope.run(body, [*items, *rows], inner)
+        return Iteration(b.const(True), results[: len(state)], results[len(state) :])
+
+    count = b.const(lengths.pop(), I64)
+    converted = Loop(scope, count, b.const(True), state, one_pass, len(body.outputs) - len(state)).convert()
+    results = [item for item in converted if isinstance(item, Tensor)]
+    outputs = zip(
+        results[len(state) :], scan_output_axes or unset, scan_output_directions or unset, strict=False
+    )
+    return results[: len(state)] + [
+        y.holding(b.move_axis(_reversed_if(b, backward, y.value, 0), 0, axis_index(axis, y.value.rank)))
+        for y, axis, backward in outputs
+    ]
+
+
+@onnx_op("Scan", since=8, limits="in opset 8, every sequence must have the full length")
+def scan_8(
+    b: Builder, lengths: Array | None = None, *inputs: Tensor,
+    body: GraphDef, num_scan_inputs: int, directions: Ints = (), scope: Scope,
+) -> list[Tensor]:  # fmt: skip
+    """This version has a batch axis, and scans each entry on its own."""
+    batch, steps = inputs[-1].shape[:2]
+    if lengths is not None and (lengths != steps).any():
+        raise Refusal("sequences of different lengths, after whose ends the outputs are undefined")
+    check_parts(batch)
+    entries = [
+        scan(
+            b,
+            *(x.holding(gather(b, x.value, b.const(entry), 0)) for x in inputs),
+            body=body,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
+            scope=scope,
+        )
+        for entry in range(batch)
+    ]
+    return [
+        parts[0].holding(stack(b, [part.value for part in parts], 0)) for parts in zip(*entries, strict=True)
+    ]

@@ -1,0 +1,42 @@
+"""Elementwise functions of one operand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tosaport.frontends.onnx.registry import onnx_op
+from tosaport.ir import F32, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes import arithmetic, powers, rounding, trigonometry
+
+
+def _enter_recipe(name: str, since: int, recipe: Callable[[Builder, Value], Value]) -> None:
+    @onnx_op(name, since=since)
+    def operator(b: Builder, x: Value) -> Value:
+        return recipe(b, x)
+
+
+def _enter_tosa_op(name: str, since: int) -> None:
+    _enter_recipe(name, since, lambda b, x: b.op(name.lower(), x))
+
+
+for _name in ("Ceil", "Exp", "Floor", "Log", "Reciprocal", "Sigmoid", "Tanh"):
+    _enter_tosa_op(_name, since=6)
+for _name in ("Cos", "Sin"):
+    _enter_tosa_op(_name, since=7)
+for _name in ("Acos", "Asin", "Atan", "Tan"):
+    _enter_recipe(_name, 7, getattr(trigonometry, _name.lower()))
+for _name in ("Acosh", "Asinh", "Atanh", "Cosh", "Sinh"):
+    _enter_recipe(_name, 9, getattr(trigonometry, _name.lower()))
+
+_enter_recipe("Abs", 6, arithmetic.absolute)
+_enter_recipe("Neg", 6, arithmetic.negative)
+_enter_recipe("Sign", 9, arithmetic.sign)
+_enter_recipe("Round", 11, rounding.round_half_even)
+_enter_recipe("Expm1", 29, powers.expm1)
+_enter_recipe("Log1p", 29, powers.log1p)
+
+
+@onnx_op("Erf", since=9)
+def erf(b: Builder, x: Value) -> Value:
+    return b.op("erf", x) if x.dtype.is_float else rounding.convert(b, b.op("erf", b.cast(x, F32)), x.dtype)
