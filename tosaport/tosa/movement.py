@@ -103,18 +103,21 @@ def reverse(input1: Array, *, axis: int) -> Any:
 
 def _slice_shape(input1: TensorType, *, start: Shape, size: Shape) -> Shape:
     check_length(input1.rank, start=start, size=size)
-    check_at_least(0, start=start, size=size)
+    check_at_least(0, start=start)
+    result = []
     for dim, first, count in zip(input1.shape, start, size, strict=True):
-        if dim != UNKNOWN and first + count > dim:
-            raise VerifyError(
-                "the slice must lie inside the input", f"start {start}, size {size} for {input1}"
-            )
-    return size
+        if count < UNKNOWN or (dim != UNKNOWN and first + abs(count) > dim):
+            found = f"start {start}, size {size} for {input1}"
+            raise VerifyError("the slice must lie inside the input", found)
+        # MLIR lets a size of -1 stand for the rest of the axis.
+        result.append(dim - first if count == UNKNOWN != dim else count)
+    return tuple(result)
 
 
 @tosa_op("slice", {"input1": WITH_AXES, "start": SHAPE, "size": SHAPE}, shape=_slice_shape)
 def take_slice(input1: Array, *, start: Shape, size: Shape) -> Any:
-    return input1[tuple(slice(first, first + count) for first, count in zip(start, size, strict=True))]
+    ends = [None if count == UNKNOWN else first + count for first, count in zip(start, size, strict=True)]
+    return input1[tuple(map(slice, start, ends))]
 
 
 def _tile_shape(input1: TensorType, *, multiples: Shape) -> Shape:

@@ -51,6 +51,11 @@ class AxisSampling(NamedTuple):
         )
         return np.clip(index, 0, size - 1), np.clip(index + 1, 0, size - 1), distance
 
+    def nearest(self, size: int) -> Array:
+        """The input that each output position copies. Halves round up."""
+        before, after, distance = self.neighbours(size)
+        return np.where(2 * distance >= self.numerator, after, before)
+
 
 def samplings(scale: Shape, offset: Shape, border: Shape) -> list[AxisSampling]:
     return [AxisSampling(scale[2 * axis], scale[2 * axis + 1], offset[axis], border[axis]) for axis in (0, 1)]
@@ -79,10 +84,10 @@ def _resize_dtype(input: DType, *, mode: str, **_: Any) -> DType:
 def resize(input: Array, *, scale: Shape, offset: Shape, border: Shape, mode: str, dtype: DType) -> Any:
     result = input
     for axis, sampling in enumerate(samplings(scale, offset, border), start=1):
-        before, after, distance = sampling.neighbours(input.shape[axis])
         if mode == "NEAREST_NEIGHBOR":
-            result = result.take(np.where(2 * distance >= sampling.numerator, after, before), axis)
+            result = result.take(sampling.nearest(input.shape[axis]), axis)
             continue
+        before, after, distance = sampling.neighbours(input.shape[axis])
         result = widened(result) if dtype.is_float else result.astype(dtype.numpy, copy=False)
         weight, unit = (
             (distance / sampling.numerator, 1) if dtype.is_float else (distance, sampling.numerator)

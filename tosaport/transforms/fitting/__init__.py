@@ -1,0 +1,23 @@
+"""Fitting a graph to a target, by exact equivalents. What has none stays, for validation to refuse."""
+
+from __future__ import annotations
+
+from tosaport.ir import Module
+from tosaport.tosa.target import Target
+from tosaport.transforms.canonicalize import RULES as CANONICAL_RULES
+from tosaport.transforms.canonicalize import Canonicalizer
+from tosaport.transforms.canonicalize.chains import merge_reshapes
+from tosaport.transforms.canonicalize.identities import drop_reshape
+from tosaport.transforms.fitting import extensions, lists, ranks, windows  # noqa: F401  (rules)
+from tosaport.transforms.fitting.driver import Fitter
+from tosaport.transforms.rules import run_until_settled
+
+
+def fit(module: Module, target: Target) -> None:
+    """Changes, in place, only the ops that `target` cannot run."""
+    ranks.lower_boundary_rank(module, target.level.rank)
+    ranks.flatten_variables(module, target.level.rank)
+    run_until_settled(lambda: Fitter(module, target), most_passes=12)
+    # A tensor of too high a rank now lies only between two reshapes.
+    tidying = CANONICAL_RULES.only(merge_reshapes, drop_reshape)
+    run_until_settled(lambda: Canonicalizer(module, tidying))

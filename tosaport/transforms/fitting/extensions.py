@@ -1,0 +1,113 @@
+"""Exact equivalents for ops that need an extension which the target lacks."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tosaport.ir import I4, I8, I16, I32, Array, Op, Value
+from tosaport.ir.rewrite import Declined
+from tosaport.tosa.numerics import apply_scale, unsigned
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.rescale import flip_sign_bit
+from tosaport.transforms.fitting.driver import RULES
+from tosaport.transforms.rules import Outcome, Rewriter
+
+
+@RULES("conv2d", "conv3d", "depthwise_conv2d", "transpose_conv2d")
+def widen_i4_weights(b: Rewriter, op: Op) -> Outcome:
+    x, weight, bias, input_zp, weight_zp = op.inputs
+    if weight.dtype is not I4 or weight.data is None or weight_zp.data is None:
+        return Declined("the weights are not constant i4")
+    wide = b.const(weight.data, I8)
+    wide.quantization = weight.quantization
+    return b.remake(op, x, wide, bias, input_zp, b.const(weight_zp.data, I8))
+
+
+@RULES("rescale")
+def round_inexact_once(b: Rewriter, op: Op) -> Outcome:
+    if op.attrs["rounding_mode"] != "INEXACT_ROUND" or "inexactround" in b.target.extensions:
+        return Declined("the target has this rounding")
+    return b.remake(op, *op.inputs, rounding_mode="SINGLE_ROUND")
+
+
+def _rounds_alike(op: Op, multiplier: Array, shift: Array, input_zp: int) -> bool:
+    """Whether one rounding is known to give what two do, for every input."""
+    if shift.max() <= 31:
+        return True
+    if op.inputs[0].dtype is not I8:
+        return False
+    values = np.arange(256)[:, None] - (0 if op.attrs["input_unsigned"] else 128) - input_zp
+    return np.array_equal(
+        apply_scale(values, multiplier, shift), apply_scale(values, multiplier, shift, True)
+    )
+
+
+def _centered(b: Builder, x: Value, zero_point: int, is_unsigned: bool) -> Value:
+    wide = b.cast(x, I32)
+    if is_unsigned:
+        wide = b.binary("bitwise_and", wide, (1 << x.dtype.bits) - 1)
+    return b.sub(wide, zero_point) if zero_point else wide
+
+
+@RULES("rescale")
+def round_twice_by_steps(b: Rewriter, op: Op) -> Outcome:
+    """The first rounding is MUL's, at bit 31. The second is RESCALE's, less 1 for a negative input, which
+    turns rounding half up into rounding half away from zero."""
+    attrs, dtype = op.attrs, op.output.dtype
+    if attrs["rounding_mode"] != "DOUBLE_ROUND" or "doubleround" in b.target.extensions:
+        return Declined("the target has this rounding")
+    parameters = [value.data for value in op.inputs[1:] if value.data is not None]
+    if len(parameters) < 4:
+        return Declined("a multiplier, shift or zero point is not constant")
+    multiplier, shift = (array.astype(np.int64) for array in parameters[:2])
+    input_zp = int((unsigned(parameters[2]) if attrs["input_unsigned"] else parameters[2])[0])
+    if shift.min() < 2 or shift.max() > 62 or multiplier.min() < 0:
+        return Declined("a multiplier or shift is out of range")
+    if _rounds_alike(op, multiplier, shift, input_zp):
+        return b.remake(op, *op.inputs, rounding_mode="SINGLE_ROUND")
+    output_zp = int(parameters[3][0]) ^ (dtype.min if attrs["output_unsigned"] else 0)
+    if output_zp and dtype is not I8:
+        return Declined("RESCALE cannot reach an unsigned i16 from i32")
+
+    def per_channel(values: Array) -> Array:
+        return values if attrs["per_channel"] else values[0]
+
+    value = _centered(b, op.inputs[0], input_zp, attrs["input_unsigned"])
+    nudge = b.binary("arithmetic_right_shift", value, 31)
+    if shift.min() <= 31:  # these channels round once
+        nudge = b.mul(nudge, per_channel(shift > 31))
+        value = b.mul(value, per_channel(1 << np.maximum(31 - shift, 0)))
+    high = b.add(b.mul(value, per_channel(multiplier), shift=31), nudge)
+    scale = b.full(shift.shape, 4, I16), b.const(np.maximum(shift - 31, 0) + 2, I8)
+    zero_points = b.zero_point(0, I32), b.zero_point(output_zp, dtype)
+    result = b.op("rescale", high, *scale, *zero_points, scale32=False, per_channel=attrs["per_channel"])
+    return flip_sign_bit(b, result, from_unsigned=False) if attrs["output_unsigned"] else result
+
+
+def _lacks_int16(b: Rewriter, op: Op) -> bool:
+    return op.inputs[0].dtype is I16 and "int16" not in b.target.extensions and "INT" in b.target.profiles
+
+
+@RULES("clamp", "concat")
+def widen_i16(b: Rewriter, op: Op) -> Outcome:
+    if not _lacks_int16(b, op):
+        return Declined("the target has the op for this type")
+    wide = [b.cast(x, I32) for x in op.inputs]
+    if op.name == "clamp":
+        return b.cast(b.clamp(wide[0], op.attrs["min_val"], op.attrs["max_val"]), I16)
+    return b.cast(b.concat(wide, op.attrs["axis"]), I16)
+
+
+@RULES("table")
+def interpolate_by_gathering(b: Rewriter, op: Op) -> Outcome:
+    x, table = op.inputs[0], op.inputs[1].data
+    if not _lacks_int16(b, op) or table is None:
+        return Declined("the target has the op for this type, or the table is not constant")
+    entries = table.astype(np.int32)
+    wide = b.cast(b.reshape(x, (1, -1)), I32)
+    index = b.add(b.binary("arithmetic_right_shift", wide, 7), 256)
+    base, slope = (
+        b.reshape(b.op("gather", b.const(column.reshape(1, -1, 1)), index), wide.shape)
+        for column in (entries[:-1] << 7, np.diff(entries))
+    )
+    return b.reshape(b.add(base, b.mul(slope, b.binary("bitwise_and", wide, 0x7F))), x.shape)
