@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tosaport.ir import F32, I32, DType, Shape, Value
-from tosaport.lowering.linalg.body import Term
+from tosaport.lowering.linalg.body import Body, Term
 from tosaport.lowering.linalg.from_tosa.conversion import widened
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
 from tosaport.lowering.linalg.named import NAMED_OPS
@@ -98,6 +100,25 @@ def _phase_filter(b: Lowering, weight: Value, rows: _Phases, columns: _Phases, s
     return b.reshape(b.transpose(taps, (2, 4, 0, 1, 3, 5)), shape)
 
 
+def _sum_of_padded_products(b: Lowering, input: Value, filter: Value, pad: Shape, acc_type: DType) -> Value:
+    """A convolution that pads after multiplying, for weights that could turn a padding zero into NaN."""
+    *kernel, channels = filter.shape
+    pixels = b.reshape(input, (input.size // channels, channels))
+    taps = b.transpose(b.reshape(filter, (filter.size // channels, channels)), (1, 0))
+    products = b.structured(
+        "linalg.matmul", pixels, taps, b.fill((pixels.shape[0], taps.shape[1]), 0, acc_type)
+    )
+    padded = b.pad(
+        b.reshape(products, (*input.shape[:3], *kernel)), (0, 0, *pad, *[0] * 6), scalar(0, acc_type)
+    )
+    shape = (padded.shape[0], padded.shape[1] - kernel[1] + 1, padded.shape[2] - kernel[2] + 1, kernel[0])
+    body = Body((*shape, *kernel[1:]))
+    n, h, w, f, y, x = body.loops
+    so_far = body.accumulator(acc_type)
+    total = so_far + body.read_at(padded, (n, h + y, w + x, f, y, x))
+    return b.append(body.finish(total, b.fill(shape, 0, acc_type), so_far, reduced=(4, 5)))[0]
+
+
 @lowers("transpose_conv2d")
 def transpose_conv(
     b: Lowering, input: Value, weight: Value, bias: Value, input_zp: Value, weight_zp: Value,
@@ -107,14 +128,17 @@ def transpose_conv(
     batch, channels = input.shape[0], weight.shape[0]
     row_runs, column_runs = map(_Phases.of, weight.shape[1:3], stride)
     height, width = input.shape[1] + row_runs[0].taps - 1, input.shape[2] + column_runs[0].taps - 1
+    is_finite = weight.data is not None and np.isfinite(weight.data).all()
 
     def block(rows: _Phases, columns: _Phases) -> Value:
         shape = (batch, height, width, rows.count, columns.count, channels)
         if not (rows.taps and columns.taps):
             return b.fill(shape, 0, acc_type)
         pad = (rows.taps - 1, height - input.shape[1], columns.taps - 1, width - input.shape[2])
-        padded = b.pad(input, (0, 0, *pad, 0, 0), b.only_element(input_zp))
         filter = _phase_filter(b, weight, rows, columns, stride)
+        if weight.dtype.is_float and not is_finite:
+            return b.reshape(_sum_of_padded_products(b, input, filter, pad, acc_type), shape)
+        padded = b.pad(input, (0, 0, *pad, 0, 0), b.only_element(input_zp))
         total = _product(
             b, "linalg.conv_2d_nhwc_fhwc", padded, filter, (input_zp, weight_zp),
             (*shape[:3], filter.shape[0]), acc_type, strides=(1, 1), dilations=(1, 1),

@@ -67,8 +67,20 @@ def _along_last_axis(b: Lowering, signal: _Complex, sign: int) -> _Complex:
     return _reshaped(b, _swapped(b, _along_last_axis(b, _swapped(b, columns), sign)), shape)
 
 
-@lowers("fft2d", "rfft2d")
-def fft(b: Lowering, *signal: Value, inverse: bool = False, **_: Any) -> _Complex:
-    sign = 1 if inverse else -1
-    rows = [b.slice(part, (0, 0, 0), b.result.shape) for part in _along_last_axis(b, list(signal), sign)]
+def _transform(b: Lowering, signal: _Complex, sign: int) -> _Complex:
+    rows = [b.slice(part, (0, 0, 0), b.result.shape) for part in _along_last_axis(b, signal, sign)]
     return rows if b.result.shape[1] == 1 else _swapped(b, _along_last_axis(b, _swapped(b, rows), sign))
+
+
+@lowers("fft2d")
+def fft2d(b: Lowering, real: Value, imaginary: Value, *, inverse: bool, **_: Any) -> _Complex:
+    return _transform(b, [real, imaginary], 1 if inverse else -1)
+
+
+@lowers("rfft2d")
+def rfft2d(b: Lowering, input: Value, **_: Any) -> _Complex:
+    real, imaginary = _transform(b, [input], -1)
+    # A frequency that is its own negative has no imaginary part, even if the input is not finite.
+    body = Body(b.result.shape)
+    rows, columns = (((body.index(axis) * 2) & (input.shape[axis] - 1)).compare("ne", 0) for axis in (1, 2))
+    return [real, b.generic((rows | columns).select(body.read(imaginary), 0))]
