@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tosaport.errors import Refusal
-from tosaport.ir import I8, I16, I32, I48, Array, DType, Value
+from tosaport.ir import I8, I16, I32, I48, Array, DType, Quantization, Value
+from tosaport.tosa.numerics import apply_scale
 from tosaport.tosa_builder.builder import Builder
 
 MIN_SHIFT, MAX_SHIFT = 2, 62
@@ -38,12 +39,37 @@ class FixedScale(NamedTuple):
         excess = np.maximum(self.shift - MAX_SHIFT, 0)
         return FixedScale(self.multiplier >> np.minimum(excess, 63), self.shift - excess)
 
+    def narrowed(self) -> FixedScale:
+        """With the multiplier rounded to 16 bits, as scaling an i48 needs."""
+        return FixedScale(np.minimum((self.multiplier + (1 << 15)) >> 16, I16.max), self.shift - 16)
+
+    def doubled(self, times: int) -> FixedScale:
+        return FixedScale(self.multiplier, self.shift - times)
+
+    def of_channels(self, channels: slice) -> FixedScale:
+        return FixedScale(self.multiplier[channels], self.shift[channels]) if self.shift.size > 1 else self
+
+    def apply(self, values: ArrayLike, rounding: str = "DOUBLE_ROUND") -> Array:
+        """What RESCALE makes of `values`, before its zero point and saturation."""
+        return apply_scale(np.asarray(values, np.int64), *self.in_range(), rounding == "DOUBLE_ROUND")
+
+
+UNIT_SCALE = FixedScale(np.array([1 << 30]), np.array([30]))
+
 
 def rescale(
     b: Builder, x: Value, scale: FixedScale, dtype: DType,
     *, input_zp: int = 0, output_zp: int = 0, rounding: str = "SINGLE_ROUND",
 ) -> Value:  # fmt: skip
-    """One RESCALE. An i48 input needs a scale with a 16-bit multiplier."""
+    """One RESCALE, unless a type wider than 8 bits has a zero point, which takes an op of its own.
+
+    An i48 input needs a scale with a 16-bit multiplier.
+    """
+    if input_zp and x.dtype is not I8:
+        x, input_zp = centered(b, x, input_zp), 0
+    if output_zp and dtype is not I8:
+        wide = rescale(b, x, scale, I32, input_zp=input_zp, rounding=rounding)
+        return saturate(b, b.add(wide, output_zp), dtype)
     multiplier, shift = scale.in_range()
     scale32 = x.dtype is not I48
     return b.op(
@@ -54,8 +80,33 @@ def rescale(
         b.zero_point(input_zp, x.dtype),
         b.zero_point(output_zp, dtype),
         scale32=scale32,
-        rounding_mode=rounding if shift.max() > 31 else "SINGLE_ROUND",
+        rounding_mode=rounding if scale32 and shift.max() > 31 else "SINGLE_ROUND",
         per_channel=multiplier.size > 1,
+    )
+
+
+def centered(b: Builder, x: Value, zero_point: int = 0) -> Value:
+    """x - zero_point, as i32."""
+    if x.dtype is I8:
+        return rescale(b, x, UNIT_SCALE, I32, input_zp=zero_point)
+    return b.sub(b.cast(x, I32), zero_point) if zero_point else b.cast(x, I32)
+
+
+def saturate(b: Builder, x: Value, dtype: DType) -> Value:
+    """Any i32 in a narrower type."""
+    return b.cast(b.clamp(x, dtype.min, dtype.max), dtype)
+
+
+def requantize(
+    b: Builder, x: Value, source: Quantization, target: Quantization, dtype: DType,
+    rounding: str = "SINGLE_ROUND",
+) -> Value:  # fmt: skip
+    """The same real numbers under another scale and zero point."""
+    if source == target and x.dtype is dtype:
+        return x
+    scale = FixedScale.nearest(source.scale / target.scale)
+    return rescale(
+        b, x, scale, dtype, input_zp=source.zero_point, output_zp=target.zero_point, rounding=rounding
     )
 
 

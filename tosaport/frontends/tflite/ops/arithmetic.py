@@ -1,0 +1,195 @@
+"""Elementwise arithmetic and comparisons of two tensors."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+import numpy as np
+
+from tosaport.errors import Refusal
+from tosaport.frontends.tflite.ops.common import NONE, exact_log2, fused, is_quantized, kernel_scale
+from tosaport.frontends.tflite.registry import (
+    FLOAT,
+    INTEGER,
+    NUMERIC,
+    Node,
+    quantization_of,
+    tflite_op,
+)
+from tosaport.frontends.tflite.tensors import Complex, held_offset
+from tosaport.ir import I8, I16, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes import arithmetic, fixed_point, quantized
+from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale, saturate
+
+
+@tflite_op("ADD", "SUB", types=NUMERIC)
+def add_or_subtract(
+    b: Builder, op: Node, x: Value, y: Value,
+    *, fused_activation_function: int = NONE, pot_scale_int16: bool = False,
+) -> Value:  # fmt: skip
+    subtract = op.operator.type == "SUB"
+    if x.dtype is I16 and not is_quantized(x):
+        result = saturate(b, (b.sub if subtract else b.add)(centered(b, x), centered(b, y)), I16)
+    elif not is_quantized(x):
+        result = b.sub(x, y) if subtract else b.add(x, y)
+    elif x.dtype is I16 and pot_scale_int16 and not op.micro and (shifts := _shifts_to_output(op, x, y)):
+        x, y = (
+            fixed_point.divide_by_power_of_two(b, centered(b, v), s)
+            for v, s in zip((x, y), shifts, strict=True)
+        )
+        result = rescale(b, b.sub(x, y) if subtract else b.add(x, y), UNIT_SCALE, I16)
+    else:
+        precision = np.float32 if op.micro and subtract else np.float64
+        operands = x, quantization_of(x), y, quantization_of(y)
+        result = quantized.add(b, *operands, op.quantization, subtract=subtract, precision=precision)
+    return fused(b, op, result, fused_activation_function)
+
+
+def _shifts_to_output(op: Node, x: Value, y: Value) -> list[int] | None:
+    """Where every scale is a power of two, LiteRT only shifts one operand down to the output's."""
+    first, second, output = (
+        exact_log2(q.scale) for q in (quantization_of(x), quantization_of(y), op.quantization)
+    )
+    if first is None or second is None or output is None or max(first, second) != output:
+        return None
+    return [min(output - first, 31), min(output - second, 31)]
+
+
+@tflite_op("MUL", types=(*NUMERIC, "uint32", "complex64"))
+def multiply(
+    b: Builder, op: Node, x: Value | Complex, y: Value | Complex, *, fused_activation_function: int = NONE
+) -> Value | Complex:
+    if isinstance(x, Complex) and isinstance(y, Complex):
+        real = b.sub(b.mul(x.real, y.real), b.mul(x.imag, y.imag))
+        return Complex(real, b.add(b.mul(x.real, y.imag), b.mul(x.imag, y.real)))
+    if isinstance(x, Complex) or isinstance(y, Complex):
+        raise Refusal("a product of a complex tensor and a real one")
+    if not is_quantized(x):
+        activation = NONE if op.input(0).type == "uint32" else fused_activation_function
+        if x.dtype is I16:
+            return fused(b, op, saturate(b, b.mul(x, y), I16), activation)
+        return fused(b, op, arithmetic.multiply(b, x, y), activation)
+    first, second, output = quantization_of(x), quantization_of(y), op.quantization
+    if x.dtype is I16 and op.dtype is I8:  # the product of two Q0.15 numbers, whatever the scales say
+        product = fixed_point.divide_by_power_of_two(
+            b, b.minimum(b.mul(centered(b, x), centered(b, y), 15), I16.max), 8
+        )
+        return fused(
+            b, op, rescale(b, product, UNIT_SCALE, I8, output_zp=output.zero_point), fused_activation_function
+        )
+    precision = np.float64 if op.micro else np.float32
+    scale = kernel_scale(precision(first.scale) * precision(second.scale) / precision(output.scale))
+    product = quantized.multiply(
+        b, x, first.zero_point, y, second.zero_point, scale, output.zero_point, op.dtype
+    )
+    return fused(b, op, product, fused_activation_function)
+
+
+@tflite_op("DIV", types=(*FLOAT, "int8", "uint8", "int16", "int32"))
+def divide(b: Builder, op: Node, x: Value, y: Value, *, fused_activation_function: int = NONE) -> Value:
+    if not is_quantized(x):
+        return fused(b, op, arithmetic.divide(b, x, y, exact=op.feeds_rounding), fused_activation_function)
+    first, second, output = quantization_of(x), quantization_of(y), op.quantization
+    scale = kernel_scale(np.float32(first.scale) / (np.float32(second.scale) * np.float32(output.scale)))
+    dividend, divisor = centered(b, x, first.zero_point), centered(b, y, second.zero_point)
+    dividend = b.select(b.greater(0, divisor), b.negate(dividend), dividend)
+    # The runtimes reject a divisor of zero. Here it counts as the least step.
+    inverse, zeros = fixed_point.reciprocal(b, b.maximum(b.op("abs", divisor), 1))
+    magnitude = b.select(b.greater(0, dividend), b.op("bitwise_not", dividend), dividend)
+    headroom = b.sub(b.op("clz", magnitude), 1)
+    quotient = fixed_point.multiply(b, fixed_point.shift_left(b, dividend, headroom), inverse)
+    exponent = b.sub(b.sub(zeros, int(scale.shift[0])), headroom)
+    result = fixed_point.scale_by(b, quotient, scale.multiplier, exponent)
+    result = rescale(b, b.clamp(result, I16.min, I16.max), UNIT_SCALE, op.dtype, output_zp=output.zero_point)
+    return fused(b, op, result, fused_activation_function)
+
+
+@tflite_op("SQUARED_DIFFERENCE", types=(*FLOAT, "int8", "int32"))
+def squared_difference(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    if not is_quantized(x):
+        difference = b.sub(x, y)
+        return b.mul(difference, difference)
+    first, second, unit = quantized.common_lifts(quantization_of(x), quantization_of(y), 7)
+    difference = b.sub(first.build(b, x), second.build(b, y))
+    scale = kernel_scale(unit * unit / op.quantization.scale)
+    return quantized.multiply(b, difference, 0, difference, 0, scale, op.quantization.zero_point, I8)
+
+
+@tflite_op("MAXIMUM", "MINIMUM", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM", types=NUMERIC)
+def extremum(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    """Of the stored values: the kernels do not look at scales."""
+    return b.maximum(x, y) if op.operator.type.endswith("MAXIMUM") else b.minimum(x, y)
+
+
+@tflite_op("ADD_N", types=(*FLOAT, "int32"))
+def add_n(b: Builder, op: Node, x: Value, *others: Value) -> Value:
+    return reduce(b.add, others, x)
+
+
+@tflite_op("FLOOR_DIV", types=(*FLOAT, "int8", "int16", "int32"))
+def floor_div(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    return arithmetic.floor_divide(b, x, y)
+
+
+@tflite_op("FLOOR_MOD", types=(*FLOAT, "int8", "int16", *INTEGER))
+def floor_mod(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    return arithmetic.floor_remainder(b, x, y)
+
+
+@tflite_op("POW", types=(*FLOAT, "int32"))
+def power(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    from tosaport.tosa_builder.recipes import powers
+
+    return powers.power(b, x, y, exact=op.feeds_rounding)
+
+
+@tflite_op("ATAN2", types=FLOAT)
+def atan2(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    from tosaport.tosa_builder.recipes import trigonometry
+
+    return trigonometry.atan2(b, x, y)
+
+
+_COMPARISONS = {
+    "EQUAL": Builder.equal,
+    "NOT_EQUAL": lambda b, x, y: b.op("logical_not", b.equal(x, y)),
+    "GREATER": Builder.greater,
+    "GREATER_EQUAL": Builder.greater_equal,
+    "LESS": lambda b, x, y: b.greater(y, x),
+    "LESS_EQUAL": lambda b, x, y: b.greater_equal(y, x),
+}
+
+
+@tflite_op(*_COMPARISONS, types=(*NUMERIC, "bool"))
+def compare(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    if x.dtype in (I8, I16) and x.quantization is not None:
+        x, y = (_comparable(b, value) for value in (x, y))
+    return _COMPARISONS[op.operator.type](b, x, y)
+
+
+def _comparable(b: Builder, x: Value) -> Value:
+    """The real value in 256ths: the kernels take anything closer than that to be equal."""
+    quantization = quantization_of(x)
+    return quantized.Lift(quantization.zero_point, 8, kernel_scale(quantization.scale)).build(b, x)
+
+
+@tflite_op("LOGICAL_AND", "LOGICAL_OR", types=("bool",))
+def logical(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    return b.binary(op.operator.type.lower(), x, y)
+
+
+@tflite_op("BITWISE_XOR", types=("int8", "uint8", "int16", "uint16", "int32", "uint32"))
+def bitwise_xor(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    offset, result = held_offset(op.input(0)), b.binary("bitwise_xor", x, y)
+    return b.binary("bitwise_xor", result, -offset) if offset else result
+
+
+@tflite_op("RIGHT_SHIFT", types=("int8", "uint8", "int16", "uint16", "int32", "uint32"))
+def right_shift(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    """The amount is brought into the type's range of bits."""
+    offset, top = held_offset(op.input(0)), x.dtype.bits - 1
+    if op.input(0).type == "uint32":
+        return b.binary("logical_right_shift", x, b.select(b.greater(0, y), top, b.minimum(y, top)))
+    number, amount = centered(b, x, -offset), b.clamp(centered(b, y, -offset), 0, top)
+    return b.cast(b.sub(fixed_point.shift_right(b, number, amount), offset), x.dtype)

@@ -1,0 +1,77 @@
+"""What several families share: fused activations, windows and the kernels' rounding of scales."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.tflite.registry import Node
+from tosaport.ir import I8, I16, Array, DType, Quantization, Shape, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.rescale import MAX_SHIFT, FixedScale
+from tosaport.tosa_builder.recipes.window import Window
+
+NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
+SAME, VALID = range(2)
+
+BOUNDS = {NONE: (-math.inf, math.inf), RELU: (0, math.inf), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
+
+
+def round_half_away(numbers: ArrayLike) -> Array:
+    """C's `round`, in the precision of `numbers`."""
+    array = np.asarray(numbers)
+    whole = np.trunc(array)
+    return np.asarray(whole + np.copysign(np.abs(array - whole) >= 0.5, array).astype(array.dtype))
+
+
+def kernel_scale(scales: ArrayLike) -> FixedScale:
+    """The multiplier and shift that TFLite's kernels use: a scale below 2^-32 becomes zero."""
+    if not np.all(np.isfinite(scales) & (np.asarray(scales) >= 0)):
+        raise ModelError("its tensors' scales are not all positive and finite")
+    multiplier, shift = FixedScale.nearest(scales)
+    return FixedScale(np.where(shift > MAX_SHIFT, 0, multiplier), np.minimum(shift, MAX_SHIFT))
+
+
+def is_quantized(x: Value) -> bool:
+    """An int16 without a scale is a plain integer. An 8-bit one without a scale has no arithmetic."""
+    return x.dtype is I8 or (x.dtype is I16 and x.quantization is not None)
+
+
+def stored_bounds(bounds: tuple[float, float], quantization: Quantization, dtype: DType) -> tuple[int, int]:
+    steps = round_half_away(np.array(bounds, np.float32) / np.float32(quantization.scale))
+    low, high = np.clip(steps + quantization.zero_point, dtype.min, dtype.max).tolist()
+    return int(low), int(high)
+
+
+def fused(b: Builder, op: Node, x: Value, activation: int) -> Value:
+    """`x`, which is the operator's output, after its fused activation."""
+    if activation not in BOUNDS:
+        raise Refusal(f"the fused activation {activation}, which the runtimes do not agree on")
+    if activation == NONE:
+        return x
+    if x.dtype in (I8, I16) and op.outputs[0].quantization is not None:
+        return b.clamp(x, *stored_bounds(BOUNDS[activation], op.quantization, x.dtype))
+    return b.clamp(x, *BOUNDS[activation])
+
+
+def window_over(spatial: Shape, kernel: Shape, stride: Shape, dilation: Shape, padding: int) -> Window:
+    if min(*kernel, *stride, *dilation) < 1 or padding not in (SAME, VALID):
+        raise ModelError(
+            f"a kernel of {kernel} with strides {stride}, dilations {dilation}, padding {padding}"
+        )
+    if len(spatial) != len(kernel):
+        raise ModelError(f"the input must have rank {len(kernel) + 2}; found {len(spatial) + 2}")
+    window = Window.valid(kernel, stride, dilation)
+    window = window.same_padded(spatial) if padding == SAME else window
+    if 0 in window.counts(spatial):
+        raise ModelError(f"a kernel that spans {window.extents} does not fit in an input of {spatial}")
+    return window
+
+
+def exact_log2(scale: float) -> int | None:
+    """The exponent of a scale that is a power of two, as loosely as the kernels judge that."""
+    exponent = math.log2(scale)
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None

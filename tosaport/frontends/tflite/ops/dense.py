@@ -1,0 +1,141 @@
+"""FULLY_CONNECTED and BATCH_MATMUL."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.tflite.ops import weighted
+from tosaport.frontends.tflite.ops.common import NONE, fused, kernel_scale
+from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, Node, quantization_of, tflite_op
+from tosaport.ir import I8, I16, I32, Array, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes import real_scale
+from tosaport.tosa_builder.recipes.convolution import fully_connected
+from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
+from tosaport.tosa_builder.recipes.matmul import matmul
+
+_FULLY_CONNECTED_NOTE = (
+    "also hybrid. Within 1 step, and `convert` says so, where float64 rounds exact ties both ways, or "
+    "where an int16 layer's sums can pass 2^30 before its output saturates"
+)
+
+
+@tflite_op("FULLY_CONNECTED", types=(*FLOAT, *QUANTIZED), note=_FULLY_CONNECTED_NOTE)
+def fully_connected_op(
+    b: Builder, op: Node, x: Value, weight: Value, bias: Value | None,
+    *, fused_activation_function: int = NONE, keep_num_dims: bool = False,
+    asymmetric_quantize_inputs: bool = False, quantized_bias_type: int = 0,
+) -> Value:  # fmt: skip
+    if weight.rank != 2 or x.size % weight.shape[1] or (keep_num_dims and x.shape[-1] != weight.shape[1]):
+        raise ModelError(f"weights of shape {weight.shape} do not fit an input of shape {x.shape}")
+    weighted.check_operands(x, weight, bias, weight.shape[0])
+    rows, layer = b.reshape(x, (-1, weight.shape[1])), partial(fully_connected, b)
+    rows.quantization = x.quantization
+    if weight.dtype.is_float:
+        result = layer(rows, weight, bias and b.reshape(bias, (-1,)))
+    elif x.dtype.is_float:
+        from tosaport.frontends.tflite.ops.hybrid import hybrid_layer, signed_weight
+
+        scales, signed = weighted.weight_scales(weight), signed_weight(b, op.input(1), weight)
+        result = hybrid_layer(b, layer, rows, signed, scales, bias, asymmetric=asymmetric_quantize_inputs)
+    else:
+        result = _integer_product(b, op, rows, weight, bias, quantized_bias_type)
+    result = fused(b, op, result, fused_activation_function)
+    return b.reshape(result, (*x.shape[:-1], -1)) if keep_num_dims else result
+
+
+def _integer_product(
+    b: Builder, op: Node, x: Value, weight: Value, bias: Value | None, bias_type: int
+) -> Value:
+    """TFLite Micro requantizes as convolutions do. LiteRT multiplies by the scale in float64."""
+    per_channel = weighted.weight_scales(weight)
+    scales = weighted.output_scales(op, x, per_channel, float32_product=op.micro and per_channel.size == 1)
+    finish = weighted.requantizer(
+        b, op, kernel_scale(scales), op.micro and weighted.accumulates_in_32_bits(op, bias, bias_type)
+    )
+    input_zp, weight_zp = (
+        weighted.input_zero_point(x),
+        weighted.weight_zero_point(op, weight, int8_has_one=True),
+    )
+    reach = _reach(x, weight, weight_zp, bias)
+
+    def exactly(total: Value, _: slice = slice(None)) -> Value:
+        output = op.dtype, op.quantization.zero_point
+        result, is_exact = real_scale.scale_exactly(b, weighted.as_i32(b, total), scales, reach, *output)
+        op.max_steps = 0 if is_exact else 1
+        return result
+
+    if not op.micro and (x.dtype is I8 or reach <= I32.max):
+        finish = exactly
+    elif not op.micro and real_scale.saturates_in_time(scales, reach, op.dtype) and _splits(weight, bias):
+        return exactly(_saturated_sums(b, x, weight, weight_zp, bias))
+    elif not op.micro:
+        op.max_steps = 1
+    operands = x, weighted.narrowest_weight(b, op, x, weight), weighted.integer_bias(b, x, bias)
+    return fully_connected(b, *operands, input_zp=input_zp, weight_zp=weight_zp, finish=finish)
+
+
+def _reach(x: Value, weight: Value, weight_zp: int, bias: Value | None) -> int:
+    """A bound on the accumulators' magnitude. An 8-bit layer's need not be tight."""
+    if bias is not None and bias.data is None:
+        return I32.max if x.dtype is I8 else 1 << 47
+    largest_bias = 0 if bias is None else max(-int(_data(bias).min()), int(_data(bias).max()))
+    if x.dtype is I8:
+        return min(255 * 255 * weight.shape[1] + largest_bias, I32.max)
+    if weight.data is None:
+        return 255 * -I16.min * weight.shape[1] + largest_bias
+    return int(np.abs(weight.data.astype(np.int16) - weight_zp).sum(axis=1).max()) * -I16.min + largest_bias
+
+
+def _data(value: Value) -> Array:
+    assert value.data is not None
+    return value.data
+
+
+def _splits(weight: Value, bias: Value | None) -> bool:
+    """Whether `_saturated_sums` stays within i32."""
+    return weight.shape[1] <= 1 << 14 and (
+        bias is None or (bias.data is not None and np.abs(bias.data).max() < 1 << 37)
+    )
+
+
+def _saturated_sums(b: Builder, x: Value, weight: Value, weight_zp: int, bias: Value | None) -> Value:
+    """An int16 layer's sums, limited to about 2^30. An i48 cannot be limited, so each byte has its own sum."""
+    high_bias, low_bias = (
+        (None, None) if bias is None else (b.const(part, I32) for part in np.divmod(_data(bias).ravel(), 256))
+    )
+    high_bytes, low_bytes = b.cast(shift_right(b, x, 8), I8), b.cast(b.binary("bitwise_xor", x, 0x80), I8)
+    low = fully_connected(b, low_bytes, weight, low_bias, input_zp=I8.min, weight_zp=weight_zp)
+    high = b.add(
+        fully_connected(b, high_bytes, weight, high_bias, weight_zp=weight_zp), shift_right(b, low, 8)
+    )
+    limit = real_scale.MAX_ACCUMULATOR >> 8
+    return b.add(shift_left(b, b.clamp(high, -limit - 1, limit), 8), b.binary("bitwise_and", low, 0xFF))
+
+
+@tflite_op("BATCH_MATMUL", types=(*FLOAT, "int8", "int16"), note="also hybrid")
+def batch_matmul(
+    b: Builder, op: Node, x: Value, y: Value,
+    *, adj_x: bool = False, adj_y: bool = False, asymmetric_quantize_inputs: bool = False,
+) -> Value:  # fmt: skip
+    if min(x.rank, y.rank) < 2:
+        raise ModelError(f"both operands need at least two axes; found {x.shape} and {y.shape}")
+    left, right = b.move_axis(x, -1, -2) if adj_x else x, b.move_axis(y, -1, -2) if adj_y else y
+    if y.dtype.is_float:
+        return matmul(b, left, right)
+    if x.dtype.is_float:
+        from tosaport.frontends.tflite.ops.hybrid import hybrid_matmul
+
+        scales = weighted.weight_scales(y, -2 if adj_y else -1)
+        return hybrid_matmul(b, left, right, scales, asymmetric=asymmetric_quantize_inputs)
+    zero_points = {"left_zp": weighted.input_zero_point(x), "right_zp": weighted.input_zero_point(y)}
+    if x.dtype is I8 and op.dtype is I32:
+        return matmul(b, left, right, **zero_points)
+    if x.dtype is not y.dtype and zero_points["right_zp"]:
+        raise Refusal("int8 weights with a zero point for an int16 input")
+    scales = weighted.output_scales(op, x, np.array([quantization_of(y).scale]), float32_product=True)
+    finish = weighted.requantizer(b, op, kernel_scale(scales))
+    return matmul(b, left, b.cast(right, x.dtype), **zero_points, finish=finish)

@@ -1,0 +1,102 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+import math
+
+from tosaport.errors import Refusal
+from tosaport.frontends.tflite.ops.common import is_quantized, kernel_scale
+from tosaport.frontends.tflite.registry import (
+    FLOAT,
+    INTEGER,
+    NUMERIC,
+    Ints,
+    Node,
+    checked_axis,
+    quantization_of,
+    tflite_op,
+)
+from tosaport.ir import I16, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes import quantized, reductions
+from tosaport.tosa_builder.recipes.rescale import MAX_SHIFT, UNIT_SCALE, FixedScale, centered, rescale
+from tosaport.tosa_builder.recipes.scans import cumulative
+
+MAX_QUANTIZED_FACTORS = 256
+
+
+def _axes(x: Value, axes: Ints) -> list[int]:
+    return sorted({checked_axis(axis, x.rank) for axis in axes}) if x.rank else []
+
+
+@tflite_op("MEAN", "SUM", types=NUMERIC)
+def mean_or_sum(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: bool = False) -> Value:
+    reduced, is_mean = _axes(x, axes), op.operator.type == "MEAN"
+    if not is_quantized(x) and is_mean:
+        return reductions.reduce_mean(b, x, reduced, keep_dims, exact=op.feeds_rounding)
+    if not is_quantized(x):
+        return reductions.reduce_sum(b, x, reduced, keep_dims)
+    source, target = quantization_of(x), op.quantization
+    scale = kernel_scale(source.scale / target.scale)
+    if is_mean:
+        count = math.prod(x.shape[axis] for axis in reduced)
+        bits = min(count.bit_length() - 1, MAX_SHIFT - int(scale.shift[0]))
+        scale = FixedScale((scale.multiplier << bits) // count, scale.shift + bits)
+    total = quantized.total(b, x, source.zero_point, reduced)
+    result = rescale(b, total, scale, x.dtype, output_zp=target.zero_point, rounding="DOUBLE_ROUND")
+    return b.reshape(result, reductions.reduced_shape(x, reduced, keep_dims))
+
+
+@tflite_op("REDUCE_MAX", "REDUCE_MIN", types=NUMERIC)
+@tflite_op("REDUCE_ANY", "REDUCE_ALL", types=("bool",))
+def reduce_extreme(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: bool = False) -> Value:
+    is_max = op.operator.type in ("REDUCE_MAX", "REDUCE_ANY")
+    return (reductions.reduce_max if is_max else reductions.reduce_min)(b, x, _axes(x, axes), keep_dims)
+
+
+@tflite_op(
+    "REDUCE_PROD",
+    types=(*FLOAT, "int8", "int16", *INTEGER),
+    note=f"quantized over up to {MAX_QUANTIZED_FACTORS} elements",
+)
+def reduce_product(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: bool = False) -> Value:
+    reduced = _axes(x, axes)
+    if x.quantization is None or not is_quantized(x):
+        return reductions.reduce_product(b, x, reduced, keep_dims)
+    count = math.prod(x.shape[axis] for axis in reduced)
+    if count > MAX_QUANTIZED_FACTORS:
+        raise Refusal(
+            f"a quantized product of {count} elements, each rounded in turn; the limit is {MAX_QUANTIZED_FACTORS}"
+        )
+    source, target = quantization_of(x), op.quantization
+    # Each factor takes an equal share of the output's scale.
+    scale = kernel_scale(source.scale / target.scale ** (1 / count)).narrowed()
+    kept = [axis for axis in range(x.rank) if axis not in reduced]
+    factors = centered(b, b.reshape(b.transpose(x, reduced + kept), (count, -1)), source.zero_point)
+    product = b.slice_axis(factors, 0, 0, 1)
+    for index in range(1, count):
+        scaled = b.mul(b.slice_axis(factors, 0, index, 1), scale.multiplier)
+        product = b.mul(product, scaled, shift=int(scale.shift[0]))
+    product = b.clamp(b.mul(product, scale.multiplier, shift=int(scale.shift[0])), -(1 << 16), 1 << 16)
+    result = rescale(b, product, UNIT_SCALE, x.dtype, output_zp=target.zero_point)
+    return b.reshape(result, reductions.reduced_shape(x, reduced, keep_dims))
+
+
+@tflite_op("ARG_MAX", "ARG_MIN", types=(*FLOAT, "int8", "uint8", "int16", "int32", "bool"))
+def arg_extreme(b: Builder, op: Node, x: Value, axis: int, *, output_type: int = 0) -> Value:
+    return reductions.arg_extreme(b, x, checked_axis(axis, x.rank), largest=op.operator.type == "ARG_MAX")
+
+
+@tflite_op("CUMSUM", types=(*FLOAT, *INTEGER))
+def cumsum(
+    b: Builder, op: Node, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    return cumulative(b, x, checked_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
+
+
+@tflite_op("TOPK_V2", types=NUMERIC)
+def top_k(b: Builder, op: Node, x: Value, k: int) -> list[Value]:
+    from tosaport.tosa_builder.recipes import sorting
+
+    values, indices = sorting.top_k(b, x, k)
+    return [values, b.cast(indices, I16) if op.outputs[-1].type == "int16" else indices]

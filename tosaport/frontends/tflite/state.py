@@ -1,0 +1,71 @@
+"""State that lasts between calls, in the few types that TOSA variables have."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tosaport.errors import Refusal
+from tosaport.ir import BOOL, F16, F32, I8, I32, Array, TensorType, Value, Variable
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.emitter import narrowed, run_time_dtype
+
+
+class State:
+    """Variables hold only i8, f16 or f32, so a wider integer is kept as one i8 variable for each byte."""
+
+    def __init__(self) -> None:
+        self.variables: dict[str, Variable] = {}
+        self._types: dict[str, TensorType] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._types
+
+    def declare(self, name: str, initial: Value) -> None:
+        """`initial` is a constant, and gives the variable its type."""
+        initial = narrowed(initial)
+        self._types[name] = initial.type
+        for part_name, part in _parts(Builder(), name, initial).items():
+            self.variables[part_name] = Variable(part.type, _data(part))
+
+    def read(self, b: Builder, name: str) -> Value:
+        held = self._types[name]
+        if name in self.variables:
+            stored = b.variable_read(name, self.variables[name].type)
+            return b.reshape(b.cast(stored, held.dtype), held.shape)
+        names = [_byte_name(name, byte) for byte in range(held.dtype.bits // 8)]
+        *low_bytes, value = (b.cast(b.variable_read(n, self.variables[n].type), I32) for n in names)
+        for byte in reversed(low_bytes):
+            value = b.add(b.binary("logical_left_shift", value, 8), b.binary("bitwise_and", byte, 0xFF))
+        return b.reshape(b.cast(value, held.dtype), held.shape)
+
+    def write(self, b: Builder, name: str, value: Value) -> None:
+        found = value.type.with_dtype(run_time_dtype(value.dtype))
+        if name not in self:
+            self.declare(name, b.full(found.shape, 0, found.dtype))
+        if found != self._types[name]:
+            raise Refusal(
+                f'variable "{name}" is {self._types[name]} and is set to {found}; TOSA fixes its type'
+            )
+        for part_name, part in _parts(b, name, narrowed(value)).items():
+            b.variable_write(part_name, part)
+
+
+def _byte_name(name: str, byte: int) -> str:
+    return f"{name}.byte{byte}"
+
+
+def _parts(b: Builder, name: str, value: Value) -> dict[str, Value]:
+    if value.size == 0:
+        raise Refusal(f'variable "{name}" is empty, which a TOSA variable cannot be')
+    value = b.with_rank(value, 1)
+    if value.dtype in (I8, F16, F32):
+        return {name: value}
+    if value.dtype is BOOL or value.dtype.is_float:
+        return {name: b.cast(value, I8 if value.dtype is BOOL else F32)}
+    shifted = [b.binary("arithmetic_right_shift", value, bits) for bits in range(8, value.dtype.bits, 8)]
+    return {_byte_name(name, byte): b.cast(part, I8) for byte, part in enumerate([value, *shifted])}
+
+
+def _data(value: Value) -> Array:
+    assert value.data is not None
+    return np.asarray(value.data)

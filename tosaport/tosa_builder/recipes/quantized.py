@@ -1,0 +1,107 @@
+"""Arithmetic on quantized tensors, with the roundings of TFLite's integer kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tosaport.ir import I8, I32, Array, DType, Quantization, Value
+from tosaport.tosa_builder.builder import Builder
+from tosaport.tosa_builder.recipes.pooling import sum_pool
+from tosaport.tosa_builder.recipes.rescale import FixedScale, centered, rescale
+from tosaport.tosa_builder.recipes.tables import every_value
+from tosaport.tosa_builder.recipes.window import Window
+
+MAX_KERNEL = 8192
+
+
+class Lift(NamedTuple):
+    """How an operand reaches a scale that it shares: less its zero point, shifted left, then scaled."""
+
+    zero_point: int
+    bits: int
+    scale: FixedScale
+
+    def results(self, dtype: DType, rounding: str | None = None) -> Array:
+        """For every stored value: in the kernel's two steps, or in one RESCALE with `rounding`."""
+        values = every_value(dtype) - self.zero_point
+        return (
+            self.scale.doubled(self.bits).apply(values, rounding)
+            if rounding
+            else self.scale.apply(values << self.bits)
+        )
+
+    def build(self, b: Builder, x: Value, *, in_one_step: bool = False) -> Value:
+        """A power of two rounds nothing away, and a scale of at least 1/2 rounds only once."""
+        multiplier, shift = int(self.scale.multiplier[0]), int(self.scale.shift[0])
+        is_one_step = shift <= 31 or (multiplier == 1 << 30 and shift - 30 <= self.bits)
+        if (in_one_step or is_one_step) and shift - self.bits >= x.dtype.bits + bool(self.zero_point):
+            return rescale(b, x, self.scale.doubled(self.bits), I32, input_zp=self.zero_point)
+        shifted = b.binary("logical_left_shift", centered(b, x, self.zero_point), self.bits)
+        return rescale(b, shifted, self.scale, I32, rounding="DOUBLE_ROUND")
+
+
+def common_lifts(
+    first: Quantization, second: Quantization, bits: int, precision: type = np.float64
+) -> tuple[Lift, Lift, float]:
+    """Lifts to twice the larger scale over 2^bits, and that scale."""
+    twice = precision(2 * max(first.scale, second.scale))
+    one, other = (
+        Lift(q.zero_point, bits, FixedScale.nearest(precision(q.scale) / twice)) for q in (first, second)
+    )
+    return one, other, math.ldexp(twice, -bits)
+
+
+def add(
+    b: Builder, x: Value, x_quantization: Quantization, y: Value, y_quantization: Quantization,
+    output: Quantization, *, subtract: bool = False, precision: type = np.float64,
+) -> Value:  # fmt: skip
+    """x + y or x - y, for i8 or i16. `precision` is the float type in which the scales are divided."""
+    x, y = b.aligned(x, y)
+    first, second, unit = common_lifts(x_quantization, y_quantization, 20 if x.dtype is I8 else 15, precision)
+    scale = FixedScale.nearest(precision(unit) / precision(output.scale))
+    # An NPU scales each operand once for free, and pays for a second RESCALE with two passes in i32.
+    in_one_step = x.dtype is I8 and _one_step_agrees(
+        first, second, scale, -1 if subtract else 1, output.zero_point
+    )
+    terms = first.build(b, x, in_one_step=in_one_step), second.build(b, y, in_one_step=in_one_step)
+    total = b.sub(*terms) if subtract else b.add(*terms)
+    return rescale(b, total, scale, x.dtype, output_zp=output.zero_point, rounding="DOUBLE_ROUND")
+
+
+def _one_step_agrees(first: Lift, second: Lift, scale: FixedScale, sign: int, zero_point: int) -> bool:
+    """Tries every pair of i8 operands for which a single rounding changes either one."""
+    left, right = (np.stack([lift.results(I8), lift.results(I8, "SINGLE_ROUND")]) for lift in (first, second))
+    for one, other in ((left, sign * right), (sign * right, left)):
+        totals = one[:, one[0] != one[1], None] + other[:, None, :]
+        exact, single = np.clip(scale.apply(totals) + zero_point, I8.min, I8.max)
+        if not np.array_equal(exact, single):
+            return False
+    return True
+
+
+def multiply(
+    b: Builder, x: Value, x_zp: int, y: Value, y_zp: int, scale: FixedScale, output_zp: int, dtype: DType
+) -> Value:
+    operands = (
+        (centered(b, x, x_zp), centered(b, y, y_zp)) if x_zp or y_zp or x.dtype is not y.dtype else (x, y)
+    )
+    return rescale(b, b.mul(*operands), scale, dtype, output_zp=output_zp, rounding="DOUBLE_ROUND")
+
+
+def total(b: Builder, x: Value, zero_point: int, axes: Sequence[int]) -> Value:
+    """The i32 sum of x - zero_point over `axes`, for the caller to rescale and then reshape.
+
+    Over the middle axes of an i8, it is a convolution, which needs no i32 copy of the input.
+    """
+    summed = [axis for axis in sorted(axes) if x.shape[axis] > 1]
+    if x.dtype is I8 and summed and summed[-1] < x.rank - 1:
+        outer, sizes, inner = np.split(x.shape, [summed[0], summed[-1] + 1])
+        kernel = (math.prod(sizes[:-1].tolist()), int(sizes[-1]))
+        if math.prod(kernel) == math.prod(x.shape[axis] for axis in summed) and max(kernel) <= MAX_KERNEL:
+            image = b.reshape(x, (outer.prod(), *kernel, inner.prod()))
+            return sum_pool(b, image, Window.valid(kernel), input_zp=zero_point)
+    return b.reduce("reduce_sum", centered(b, x, zero_point), summed)

@@ -1,0 +1,68 @@
+"""Functions of one 8- or 16-bit integer, as lookup tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tosaport.ir import I8, I16, Array, DType, Value
+from tosaport.tosa_builder.builder import Builder
+from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale
+
+FRACTION_BITS = 7
+"""TABLE interpolates an i16 between 513 entries, and gives a result with this many fractional bits."""
+
+
+def every_value(dtype: DType) -> Array:
+    return np.arange(dtype.min, dtype.max + 1, dtype=np.int64)
+
+
+def tabulate(b: Builder, x: Value, function: Callable[[Array], Array], dtype: DType | None = None) -> Value:
+    """`function` maps stored integers, as int64, to stored results, which are saturated here.
+
+    From i8 to i8 this is one TABLE. Any other pair of types gathers from a table of every value.
+    """
+    dtype = dtype or x.dtype
+    entries = np.clip(function(every_value(x.dtype)), dtype.min, dtype.max).astype(dtype.numpy)
+    if x.dtype is I8 and dtype is I8:
+        return b.op("table", x, b.const(entries))
+    indices = b.reshape(centered(b, x, x.dtype.min), (1, -1))
+    return b.reshape(b.op("gather", b.const(entries.reshape(1, -1, 1)), indices), x.shape)
+
+
+def interpolate(b: Builder, x: Value, entries: Array) -> Value:
+    """An i16 through 513 evenly spaced `entries`, joined by straight lines. Halves round up.
+
+    A step between entries that is too large for i16 wraps, as it does in TFLite.
+    """
+    steps = np.diff(entries.astype(np.int64))
+    if np.array_equal(steps, steps.astype(np.int16)):
+        scaled = b.op("table", x, b.const(entries, I16))
+        return rescale(b, scaled, UNIT_SCALE.doubled(-FRACTION_BITS), I16)
+
+    def wrapping(stored: Array) -> Array:
+        index, fraction = np.divmod(stored - I16.min, 1 << FRACTION_BITS)
+        rise = (steps.astype(np.int16)[index] * fraction + (1 << FRACTION_BITS - 1)) >> FRACTION_BITS
+        return np.asarray(entries[index] + rise).astype(np.int16)
+
+    return tabulate(b, x, wrapping)
+
+
+def look_up_words(b: Builder, offset: Value, words: Array) -> Value:
+    """For each i32 `offset` from -255 to 0, one of 256 i32 `words`, which are not negative.
+
+    This takes TABLEs, which NPUs have, where GATHER they may not. Reading just past an even entry gives
+    128 times that entry plus the step to the next, so one TABLE holds the top 22 bits and another the rest.
+    """
+    low_bits = 9
+    spread = b.binary("logical_left_shift", offset, FRACTION_BITS + 1)
+    index = rescale(b, b.add(spread, I16.max - 254), UNIT_SCALE, I16)
+
+    def read(numbers: Array) -> Value:
+        bases = numbers >> FRACTION_BITS
+        entries = np.stack([bases, bases + numbers - (bases << FRACTION_BITS)], axis=1)
+        return b.op("table", index, b.const(np.append(entries, 0), I16))
+
+    high, low = np.divmod(words.astype(np.int64), 1 << low_bits)
+    return b.sub(read(low), b.binary("logical_left_shift", read(-high), low_bits))
