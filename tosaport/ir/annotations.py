@@ -59,6 +59,8 @@ def _describes(port: Port, holder: TensorType) -> bool:
     if port.dtype.kind in "OSUMm" or port.dtype.name.startswith("void"):
         return False
     shape = (*port.shape, 2) if port.dtype.kind == "c" else port.shape
+    if min(shape, default=0) >= 0 and len(shape) > holder.rank and holder.is_static:
+        return math.prod(shape) == holder.size  # merged axes, to fit a target's limit on rank
     return holder.admits_shape_of(holder.with_shape(shape))
 
 

@@ -35,15 +35,18 @@ def module_attributes(stage: str) -> str:
     return literals.dictionary([version, ("tosaport.stage", literals.string(stage))])
 
 
-def port_attributes(interface: Interface) -> Iterator[tuple[str, str]]:
-    for name, ports in (("arg_attrs", interface.inputs), ("res_attrs", interface.outputs)):
+def port_attributes(interface: Interface, graph: Graph) -> Iterator[tuple[str, str]]:
+    sides = {"arg_attrs": (interface.inputs, graph.inputs), "res_attrs": (interface.outputs, graph.outputs)}
+    for name, (ports, values) in sides.items():
         if ports:
-            yield name, "[" + ", ".join(literals.dictionary(_port_entries(port)) for port in ports) + "]"
+            yield name, "[" + ", ".join(map(literals.dictionary, map(_port_entries, ports, values))) + "]"
 
 
-def _port_entries(port: Port) -> Iterator[tuple[str, str]]:
+def _port_entries(port: Port, holder: Value) -> Iterator[tuple[str, str]]:
     yield "tosaport.name", literals.string(port.name)
     yield "tosaport.dtype", literals.string(port.dtype.name)
+    if port.shape != holder.shape:
+        yield "tosaport.shape", literals.array(I64, port.shape)
     if port.quantization is not None:
         yield "tosaport.scale", literals.array(F64, port.quantization.scales)
         yield "tosaport.zero_point", literals.array(I64, port.quantization.zero_points)
@@ -134,7 +137,9 @@ def _port(plain: Port, entries: Mapping[str, Any]) -> Port:
         quantization = Quantization.of(entries["tosaport.scale"], entries["tosaport.zero_point"], axis)
     if "tosaport.source" in entries:
         source = SourceTensor.from_json(json.loads(entries["tosaport.source"]))
-    return Port(name, plain.shape[:-1] if dtype.kind == "c" else plain.shape, dtype, quantization, source)
+    return Port(
+        name, tuple(map(int, entries.get("tosaport.shape", plain.shape))), dtype, quantization, source
+    )
 
 
 @lru_cache(maxsize=16)

@@ -64,7 +64,7 @@ class Printer:
         properties = [
             ("sym_name", literals.string(name)),
             ("function_type", signature),
-            *metadata.port_attributes(interface),
+            *metadata.port_attributes(interface, graph),
         ]
         self.line(f'"func.func"() <{literals.dictionary(properties)}> ({{')
         self.print_block(graph, "func.return")
