@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 class NotConstant(Refusal):
     """TOSA needs the tensor `name` when converting, but the model computes it at run time."""
 
-    def __init__(self, name: str, role: str) -> None:
+    def __init__(self, name: str, role: str, value: Value) -> None:
         super().__init__(f'"{name}" ({role}) is known only at run time; TOSA needs it to be constant')
-        self.name = name
+        self.value = value
 
 
 def call(operator: Operator, scope: Scope, node: Node, items: Sequence[Item]) -> list[Item]:
@@ -77,7 +77,7 @@ def _argument(b: Builder, parameter: Input, item: Item, name: str) -> Any:
 def _content(tensor: Tensor, parameter: Input, name: str) -> Any:
     array = tensor.array
     if array is None:
-        raise NotConstant(name, parameter.name)
+        raise NotConstant(name, parameter.name, tensor.value)
     if parameter.form == "Array":
         return array
     if parameter.form == "Ints":

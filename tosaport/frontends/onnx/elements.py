@@ -38,7 +38,7 @@ from tosaport.tosa_builder.emitter import run_time_dtype
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Element:
-    """`name` is numpy's and `code` is ONNX's. A constant has type `held`, and holds each number less `offset`."""
+    """`name` is numpy's and `code` is ONNX's. A constant is of type `held`, each number less `offset`."""
 
     name: str
     code: int

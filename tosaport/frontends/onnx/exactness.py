@@ -10,13 +10,16 @@ from collections.abc import Iterable, Sequence
 from tosaport.frontends.onnx.nodes import Node
 
 _FLOAT_CODES = (1, 10, 11, 16)
-_ROUNDING = frozenset(
-    ["BitCast", "CastLike", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "If", "Less", "LessOrEqual", "Loop", "Mod", "OneHot", "Round", "Scan", "SequenceMap", "Shrink", "Sign", "ThresholdedRelu"]
-)
+_ROUNDING = {
+    "BitCast", "CastLike", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "If", "Less", "LessOrEqual",
+    "Loop", "Mod", "OneHot", "Round", "Scan", "SequenceMap", "Shrink", "Sign", "ThresholdedRelu",
+}  # fmt: skip
 # These are not reproducible to the last bit in the first place, so nothing before them needs to be.
-_INEXACT = frozenset(
-    ["Attention", "AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "Cos", "DFT", "Einsum", "Erf", "Exp", "Gelu", "Gemm", "GRU", "InstanceNormalization", "LayerNormalization", "Log", "LogSoftmax", "LSTM", "MatMul", "QuantizeLinear", "RNN", "Shape", "Sigmoid", "Sin", "Size", "Softmax", "STFT", "Tanh"]
-)
+_INEXACT = {
+    "Attention", "AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "Cos", "DFT", "Einsum", "Erf",
+    "Exp", "Gelu", "Gemm", "GRU", "InstanceNormalization", "LayerNormalization", "Log", "LogSoftmax", "LSTM",
+    "MatMul", "QuantizeLinear", "RNN", "Shape", "Sigmoid", "Sin", "Size", "Softmax", "STFT", "Tanh",
+}  # fmt: skip
 
 
 def _rounds(node: Node) -> bool:

@@ -1,88 +1,153 @@
-"""Imports a whole model: cuts it, settles its inputs, converts every node, and gathers what is unsupported."""
+"""Imports a whole model: cuts it, settles its inputs, and converts every node."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import onnx
 
-from tosaport.errors import Problem, Refusal, UnsupportedError
+from tosaport.errors import ModelError, Refusal, TosaportError, unknown_name
 from tosaport.frontends.onnx import boundary
+from tosaport.frontends.onnx.cutting import cut
 from tosaport.frontends.onnx.decoding import Model
 from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.exactness import rounded_tensors
-from tosaport.frontends.onnx.nodes import GraphDef, Node
+from tosaport.frontends.onnx.inference import inferred_types
+from tosaport.frontends.onnx.input_shapes import InputShapes
+from tosaport.frontends.onnx.nodes import Declared, Node
+from tosaport.frontends.onnx.problems import Problems
 from tosaport.frontends.onnx.quantized.finish import finish_quantized
 from tosaport.frontends.onnx.scope import Conversion, Scope
+from tosaport.frontends.onnx.unsupported import check_shape_is_static
 from tosaport.frontends.options import LoadOptions
-from tosaport.ir import Interface, Module, Port, Value
+from tosaport.ir import Interface, Module, Port, SourceNode, TensorType, Value
 from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.emitter import run_time_dtype
 
 
 def import_onnx(model: memoryview | onnx.ModelProto, folder: Path | None, options: LoadOptions) -> Module:
     """`folder` is where the model's external data lies."""
+    if options.signature is not None:
+        raise ModelError("an ONNX model has no signatures; leave out --signature")
     decoded = Model(model, folder)
-    return _Importer(Conversion(decoded, options), decoded.graph).run()
+    symbols = [dim for name in decoded.graph.inputs for dim in _dims(decoded.graph.declared.get(name))]
+    for symbol in options.dims:
+        if symbol not in symbols:
+            raise unknown_name("dimension", symbol, dict.fromkeys(s for s in symbols if isinstance(s, str)))
+    return _Importer(decoded, options).run()
+
+
+def _dims(declared: Declared | None) -> tuple[int | str | None, ...]:
+    return (declared and declared.shape) or ()
 
 
 class _Importer:
-    def __init__(self, conversion: Conversion, graph: GraphDef) -> None:
-        self.conversion, self.graph = conversion, graph
-        self.scope = Scope(conversion, Builder())
-        self.problems: list[Problem] = []
-        self.missing: set[str] = set()
+    def __init__(self, model: Model, options: LoadOptions) -> None:
+        self.model, self.options = model, options
+        self.graph = cut(model.graph, options)
+        self.notes: list[str] = []
+        self.scope = Scope(Conversion(model, options, self.notes), Builder())
+        self.problems = Problems(self.graph, self.scope)
 
     def run(self) -> Module:
         self.scope.items.update(self.graph.constants)
-        inputs = self._inputs()
         self.scope.rounded = rounded_tensors(self.graph.nodes)
+        inputs = self._inputs()
         for node in self.graph.nodes:
             self._convert(node)
         outputs, values = self._outputs()
-        if self.problems:
-            raise UnsupportedError(self.problems)
+        self.problems.raise_any()
         interface = Interface(tuple(boundary.port(name, t) for name, t in inputs.items()), tuple(outputs))
-        module = Module(self.scope.b.finish(*values), interface, notes=self.conversion.notes)
+        module = Module(self.scope.b.finish(*values), interface, notes=self.notes)
         finish_quantized(module, self.scope)
         return module
 
-    @contextmanager
-    def _gathering(self, node: str, op: str, *results: str) -> Iterator[None]:
-        try:
-            yield
-        except Refusal as refusal:
-            self.problems.append(Problem(node, op, refusal.found, refusal.todo))
-            self.missing.update(results)
+    @cached_property
+    def _inferred(self) -> Mapping[str, Declared]:
+        whole = self.model.graph
+        shapes = InputShapes(
+            {name: whole.declared.get(name, Declared()) for name in whole.inputs}, self.options
+        )
+        return inferred_types(self.model, shapes.static())
+
+    def _declared(self, name: str) -> Declared:
+        constant = self.graph.constants.get(name)
+        if isinstance(constant, Tensor):
+            return Declared("tensor", constant.element.code, constant.shape)
+        if name in self.model.graph.inputs:
+            return self.graph.declared.get(name, Declared())
+        inferred = self._inferred.get(name, Declared())
+        if name in self.options.shapes and inferred.code:
+            return replace(inferred, shape=None)
+        return inferred if inferred.is_static else self._converted_type(name) or inferred
+
+    def _converted_type(self, name: str) -> Declared | None:
+        """The type that the model's head gives `name`. Folding sees through more than inference does."""
+        shapes = {n: shape for n, shape in self.options.shapes.items() if n in self.model.graph.inputs}
+        constants = {n: array for n, array in self.options.constants.items() if n not in self.options.inputs}
+        options = LoadOptions(shapes, self.options.dims, constants, outputs=(name,))
+        with suppress(TosaportError):
+            (port,) = _Importer(self.model, options).run().interface.outputs
+            return Declared("tensor", onnx.helper.np_dtype_to_tensor_dtype(port.dtype), port.shape)
+        return None
 
     def _inputs(self) -> dict[str, Tensor]:
-        graph, options = self.graph, self.conversion.options
-        for name, array in options.constants.items():
-            self.scope.bind(name, boundary.frozen_input(name, graph.declared[name], array, None))
-        names = [name for name in graph.inputs if name not in options.constants]
-        shapes = boundary.InputShapes(graph.declared, options, self.conversion.notes).resolve(names)
+        frozen = self.options.constants
+        declared = {name: self._declared(name) for name in (*self.graph.inputs, *frozen)}
+        sizes = InputShapes(declared, self.options)
+        shapes = sizes.settled()
+        self.notes += sizes.notes
         inputs = {}
-        for name in names:
-            with self._gathering("", f'input "{name}"', name):
-                element = boundary.declared_element(name, graph.declared[name])
-                inputs[name] = boundary.graph_input(self.scope.b, name, element, shapes[name])
-                self.scope.bind(name, inputs[name])
+        for name in declared:
+            with self.problems.gathering("", f'input "{name}"', [name]):
+                self.scope.b.origin = SourceNode(name, "input")
+                element = boundary.declared_element(name, declared[name])
+                if name in frozen:
+                    self.scope.bind(name, boundary.frozen_input(name, element, frozen[name], shapes[name]))
+                else:
+                    inputs[name] = boundary.graph_input(self.scope.b, name, element, shapes[name])
+                    self.scope.bind(name, inputs[name])
         return inputs
 
     def _convert(self, node: Node) -> None:
-        with self._gathering(node.name, node.describe_op(), *node.outputs):
-            if self.missing.isdisjoint(node.reads()):
+        lost = self.problems.lost
+        with self.problems.gathering(node.name, node.describe_op(), node.outputs):
+            if not lost or lost.isdisjoint(node.reads()):
                 self.scope.convert(node)
             else:
-                self.missing.update(node.outputs)
-                self.scope.check_supported(node)
+                lost.update(filter(None, node.outputs))
+                self._look_for_problems(node)
+
+    def _look_for_problems(self, node: Node) -> None:
+        """Tries a node that follows a refused one, on stand-ins for the tensors that are missing."""
+        self.scope.check_supported(node)
+        check_shape_is_static(node, self.problems.lost)
+        with suppress(ModelError):  # the types behind the stand-ins may be stale
+            if all(name in self.scope.items or self._bind_stand_in(name) for name in node.reads()):
+                self.scope.convert(node)
+
+    def _bind_stand_in(self, name: str) -> bool:
+        declared = self._inferred.get(name, Declared())
+        # An int64 may be a shape that would have folded, and a stand-in would be blamed for not doing so.
+        if not declared.is_static or declared.code == onnx.TensorProto.INT64 or 0 in _dims(declared):
+            return False
+        with suppress(Refusal):
+            element = boundary.declared_element(name, declared)
+            self.scope.bind(
+                name, Tensor(Value(TensorType(declared.sizes, run_time_dtype(element.held))), element)
+            )
+        return name in self.scope.items
 
     def _outputs(self) -> tuple[list[Port], list[Value]]:
         ports, values = [], []
         for name in self.graph.outputs:
-            with self._gathering("", f'output "{name}"'):
-                if name not in self.missing:
+            with self.problems.gathering("", f'output "{name}"'):
+                if name not in self.problems.lost:
+                    self.scope.b.origin = SourceNode(name, "output")
                     tensor, value = boundary.graph_output(self.scope.b, self.scope[name])
                     ports.append(boundary.port(name, tensor))
                     values.append(value)

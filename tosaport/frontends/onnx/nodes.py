@@ -40,11 +40,20 @@ class Node:
 
 @dataclass(frozen=True)
 class Declared:
-    """A type as the model declares it. A dimension is a size, a symbol, or None; `shape` is None if unranked."""
+    """A declared type. A dimension is a size, a symbol, or None; `shape` is None if unranked."""
 
     kind: str = "tensor"
     code: int = 0
     shape: tuple[int | str | None, ...] | None = None
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The dimensions that are known."""
+        return tuple(dim for dim in self.shape or () if isinstance(dim, int))
+
+    @property
+    def is_static(self) -> bool:
+        return self.sizes == self.shape
 
 
 @dataclass(eq=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from tosaport.errors import Refusal
 from tosaport.frontends.onnx.functions import find_schema
 from tosaport.frontends.onnx.nodes import Node
@@ -23,8 +25,23 @@ REASONS = {
     ),
     **dict.fromkeys(["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"], _TEXT),
     "ImageDecoder": "the output shape depends on the encoded image; TOSA cannot express that",
-    "NonMaxSuppression": "the number of boxes that it keeps depends on their values; TOSA cannot express that",
+    "NonMaxSuppression": "the output shape depends on the boxes and scores; TOSA cannot express that",
 }
+
+
+_SHAPING_INPUTS = {"NonZero": 0, "Unique": 0, "Compress": 1}
+
+
+def shape_depends_on(name: str) -> Refusal:
+    return Refusal(f'the output shape depends on the values in "{name}"; TOSA cannot express that')
+
+
+def check_shape_is_static(node: Node, varying: Collection[str]) -> None:
+    """Refuses a node whose output shape follows the values of one of the `varying` tensors."""
+    if not node.domain and node.op_type in _SHAPING_INPUTS:
+        for name in node.inputs[_SHAPING_INPUTS[node.op_type] :][:1]:
+            if name in varying:
+                raise shape_depends_on(name)
 
 
 def why_unsupported(node: Node) -> Refusal:

@@ -1,4 +1,4 @@
-"""Reductions of any type over any axes. Narrow types accumulate in 32 bits, and no axes means no reduction."""
+"""Reductions of any type over any axes, or none. Narrow types accumulate in 32 bits."""
 
 from __future__ import annotations
 

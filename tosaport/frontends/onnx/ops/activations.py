@@ -1,4 +1,4 @@
-"""Activations. The others are ONNX's own function bodies; these are shorter, or stay finite, as written here."""
+"""Activations. Those not here use ONNX's function bodies; these would be longer, or overflow, that way."""
 
 from __future__ import annotations
 

@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
-from tosaport.errors import ModelError, Refusal
+from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_index
 from tosaport.frontends.onnx.elements import FLOAT, Tensor, element_coded
 from tosaport.frontends.onnx.limits import check_constant, check_shape
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Ints, Stored, onnx_op
+from tosaport.frontends.onnx.unsupported import shape_depends_on
 from tosaport.ir import Array, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.slicing import take
@@ -43,7 +44,7 @@ def eye_like(b: Builder, x: Tensor, *, dtype: int | None = None, k: int = 0) -> 
 
 def _known(tensor: Tensor, name: str) -> Array:
     if tensor.array is None:
-        raise Refusal(f'the output shape depends on the values in "{name}"; TOSA cannot express that')
+        raise shape_depends_on(name)
     return tensor.array
 
 
