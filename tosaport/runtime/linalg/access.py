@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from tosaport.ir import Array, Shape
 from tosaport.lowering.linalg.affine import AffineMap
+from tosaport.lowering.linalg.structured import Generic
 
 Tile: TypeAlias = tuple[slice, ...]
 
@@ -49,7 +51,7 @@ def viewer(indexing: AffineMap, extents: Shape) -> Callable[[Array], Array]:
 def tiles(extents: Shape, limit: int, splittable: Iterable[int] | None = None) -> list[Tile]:
     """Cuts the outer loops until a tile has about `limit` iterations. Tiles are in the loops' order."""
     spans = [[WHOLE] for _ in extents]
-    size = int(np.prod(extents, dtype=object))
+    size = math.prod(extents)
     for loop in range(len(extents)) if splittable is None else splittable:
         if size <= limit:
             break
@@ -66,6 +68,14 @@ def tiles(extents: Shape, limit: int, splittable: Iterable[int] | None = None) -
 def part(view: Array, tile: Tile) -> Array:
     """What a tile sees of `view`."""
     return view[(*(span if size > 1 else WHOLE for span, size in zip(tile, view.shape, strict=True)), ...)]
+
+
+def has_plain_output(generic: Generic) -> bool:
+    """Whether there is one result, with an axis for each parallel loop."""
+    loops = generic.maps[-1].projected_loops
+    if len(generic.inits) != 1 or loops is None:
+        return False
+    return sorted((*loops, *generic.reduction_loops)) == list(range(len(generic.iterators)))
 
 
 def to_result(array: Array, indexing: AffineMap, shape: Shape) -> Array:

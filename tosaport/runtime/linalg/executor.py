@@ -11,7 +11,7 @@ from tosaport.ir import Array, Module, Op, Shape
 from tosaport.ir.interpreter import Frame, Interpreter, Kernel
 from tosaport.lowering.linalg.dialect import DYNAMIC
 from tosaport.lowering.linalg.scatter import as_scatter
-from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
+from tosaport.lowering.linalg.structured import STRUCTURED_OPS, Generic, generic_view
 from tosaport.lowering.linalg.verifier import verify_linalg
 from tosaport.runtime.linalg.contraction import contraction_kernel
 from tosaport.runtime.linalg.formula import function_of
@@ -38,8 +38,20 @@ def _structured(op: Op) -> Kernel:
     generic = generic_view(op)
     if 0 in generic.extents:
         return lambda _, arrays: arrays[len(generic.inputs) :]
+    if (number := _constant_fill(generic)) is not None:
+        filled = [np.broadcast_to(number, op.output.shape)]
+        return lambda *_: filled
     quick = contraction_kernel(generic) or elementwise_kernel(generic) or reduction_kernel(generic)
     return quick or stepwise_kernel(generic)
+
+
+def _constant_fill(generic: Generic) -> Array | None:
+    """The number that `generic` writes to every element of its one result, if that is all it does."""
+    if generic.body.ops or len(generic.inits) != 1 or not generic.maps[-1].is_identity:
+        return None
+    yielded = generic.body.outputs[0]
+    source = dict(zip(generic.body.inputs, generic.operands, strict=True)).get(yielded, yielded)
+    return source.data if source.type.scalar else None
 
 
 def _scalar(op: Op) -> Kernel:

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tosaport.errors import RunError
-from tosaport.ir import Array, Graph, Op, Value
+from tosaport.ir import F32, I8, I16, I32, Array, DType, Graph, Op, Value
 from tosaport.ir.rewrite import remove_dead_ops
 from tosaport.lowering.linalg.scalars import scalar_function
 
 _DIVISIONS = {"arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.floordivsi"}
+_BOUNDS = {"arith.maxsi", "arith.minsi", "arith.maximumf", "arith.minimumf"}
+_CLIP_PAYS_FROM = 1 << 11
 
 
 def function_of(op: Op) -> Callable[..., Any]:
@@ -20,6 +24,8 @@ def function_of(op: Op) -> Callable[..., Any]:
     function = scalar_function(
         op.name, op.inputs[-1].dtype, op.outputs[0].dtype, op.attrs.get("predicate", "")
     )
+    if op.name in _BOUNDS and op.inputs[1].data is not None and op.output.dtype in (I8, I16, I32, F32):
+        return _bounded(op.name, op.output.dtype, function)
     if op.name not in _DIVISIONS:
         return function
 
@@ -29,6 +35,19 @@ def function_of(op: Op) -> Callable[..., Any]:
         return function(dividend, divisor)
 
     return divide
+
+
+def _bounded(name: str, dtype: DType, function: Callable[..., Any]) -> Callable[..., Any]:
+    """numpy vectorizes `clip` by scalars, but not `maximum` or `minimum` with one."""
+    limits = (-np.inf, np.inf) if dtype.is_float else (dtype.min, dtype.max)
+    least, greatest = np.array(limits, dtype.numpy)
+
+    def bound(array: Array, limit: Array) -> Any:
+        if array.size < _CLIP_PAYS_FROM:
+            return function(array, limit)
+        return array.clip(limit, greatest) if "max" in name else array.clip(least, limit)
+
+    return bound
 
 
 class _Extract:

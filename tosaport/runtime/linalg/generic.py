@@ -12,7 +12,16 @@ from tosaport.ir.interpreter import Frame, Kernel
 from tosaport.lowering.linalg.affine import AffineMap, dim
 from tosaport.lowering.linalg.scalars import SCALAR_OPS
 from tosaport.lowering.linalg.structured import Generic
-from tosaport.runtime.linalg.access import WHOLE, Tile, loop_indices, part, tiles, to_result, viewer
+from tosaport.runtime.linalg.access import (
+    WHOLE,
+    Tile,
+    has_plain_output,
+    loop_indices,
+    part,
+    tiles,
+    to_result,
+    viewer,
+)
 from tosaport.runtime.linalg.formula import Formula
 from tosaport.tosa.numerics import widened
 
@@ -31,10 +40,11 @@ _ASSOCIATIVE = {
 class _TiledFormula:
     """Computes `outputs` of a generic's body over its loops, a tile at a time."""
 
-    def __init__(self, generic: Generic, outputs: Sequence[Value]) -> None:
+    def __init__(self, generic: Generic, outputs: Sequence[Value], tiled: bool = True) -> None:
         self.extents = generic.extents
         self.formula = Formula(generic.body, outputs)
-        self.tiles = tiles(self.extents, TILE_ITERATIONS)
+        self.tiles = tiles(self.extents, TILE_ITERATIONS) if tiled else [(WHOLE,) * len(self.extents)]
+        self._cut = [loop for loop, span in enumerate(self.tiles[0]) if span != WHOLE]
         self._viewers = {at: viewer(generic.maps[at], self.extents) for at in self.formula.arguments}
         self._constants = {
             position: self._in_long_runs(view(data))
@@ -45,10 +55,10 @@ class _TiledFormula:
 
     def _in_long_runs(self, view: Array) -> Array:
         """Repeats a constant that varies along a short innermost loop, such as one number per channel."""
-        if len(self.tiles) == 1 or view.ndim < 2 or not 1 < view.size == view.shape[-1] < _MIN_RUN:
+        if view.ndim < 2 or not 1 < view.size == view.shape[-1] < _MIN_RUN:
             return view
         shape = self.extents[-2:]
-        fits = math.prod(shape) <= TILE_ITERATIONS
+        fits = math.prod(shape) <= min(TILE_ITERATIONS, math.prod(self.extents) // 4)
         return np.broadcast_to(view, (*view.shape[:-2], *shape)).copy() if fits else view
 
     def views(self, arrays: Sequence[Array]) -> list[Array]:
@@ -58,9 +68,12 @@ class _TiledFormula:
 
     def __call__(self, frame: Frame, arrays: Sequence[Array]) -> Iterator[tuple[Tile, list[Array]]]:
         views, captured = self.views(arrays), frame.read(self.formula.captures)
+        given = [*views, *captured]
+        varying = [slot for slot, view in enumerate(views) if any(view.shape[loop] > 1 for loop in self._cut)]
         for tile in self.tiles:
-            parts = views if len(self.tiles) == 1 else [part(view, tile) for view in views]
-            yield tile, self.formula([*parts, *captured])
+            for slot in varying:
+                given[slot] = part(views[slot], tile)
+            yield tile, self.formula(given)
 
 
 def _with_rank(array: Array, rank: int) -> Array:
@@ -72,9 +85,9 @@ def elementwise_kernel(generic: Generic) -> Kernel | None:
     rank, out_maps = len(generic.iterators), generic.maps[len(generic.inputs) :]
     if any(indexing.projected_loops is None or len(indexing.results) != rank for indexing in out_maps):
         return None
-    compute = _TiledFormula(generic, generic.body.outputs)
-    if not generic.body.ops:  # only moves elements, so a view will do
-        compute.tiles = [(WHOLE,) * rank]
+    # One op has no temporaries to keep in the cache, and none at all gives a view.
+    steps = sum(op.name != "linalg.index" for op in generic.body.ops)
+    compute = _TiledFormula(generic, generic.body.outputs, tiled=steps > 1)
 
     def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
         if len(compute.tiles) == 1:
@@ -88,14 +101,6 @@ def elementwise_kernel(generic: Generic) -> Kernel | None:
         return [to_result(_with_rank(array, rank), indexing, init.shape) for array, indexing, init in outputs]
 
     return kernel
-
-
-def has_plain_output(generic: Generic) -> bool:
-    """Whether there is one result, with an axis for each parallel loop."""
-    loops = generic.maps[-1].projected_loops
-    if len(generic.inits) != 1 or loops is None:
-        return False
-    return sorted((*loops, *generic.reduction_loops)) == list(range(len(generic.iterators)))
 
 
 def reduction_kernel(generic: Generic) -> Kernel | None:

@@ -59,13 +59,15 @@ def rescale(
     def compute(x: Term, multiplier: Term, shift: Term, input_zp: Term, output_zp: Term) -> Term:
         wide = I32 if x.dtype.bits <= 32 else I64
         value = x.to(wide, input_unsigned) - input_zp.to(wide, input_unsigned)
-        multiplier, shift = multiplier.to(wide), shift.to(wide)
+        multiplier, shift, offset = multiplier.to(wide), shift.to(wide), output_zp.to(I32, output_unsigned)
         if wide is I64:
             scaled = ((value * multiplier + (shift.like(1) << (shift - 1))) >> shift).to(I32)
         elif scale32:
-            scaled = apply_scale_32(value, multiplier, shift, rounding_mode == "DOUBLE_ROUND")
+            scaled = apply_scale_32(
+                value, multiplier, shift, rounding_mode == "DOUBLE_ROUND", offset.is_always(low)
+            )
         else:
             scaled = rounded_product(value, multiplier, shift)
-        return (scaled + output_zp.to(I32, output_unsigned)).clamp(low, high).to(dtype)
+        return (scaled + offset).clamp(low, high).to(dtype)
 
     return b.map(compute, *inputs)

@@ -31,11 +31,14 @@ def rounded_product(left: Term, right: Term, shift: Term) -> Term:
     return shift.compare("eq", 0).select(low, shift.compare("sgt", 32).select(from_high, from_both))
 
 
-def apply_scale_32(value: Term, multiplier: Term, shift: Term, double_round: bool = False) -> Term:
+def apply_scale_32(
+    value: Term, multiplier: Term, shift: Term, double_round: bool = False, drops_negatives: bool = False
+) -> Term:
     """TOSA's `apply_scale_32`, which is defined for `value` below 2^(shift - 1) in magnitude.
 
     That bound lets a shift below 32 become a left shift of `value` and a shift of 32. The result is then
     in the product's high half, and the low half gives only a carry, found from its top two bits.
+    With `drops_negatives`, the caller raises negative results to 0, so their rounding does not matter.
     """
     right = _at_least_zero(shift - 32)
     low, high = _product_halves(value << _at_least_zero(32 - shift), multiplier)
@@ -44,8 +47,9 @@ def apply_scale_32(value: Term, multiplier: Term, shift: Term, double_round: boo
     half_is_in_low = shift.compare("sle", 32)
     nudged = shift.compare("sgt", 31)
     if double_round and not nudged.is_always(0):
-        quarters = low.op("arith.shrui", 30) + half_is_in_low.select(one + 1, 0)
-        high += (quarters + nudged.select((value >> 31) | 1, 0)) >> 2
+        sign = one if drops_negatives else (value >> 31) | 1
+        rounding = nudged.select(sign, 0) + half_is_in_low.select(one + 1, 0)
+        high += (low.op("arith.shrui", 30) + rounding) >> 2
     else:
         high += half_is_in_low.select(low.op("arith.shrui", 31), 0)
     return (high + half) >> right
