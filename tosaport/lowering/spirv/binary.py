@@ -70,6 +70,13 @@ class ModuleBuilder:
         self.add(section, opcode, type_id, result, *operands)
         return result
 
+    def position(self, section: Section) -> int:
+        """How many words `section` has so far."""
+        return len(self._sections[section])
+
+    def fill_in(self, section: Section, position: int, word: int) -> None:
+        self._sections[section][position] = word
+
     def capability(self, capability: int) -> None:
         self._add_once(Section.CAPABILITIES, Opcode.Capability, capability)
 

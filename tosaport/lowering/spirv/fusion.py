@@ -1,0 +1,91 @@
+"""Decides which terms are stored. All the others are computed inside the kernels that use them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from tosaport.lowering.spirv.structured import Structured
+from tosaport.lowering.spirv.terms import Constant, Term, Use
+
+_MAX_PARTS = 24
+_MAX_WORK = 200
+_STEP_FUNCTIONS = frozenset(
+    {"math.floor", "math.ceil", "math.round", "math.roundeven", "math.trunc", "arith.fptosi", "arith.fptoui"}
+)
+
+
+def _reached(terms: Iterable[Term]) -> list[Term]:
+    """`terms` and what they read, down to those that are loaded."""
+    found = list(dict.fromkeys(terms))
+    for term in found:
+        if not term.is_loaded:
+            found += [new for new in dict.fromkeys(use.term for use in term.uses) if new not in found]
+    return found
+
+
+def fused_parts(term: Term) -> list[Term]:
+    """The terms whose code a kernel for `term` would hold."""
+    return [part for part in _reached([term]) if not part.is_loaded]
+
+
+def buffers_read(terms: Iterable[Term]) -> list[int]:
+    loaded = (term for term in _reached(terms) if not isinstance(term, Constant))
+    return list(dict.fromkeys(term.buffer for term in loaded if term.buffer is not None))
+
+
+def bindings_needed(terms: Iterable[Term]) -> int:
+    """One for the result, one for all the constants, and one for each buffer that is read."""
+    reached = _reached(terms)
+    has_constants = any(isinstance(term, Constant) and not term.is_uniform for term in reached)
+    return 1 + has_constants + len(buffers_read(reached))
+
+
+def only_moves_data(term: Term) -> bool:
+    return not any(part.work for part in fused_parts(term))
+
+
+def to_store_before(term: Term, max_bindings: int) -> Iterator[Term]:
+    """What `term` must not fuse. The caller stores each one before it takes the next."""
+    if _is_discontinuous(term):
+        yield from _float_source_tensors(term)
+    has_reduction = term.steps != 1
+    for use in reversed(term.uses):
+        reduces = any(part.steps != 1 for part in fused_parts(use.term))
+        if (reduces and (has_reduction or not use.in_order)) or _repeats_work(term, use):
+            yield use.term
+        elif reduces:
+            has_reduction = True
+    while _is_too_big(term, max_bindings):
+        operands = [use.term for use in term.uses if not use.term.is_loaded]
+        if not operands:
+            break
+        yield max(operands, key=lambda operand: (len(buffers_read([operand])), len(fused_parts(operand))))
+
+
+def _repeats_work(consumer: Term, use: Use) -> bool:
+    if use.reads <= use.term.type.size:
+        return False
+    parts = fused_parts(use.term)
+    scatters_loads = consumer.steps != 1 and any(part.reorders for part in parts) and buffers_read([use.term])
+    return any(part.work for part in parts) or bool(scatters_loads)
+
+
+def _is_too_big(term: Term, max_bindings: int) -> bool:
+    parts = fused_parts(term)
+    too_long = len(parts) > _MAX_PARTS or sum(part.work for part in parts) > _MAX_WORK
+    return too_long or bindings_needed([term]) > max_bindings
+
+
+def _is_discontinuous(term: Term) -> bool:
+    if not isinstance(term, Structured):
+        return False
+    return not term.type.dtype.is_float or any(op.name in _STEP_FUNCTIONS for op in term.body.ops)
+
+
+def _float_source_tensors(term: Term) -> Iterator[Term]:
+    """A rounding error in these can change `term` by a whole step, so a check must be able to see them."""
+    for operand in (use.term for use in term.uses if not use.term.is_loaded):
+        if operand.origins and operand.type.dtype.is_float and not only_moves_data(operand):
+            yield operand
+        else:
+            yield from _float_source_tensors(operand)

@@ -1,0 +1,160 @@
+"""exp, log and the rest, from basic f32 arithmetic.
+
+Vulkan's own are too loose: its sine may be off by 2^-11, and its pow is undefined for a negative base.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tosaport.lowering.spirv.opcodes import Glsl, Opcode
+from tosaport.lowering.spirv.scalar import wide
+from tosaport.lowering.spirv.scalar.code import FLOAT, INT, Node
+from tosaport.lowering.spirv.scalar.floats import INFINITY, MAGNITUDE, is_nan, with_sign_of
+from tosaport.tosa.numerics import erf_coefficients
+
+_LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_SQRT_HALF_BITS = 0x3F3504F3
+_TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F  # 2^168 / (2 pi)
+
+
+def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+    """Lowest power first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _limited(x: Node, low: float, high: float) -> Node:
+    """Keeps NaN."""
+    return (x < low).select(low, (x > high).select(high, x))
+
+
+def _to_float(n: Node) -> Node:
+    return n.apply(Opcode.ConvertSToF, type=FLOAT)
+
+
+def _power_of_two(n: Node) -> Node:
+    return (n + 127 << 23).as_kind(FLOAT)
+
+
+def _exp_less_one(r: Node) -> Node:
+    """For |r| up to ln(2) / 2."""
+    return r + r * r * _polynomial(r, [1 / math.factorial(power) for power in range(2, 8)])
+
+
+def _split_exponent(x: Node) -> tuple[Node, Node]:
+    """n and r such that x = n ln 2 + r."""
+    n = (x * (1 / math.log(2))).glsl(Glsl.RoundEven)
+    return n.apply(Opcode.ConvertFToS, type=INT), x - n * _LN2_HIGH - n * _LN2_LOW
+
+
+def _scaled_exp(n: Node, r: Node) -> Node:
+    """2^n * e^r. In two steps, since 2^n may be out of range."""
+    half = n >> 1
+    return (_exp_less_one(r) + 1.0) * _power_of_two(half) * _power_of_two(n - half)
+
+
+def exp(x: Node) -> Node:
+    return _scaled_exp(*_split_exponent(_limited(x, -105.0, 89.0)))
+
+
+def tanh(x: Node) -> Node:
+    n, r = _split_exponent(_limited(x.glsl(Glsl.FAbs) * 2.0, 0.0, 20.0))
+    scale = _power_of_two(n)
+    grown = _exp_less_one(r) * scale + (scale - 1.0)
+    return with_sign_of((grown / (grown + 2.0)).glsl(Glsl.FAbs), x)
+
+
+def erf(x: Node) -> Node:
+    x = _limited(x, -4.2, 4.2)
+    return tanh(x * _polynomial(x * x, erf_coefficients()[::-1]))
+
+
+def _split_logarithm(magnitude: Node) -> tuple[Node, Node]:
+    """n and r such that ln x = n ln 2 + r, from the bits of a positive x."""
+    # A device may flush subnormal floats, so those go by way of an integer.
+    subnormal = magnitude < 1 << 23
+    bits = subnormal.select(_to_float(magnitude).as_kind(INT), magnitude)
+    n = bits - _SQRT_HALF_BITS >> 23
+    near_one = (bits - (n << 23)).as_kind(FLOAT)
+    s = (near_one - 1.0) / (near_one + 1.0)
+    return _to_float(n - subnormal.select(149, 0)), s * _polynomial(
+        s * s, [2 / odd for odd in range(1, 11, 2)]
+    )
+
+
+def _or_extreme_logarithm(magnitude: Node, finite: Node) -> Node:
+    return magnitude.equals(0).select(
+        -math.inf, (magnitude < INFINITY).select(finite, magnitude.as_kind(FLOAT))
+    )
+
+
+def log(x: Node) -> Node:
+    bits = x.as_kind(INT)
+    magnitude = bits & MAGNITUDE
+    n, r = _split_logarithm(magnitude)
+    result = _or_extreme_logarithm(magnitude, n * _LN2_HIGH + (n * _LN2_LOW + r))
+    return ((bits < 0) & (magnitude > 0)).select(math.nan, result)
+
+
+def power(x: Node, y: Node) -> Node:
+    magnitude = x.as_kind(INT) & MAGNITUDE
+    n, r = _split_logarithm(magnitude)
+    estimate = y * _or_extreme_logarithm(magnitude, n + r * (1 / math.log(2)))
+    whole = _limited(estimate, -160.0, 160.0).glsl(Glsl.RoundEven)
+    # n has 8 bits, so its product with the top half of y is exact, and the large parts cancel exactly.
+    y_top = (y.as_kind(INT) & 0xFFFFF000).as_kind(FLOAT)
+    rest = (y_top * n - whole + (y - y_top) * n) * math.log(2) + y * r
+    result = _scaled_exp(whole.apply(Opcode.ConvertFToS, type=INT), rest)
+    result = (estimate > 150.0).select(math.inf, (estimate < -155.0).select(0.0, result))
+    result = (is_nan(x) | is_nan(y)).select(math.nan, result)
+    result = (y.equals(0.0) | x.equals(1.0) | (x.equals(-1.0) & ~is_nan(y))).select(1.0, result)
+    is_whole, half = y.glsl(Glsl.Floor).equals(y), y * 0.5
+    result = (is_whole & ~half.glsl(Glsl.Floor).equals(half)).select(with_sign_of(result, x), result)
+    return ((x < 0.0) & (magnitude < INFINITY) & ~is_whole).select(math.nan, result)
+
+
+def sqrt(x: Node) -> Node:
+    return (x < 0.0).select(math.nan, x.glsl(Glsl.Sqrt))
+
+
+def _fraction_of_a_turn(magnitude: Node) -> wide.Wide:
+    """2^64 times the fraction of x / (2 pi), from the bits of an x of 0.5 or more."""
+    shift = (254 - (magnitude >> 23)).clamped(0, 128)
+    words = [shift.like(_TURNS_PER_RADIAN >> 32 * position) for position in range(7)]
+    window = words[:3]
+    for skipped in range(1, 5):
+        window = [
+            (shift >= 32 * skipped).select(new, old)
+            for new, old in zip(words[skipped:], window, strict=False)
+        ]
+    lower, upper = (wide.shift_right(wide.Wide(*window[at : at + 2]), shift & 31).lower for at in (0, 1))
+    significand = magnitude & 0x7FFFFF | 0x800000
+    return wide.multiply(wide.Wide(lower, upper), wide.extended(significand, signed=False))
+
+
+def _sine(x: Node, quarter_turns: int) -> Node:
+    """sin(|x| + quarter_turns * pi / 2)."""
+    magnitude = x.as_kind(INT) & MAGNITUDE
+    lower, upper = _fraction_of_a_turn(magnitude)
+    nearest = upper + (1 << 29) >> 30
+    turns = _to_float(upper - (nearest << 30)) + _to_float(lower.shifted_in_zeros(8)) * 2.0**-24
+    small = magnitude.as_kind(FLOAT) < 0.5
+    r = small.select(magnitude.as_kind(FLOAT), turns * (math.tau * 2.0**-32))
+    quadrant = small.select(0, nearest) + quarter_turns
+    odd, even = ([(-1) ** k / math.factorial(2 * k + first) for k in range(5)] for first in (1, 0))
+    result = (quadrant & 1).equals(0).select(r * _polynomial(r * r, odd), _polynomial(r * r, even))
+    return (magnitude < INFINITY).select((quadrant & 2).equals(0).select(result, -result), math.nan)
+
+
+def sin(x: Node) -> Node:
+    result = _sine(x, 0)
+    return (x.as_kind(INT) < 0).select(-result, result)
+
+
+def cos(x: Node) -> Node:
+    return _sine(x, 1)

@@ -1,0 +1,249 @@
+"""Any structured op as a term: its body, applied over a tile, inside loops for its reductions."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from tosaport.errors import Refusal
+from tosaport.ir import Graph, Op, Shape, Value
+from tosaport.lowering.linalg.affine import AffineExpr, AffineMap, Division
+from tosaport.lowering.linalg.scalars import SCALAR_OPS
+from tosaport.lowering.spirv.scalar import arithmetic
+from tosaport.lowering.spirv.scalar.code import Node
+from tosaport.lowering.spirv.scalar.indices import Index, Point, combine
+from tosaport.lowering.spirv.scalar.sums import improve_sum
+from tosaport.lowering.spirv.scalar.wide import Scalar, Wide
+from tosaport.lowering.spirv.terms import Reader, Term, Use, as_index
+
+Column: TypeAlias = list[Scalar]
+"""One value for each point of a tile."""
+
+_LONG_FUNCTIONS = frozenset(
+    {"math.exp", "math.log", "math.tanh", "math.erf", "math.sin", "math.cos", "math.powf"}
+)
+
+
+@dataclass(eq=False, repr=False)
+class Structured(Term):
+    """Result number `result` of a generic op. `maps` are those of `inputs`, and `output_map` that of every
+    init. `captures` has the values that `body` takes from outside. `indices` gives `linalg.index`."""
+
+    inputs: Sequence[Term]
+    maps: Sequence[AffineMap]
+    inits: Sequence[Term]
+    output_map: AffineMap
+    extents: Shape
+    body: Graph
+    captures: Mapping[Value, Term]
+    indices: AffineMap
+    result: int = 0
+
+    def __post_init__(self) -> None:
+        bare = [result.loop for result in self.output_map.results if result.loop is not None]
+        units = [
+            size
+            for size, result in zip(self.type.shape, self.output_map.results, strict=True)
+            if not result.terms
+        ]
+        if len(set(bare)) + len(units) != self.type.rank or math.prod(units) != 1:
+            raise Refusal(f"a kernel's result needs one loop for each axis, and its map is {self.output_map}")
+
+    @cached_property
+    def reduction_loops(self) -> list[int]:
+        parallel = self.output_map.loops
+        return [loop for loop, extent in enumerate(self.extents) if loop not in parallel and extent != 1]
+
+    @cached_property
+    def read_values(self) -> set[Value]:
+        return {*self.body.outputs, *(value for op in self.body.ops for value in op.inputs)}
+
+    @cached_property
+    def read_inputs(self) -> list[tuple[Value, Term, AffineMap]]:
+        inputs = zip(self.body.inputs, self.inputs, self.maps, strict=False)
+        return [entry for entry in inputs if entry[0] in self.read_values]
+
+    @property
+    def accumulators(self) -> list[Value]:
+        return self.body.inputs[len(self.inputs) :]
+
+    @property
+    def reads_inits(self) -> bool:
+        return self.steps != 1 or not self.read_values.isdisjoint(self.accumulators)
+
+    @property
+    def uses(self) -> list[Use]:
+        reads = self.type.size * self.steps
+        uses = [Use(term, reads, self._follows_output(indexing)) for _, term, indexing in self.read_inputs]
+        uses += [Use(term, self.type.size, self.steps == 1) for term in self.inits if self.reads_inits]
+        # Which elements `tensor.extract` reads is unknown, so each may be read many times.
+        return uses + [Use(term, max(reads, 2 * term.type.size)) for term in self.captures.values()]
+
+    @property
+    def work(self) -> int:
+        return sum(20 if op.name in _LONG_FUNCTIONS else 1 for op in self.body.ops) or int(self.steps != 1)
+
+    @property
+    def steps(self) -> int:
+        return math.prod(self.extents[loop] for loop in self.reduction_loops)
+
+    @property
+    def reorders(self) -> bool:
+        own = self._moving(self.output_map)
+        orders = (self._moving(indexing) for _, _, indexing in self.read_inputs)
+        return any(order != [result for result in own if result in order] for order in orders)
+
+    def _moving(self, indexing: AffineMap) -> list[AffineExpr]:
+        return [result for result in indexing.results if any(self.extents[loop] > 1 for loop in result.loops)]
+
+    def _follows_output(self, indexing: AffineMap) -> bool:
+        return self.steps == 1 and self._moving(indexing) == self._moving(self.output_map)
+
+    def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
+        columns = [reader.read(init, points) for init in self.inits] if self.reads_inits else []
+        if self.steps:
+            columns = _Tile(self, reader, points).run(columns)
+        return columns[self.result]
+
+
+class _Tile:
+    """Writes the code for some points of a structured op."""
+
+    def __init__(self, term: Structured, reader: Reader, points: Sequence[Point]) -> None:
+        self._term, self._reader = term, reader
+        axes = {result.loop: axis for axis, result in enumerate(term.output_map.results)}
+        loops = range(len(term.extents))
+        self._points = [
+            [point[axes[loop]] if loop in axes else Index() for loop in loops] for point in points
+        ]
+        self._unrolled = _unroll_factors([term.extents[loop] for loop in term.reduction_loops], reader.unroll)
+        self._results: dict[tuple[object, ...], Sequence[Scalar]] = {}
+
+    def run(self, columns: list[Column], starts: Point = ()) -> list[Column]:
+        """`starts` has the first index of this trip, for each reduction loop that is already open."""
+        if len(starts) == len(self._unrolled):
+            return self._trip(columns, starts)
+        factor = self._unrolled[len(starts)]
+        trips = self._term.extents[self._term.reduction_loops[len(starts)]] // factor
+
+        def step(counter: Node, words: list[Node]) -> list[Node]:
+            start = combine([(Index.of(counter), factor)])
+            return _words(self.run(_columns(words, columns), (*starts, start)))
+
+        return _columns(self._reader.code.loop(trips, _words(columns), step), columns)
+
+    def _trip(self, columns: list[Column], starts: Point) -> list[Column]:
+        term = self._term
+        offsets = list(itertools.product(*map(range, self._unrolled)))
+        steps = [tuple(map(Index.plus, starts, offset)) for offset in offsets]
+        iterations = [self._iteration(point, step) for point in self._points for step in steps]
+        # Read all at once, so that neighbours share a load.
+        read = {
+            argument: self._reader.read(operand, _apply(indexing, iterations))
+            for argument, operand, indexing in term.read_inputs
+        }
+        first = columns
+        for step in range(len(steps)):
+            values = {argument: column[step :: len(steps)] for argument, column in read.items()}
+            values.update(zip(term.accumulators, columns, strict=False))
+            columns = self._body(values, iterations[step :: len(steps)])
+        if term.steps == 1:
+            return columns
+        return [
+            list(map(self._improved, before, after)) for before, after in zip(first, columns, strict=True)
+        ]
+
+    def _iteration(self, point: list[Index], step: Point) -> list[Index]:
+        point = point.copy()
+        for loop, index in zip(self._term.reduction_loops, step, strict=True):
+            point[loop] = index
+        return point
+
+    def _improved(self, before: Scalar, after: Scalar) -> Scalar:
+        if isinstance(before, Wide) or isinstance(after, Wide):
+            return after
+        return improve_sum(before, after, self._reader.dot_products)
+
+    def _body(self, values: dict[Value, Column], iterations: list[list[Index]]) -> list[Column]:
+        def column(value: Value) -> Column:
+            if value not in values:
+                values[value] = self._reader.read(self._term.captures[value], [()]) * len(iterations)
+            return values[value]
+
+        for op in self._term.body.ops:
+            if op.name == "linalg.index":
+                indices = _apply(self._term.indices, iterations)
+                values[op.output] = [point[op.attrs["dim"]].node(self._reader.code) for point in indices]
+            elif op.name == "tensor.extract":
+                table = self._term.captures[op.inputs[0]]
+                rows = list(zip(*map(column, op.inputs[1:]), strict=True)) or [()] * len(iterations)
+                values[op.output] = self._reader.read(
+                    table, [tuple(map(as_index, row, table.type.shape)) for row in rows]
+                )
+            else:
+                results = [self._evaluate(op, row) for row in zip(*map(column, op.inputs), strict=True)]
+                values.update(zip(op.outputs, map(list, zip(*results, strict=True)), strict=True))
+        return list(map(column, self._term.body.outputs))
+
+    def _evaluate(self, op: Op, operands: tuple[Scalar, ...]) -> Sequence[Scalar]:
+        key = (op, operands)
+        if key not in self._results:
+            if op.name not in SCALAR_OPS:
+                raise Refusal(f"a kernel's body holds only scalar ops, and this one has {op.name}")
+            self._results[key] = arithmetic.evaluate(op, operands)
+        return self._results[key]
+
+
+def _unroll_factors(extents: Sequence[int], budget: int) -> list[int]:
+    """An outer loop is unrolled only if those inside it are gone, which keeps the order of the steps."""
+    factors = [1] * len(extents)
+    for position in reversed(range(len(extents))):
+        extent = extents[position]
+        if extent > budget:
+            divisors = [factor for factor in range(1, budget + 1) if extent % factor == 0]
+            # A multiple of 4 keeps bytes in whole words, and words in whole vectors.
+            factors[position] = max(divisors, key=lambda factor: (math.gcd(factor, 4), factor))
+            break
+        factors[position], budget = extent, budget // extent
+    return factors
+
+
+def _apply(indexing: AffineMap, iterations: Sequence[Sequence[Index]]) -> list[Point]:
+    columns = [_evaluate_all(result, iterations) for result in indexing.results]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(iterations)
+
+
+def _evaluate_all(expression: AffineExpr, iterations: Sequence[Sequence[Index]]) -> list[Index]:
+    if (only := expression.loop) is not None:
+        return [iteration[only] for iteration in iterations]
+    loops = sorted(expression.loops)
+    keys = [tuple([iteration[loop] for loop in loops]) for iteration in iterations]
+    found = {key: _evaluate(expression, dict(zip(loops, key, strict=True))) for key in dict.fromkeys(keys)}
+    return [found[key] for key in keys]
+
+
+def _evaluate(expression: AffineExpr, loops: Mapping[int, Index]) -> Index:
+    def value(atom: int | Division) -> Index:
+        if isinstance(atom, int):
+            return loops[atom]
+        return _evaluate(atom.dividend, loops).divided(atom.divisor)[atom.kind == "mod"]
+
+    return combine(((value(atom), factor) for atom, factor in expression.terms), expression.offset)
+
+
+def _words(columns: list[Column]) -> list[Node]:
+    values = itertools.chain.from_iterable(columns)
+    return [word for value in values for word in (value if isinstance(value, Wide) else (value,))]
+
+
+def _columns(words: list[Node], like: list[Column]) -> list[Column]:
+    """Undoes `_words`."""
+    rest: Iterator[Node] = iter(words)
+    return [
+        [Wide(next(rest), next(rest)) if isinstance(v, Wide) else next(rest) for v in column]
+        for column in like
+    ]

@@ -1,0 +1,228 @@
+"""Tensors as rules for computing their elements.
+
+A kernel asks one term for a tile of points. That term asks its operands for the points that it needs, and
+so on down to buffers and constants. So fusing is simply not storing a term.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from itertools import accumulate
+from operator import and_, mul
+from typing import Any, NamedTuple, Protocol
+
+from tosaport.ir import Array, Shape, SourceTensor, TensorType
+from tosaport.lowering.spirv.opcodes import Opcode
+from tosaport.lowering.spirv.scalar import arithmetic
+from tosaport.lowering.spirv.scalar.code import Code, Node
+from tosaport.lowering.spirv.scalar.indices import Index, Point, combine, strides_of, unflatten
+from tosaport.lowering.spirv.scalar.wide import Scalar
+
+
+class Reader(Protocol):
+    """The kernel that is being written. `unroll` is how many steps of a reduction one trip may take."""
+
+    code: Code
+    unroll: int
+    dot_products: bool
+
+    def read(self, term: Term, points: Sequence[Point]) -> list[Scalar]: ...
+
+    def load(self, term: Term, addresses: Sequence[Index]) -> list[Scalar]:
+        """Elements of a term that `is_loaded`, by their position in row-major order."""
+
+
+class Use(NamedTuple):
+    """`reads` counts the elements read, repeats too. `in_order` says that each is read just for the
+    result's element at the same position, so that a tile of one is a tile of the other."""
+
+    term: Term
+    reads: int
+    in_order: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Term:
+    """`buffer` is set once the term is stored. `origins` are the source tensors to report then."""
+
+    type: TensorType
+    buffer: int | None = field(default=None, kw_only=True)
+    origins: tuple[SourceTensor, ...] = field(default=(), kw_only=True)
+    label: str = field(default="", kw_only=True)
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.buffer is not None
+
+    @property
+    def uses(self) -> list[Use]:
+        return []
+
+    @property
+    def work(self) -> int:
+        """How many scalar ops make an element, or a step of a reduction. None do where data only moves."""
+        return 0
+
+    @property
+    def steps(self) -> int:
+        """How many steps the reduction for an element takes."""
+        return 1
+
+    @property
+    def reorders(self) -> bool:
+        """Whether elements that are neighbours here may be far apart in the operands."""
+        return False
+
+    def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
+        raise NotImplementedError
+
+
+@dataclass(eq=False, repr=False)
+class Constant(Term):
+    data: Array
+
+    @property
+    def is_loaded(self) -> bool:
+        return True
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        distinct = self.data[tuple(slice(None if stride else 1) for stride in self.data.strides)]
+        bits = distinct.view(f"u{distinct.itemsize}")
+        return bits.size <= 1 or bool(bits.flat[0] == bits.flat[-1] and bits.min() == bits.max())
+
+
+def flat_addresses(shape: Shape, points: Sequence[Point]) -> list[Index]:
+    strides = strides_of(shape)
+    return [combine(zip(point, strides, strict=True)) for point in points]
+
+
+def as_index(value: Scalar, size: int) -> Index:
+    """An index that comes from data. One that is out of range must not reach memory, so it is clamped."""
+    return Index.of(value if isinstance(value, Node) else value.lower).clamped(size)
+
+
+@dataclass(eq=False, repr=False)
+class Reshape(Term):
+    source: Term
+
+    @property
+    def uses(self) -> list[Use]:
+        return [Use(self.source, self.type.size, self._only_splits_axes)]
+
+    @property
+    def reorders(self) -> bool:
+        return not (self.source.is_loaded or self._only_splits_axes)
+
+    @property
+    def _only_splits_axes(self) -> bool:
+        return {1, *accumulate(self.source.type.shape, mul)} <= {1, *accumulate(self.type.shape, mul)}
+
+    def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
+        addresses = flat_addresses(self.type.shape, points)
+        if self.source.is_loaded:
+            return reader.load(self.source, addresses)
+        return reader.read(self.source, [unflatten(address, self.source.type.shape) for address in addresses])
+
+
+@dataclass(eq=False, repr=False)
+class Bitcast(Term):
+    source: Term
+
+    @property
+    def uses(self) -> list[Use]:
+        return [Use(self.source, self.type.size, in_order=True)]
+
+    def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
+        source, target = self.source.type.dtype, self.type.dtype
+        return [arithmetic.bitcast(value, source, target) for value in reader.read(self.source, points)]
+
+
+@dataclass(eq=False, repr=False)
+class Slice(Term):
+    """Has the rank of `source`. An offset is a number, or a scalar term."""
+
+    source: Term
+    offsets: Sequence[int | Term]
+    strides: Shape
+
+    @property
+    def uses(self) -> list[Use]:
+        offsets = [offset for offset in self.offsets if isinstance(offset, Term)]
+        return [Use(term, self.type.size) for term in (self.source, *offsets)]
+
+    def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
+        starts = [
+            as_index(reader.read(offset, [()])[0], whole - (size - 1) * stride)
+            if isinstance(offset, Term)
+            else Index((), offset)
+            for offset, whole, size, stride in zip(
+                self.offsets, self.source.type.shape, self.type.shape, self.strides, strict=True
+            )
+        ]
+        moved = [
+            tuple(
+                combine(((i, stride), (start, 1)))
+                for i, stride, start in zip(p, self.strides, starts, strict=True)
+            )
+            for p in points
+        ]
+        return reader.read(self.source, moved)
+
+
+@dataclass(eq=False, repr=False)
+class Pad(Term):
+    """`filler` has this term's shape, and gives the elements that `source` does not."""
+
+    source: Term
+    before: Shape
+    filler: Term
+
+    @property
+    def uses(self) -> list[Use]:
+        return [Use(self.source, self.source.type.size), Use(self.filler, self.type.size)]
+
+    def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
+        fillers = reader.read(self.filler, points)
+        if not self.source.type.size:
+            return fillers
+        places = [
+            {index: _place(reader.code, index.plus(-before), size) for index in dict.fromkeys(column)}
+            for column, before, size in zip(
+                zip(*points, strict=True), self.before, self.source.type.shape, strict=True
+            )
+        ]
+        found = [[axis[index] for axis, index in zip(places, point, strict=True)] for point in points]
+        values = reader.read(self.source, [tuple([index for index, _ in place]) for place in found])
+        always = reader.code.constant(0).equals(0)
+        inside = [reduce(and_, (test for _, test in place if test is not always), always) for place in found]
+        return list(map(_choose, inside, values, fillers))
+
+
+def _place(code: Code, index: Index, size: int) -> tuple[Index, Node]:
+    """The nearest index inside an axis, and whether that is `index` itself."""
+    if index.low >= 0 and index.high < size:
+        return index, code.constant(0).equals(0)
+    return index.clamped(size), index.node(code).below(size)
+
+
+def _choose(inside: Node, value: Any, filler: Any) -> Scalar:
+    if isinstance(value, Node) and value.opcode == Opcode.BitFieldSExtract and filler.is_constant:
+        # Choosing between whole words takes one select for all their elements, and keeps them packed.
+        word, offset, count = value.args
+        if offset.is_constant and offset.low % count.low == 0 and 32 % count.low == 0:
+            repeated = filler.low % (1 << count.low) * (0xFFFFFFFF // ((1 << count.low) - 1))
+            return inside.select(word, repeated).field(offset, count.low)
+    return arithmetic.select(inside, value, filler)
+
+
+def reshaped(source: Term, type: TensorType) -> Term:
+    if isinstance(source, Constant):
+        return Constant(type, source.data.reshape(type.shape))
+    if source.buffer is not None:
+        return Term(type, buffer=source.buffer)
+    assert math.prod(type.shape) == source.type.size
+    return Reshape(type, source.source if isinstance(source, Reshape) else source)
