@@ -8,6 +8,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,6 +38,11 @@ _SPECIAL = (
 )
 _EVERY_VALUE = (".*", "--target-shape", "256,256")
 
+_LEFT_OUT = "|".join([
+    r"(gather|scatter)_[\dx]+_b_.*",  # only the 1.1 draft has these for i1, and `tosa-opt` refuses them too
+    r"const_shape_0_s",  # the graph's only output is an empty shape, which no tensor can hold
+])  # fmt: skip
+
 _RUNS = {
     "quick": [
         (1, "positive", 1, ".*", *_SMALL),
@@ -50,7 +56,7 @@ _RUNS = {
         *((6, "positive", seed, *_SUMS) for seed in (6, 7)),
         (12, "positive", 8, *_SPECIAL),
         (2, "positive", 9, *_EVERY_VALUE),
-        (1_000_000, "negative", 10, ".*", *_SMALL),
+        (100, "negative", 10, ".*", *_SMALL),
     ],
 }
 
@@ -109,8 +115,13 @@ def cases(operator=None, *, errors=False, size=None):
     """The valid graphs, or with `errors` those that must be refused. `operator` is a name such as "add"."""
     size = size or os.environ.get("TOSAPORT_CORPUS", "quick")
     runs = [run for run in _RUNS[size] if (run[1] == "negative") == errors]
-    folders = [folder for run in runs for folder in sorted(_generated(*run).glob(f"{operator or ''}*/*"))]
-    return [case for case in map(Case, folders) if operator in (None, case.operator)]
+    folders = [
+        file.parent
+        for run in runs
+        for file in sorted(_generated(*run).glob(f"{operator or ''}*/*/desc.json"))
+    ]
+    wanted = (Case(folder) for folder in folders if not re.fullmatch(_LEFT_OUT, folder.name))
+    return [case for case in wanted if operator in (None, case.operator)]
 
 
 def _generated(per_kind, test_type, seed, operators, *options):

@@ -9,7 +9,9 @@ import random
 import re
 import sys
 from collections import defaultdict
+from contextlib import suppress
 
+from jsonschema import ValidationError
 from tosa_tools.generator import tosa_verif_build_tests as tool
 from tosa_tools.generator.tosa_test_gen import TosaTestGen
 from tosa_tools.generator.tosa_test_select import TosaTestSelect
@@ -41,7 +43,9 @@ def main(per_kind, test_type, *arguments):
     rng = random.Random(args.random_seed)
     for tests in kinds.values():
         for test in rng.sample(tests, min(int(per_kind), len(tests))):
-            generator.serializeTest(test)
+            # The generator cannot make data for the few faulty graphs that have a size of 0.
+            with suppress(ValidationError if test_type == "negative" else ()):
+                generator.serializeTest(test)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from tosaport.ir import DTYPES
 from tosaport.tosa.target import Target
 
 # The reference model starts gdb when it aborts, unless it cannot find it.
-_ENVIRONMENT = {"PATH": "", "OMP_NUM_THREADS": "1"}
+QUIET_ENVIRONMENT = {"PATH": "", "OMP_NUM_THREADS": "1"}
 
 
 def tosa_tools(relative):
@@ -135,6 +135,8 @@ class ReferenceModel:
         self._has_state = False
 
     def _dtype(self, name):
+        if name not in self._tensors:
+            return DTYPES["i32"]  # a shape, as the reader gives it
         return schema.DTYPES[self._tensors[name].scalar(schema.TensorField.TYPE, "I")]
 
     def try_run(self, inputs):
@@ -148,7 +150,9 @@ class ReferenceModel:
             tosa_tools("bin/tosa_reference_model"), "--test_desc", self._folder / "desc.json",
             "--tosa_level", self._level, "--initialize_variable_tensor_from_numpy", str(int(self._has_state)),
         ]  # fmt: skip
-        done = subprocess.run(command, env=_ENVIRONMENT, capture_output=True, errors="replace", check=False)
+        done = subprocess.run(
+            command, env=QUIET_ENVIRONMENT, capture_output=True, errors="replace", check=False
+        )
         if done.returncode:
             log = done.stdout + done.stderr
             status = (

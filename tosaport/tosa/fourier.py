@@ -25,6 +25,12 @@ def _rfft_shape(input_real: TensorType, **_: Any) -> Shape:
     return batch, height, width if width == UNKNOWN else width // 2 + 1
 
 
+def _parts(spectrum: Array) -> tuple[Array, Array]:
+    """Every output sums over every input, so a NaN reaches them all, though a butterfly may skip it."""
+    spectrum[np.isnan(spectrum[:, 0, 0])] = complex(np.nan, np.nan)
+    return spectrum.real, spectrum.imag
+
+
 @tosa_op(
     "fft2d",
     {"input_real": RANK3, "input_imag": RANK3},
@@ -37,10 +43,10 @@ def fft2d(input_real: Array, input_imag: Array, *, inverse: bool, **_: Any) -> A
     signal.imag = input_imag
     # TOSA scales neither direction.
     spectrum = np.fft.ifft2(signal, norm="forward") if inverse else np.fft.fft2(signal)
-    return spectrum.real, spectrum.imag
+    return _parts(spectrum)
 
 
 @tosa_op("rfft2d", {"input_real": RANK3}, {"local_bound": FLAG}, shape=_rfft_shape, results=2)
 def rfft2d(input_real: Array, **_: Any) -> Any:
     spectrum = np.fft.rfft2(input_real.astype(np.float64))
-    return spectrum.real, spectrum.imag
+    return _parts(spectrum)

@@ -127,6 +127,8 @@ class OpDef:
         """The type of each result, as far as the operands' shapes are known."""
         assert self.shape is not None
         operands = zip(self.operands_for(len(inputs)), inputs, strict=True)
+        if not inputs:
+            raise VerifyError("needs at least one input", "none")
         inputs = [_checked_rank(name, operand, given) for (name, operand), given in operands]
         dtype = dtype or self.dtype(*(given.dtype for given in inputs), **attrs)
         if not all(given.ranked for given in inputs):

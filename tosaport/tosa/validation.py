@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tosaport.errors import Problem, UnsupportedError
-from tosaport.ir import Graph, Module, Op, TensorType
+from tosaport.ir import I4, Graph, Module, Op, TensorType
 from tosaport.tosa import OPS
 from tosaport.tosa.levels import argument_excesses, tensor_excess
 from tosaport.tosa.signatures import SIGNATURES, TENSOR_NEEDS, VARIABLE_NEEDS, Types, types_of
@@ -89,6 +89,8 @@ def _findings(op: Op, target: Target, depth: int) -> Iterator[_Finding]:
     for value in values:
         if finding := _tensor_finding(value.type, target):
             yield finding
+        if value.dtype is I4 and value.data is not None and value.data.min() < -I4.max:
+            yield _Finding(f"a constant {value.type} that holds -8; TOSA's i4 runs from -7 to 7")
     for excess in argument_excesses(op, target.level, depth):
         yield _beyond_level(excess.describe(target.level), target)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tosaport.errors import UnsupportedError
-from tosaport.ir import Module, Shape
+from tosaport.ir import I16, Module, Shape
 from tosaport.tosa.target import Target
 from tosaport.tosa.validation import validate
 from tosaport.tosa.verifier import verify
@@ -22,6 +22,12 @@ def finish_import(module: Module, target: Target, *, channels_last: bool = False
     remove_transposes(module)
     canonicalize(module)
     _verify_and_fit(module, target)
+    if not target.device and any(
+        op.name == "concat" and op.output.dtype is I16 for op in module.graph.walk()
+    ):
+        from tosaport.transforms.fitting import avoid_i16_concat
+
+        avoid_i16_concat(module)
 
 
 def accept_tosa(module: Module, target: Target, shapes: Mapping[str, Shape] | None = None) -> None:

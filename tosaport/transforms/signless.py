@@ -6,8 +6,8 @@ from tosaport.ir import I8, I16, U8, U16, Module, Op, Value
 
 _SIGNLESS = {U8: I8, U16: I16}
 _IGNORES_SIGN = {
-    "concat", "cond_if", "gather", "identity", "pad", "reshape", "reverse", "scatter", "select", "slice", "tile",
-    "transpose", "while_loop",
+    "concat", "cond_if", "gather", "identity", "pad", "reshape", "reverse", "scatter", "select", "slice",
+    "tile", "transpose", "while_loop",
 }  # fmt: skip
 
 

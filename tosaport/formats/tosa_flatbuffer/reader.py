@@ -18,10 +18,24 @@ from tosaport.formats.tosa_flatbuffer.schema import (
     TensorField,
 )
 from tosaport.formats.tosa_flatbuffer.wire import Table, damaged
-from tosaport.ir import Array, Graph, Interface, Module, Op, Port, Shape, TensorType, Value, Variable
+from tosaport.ir import (
+    I64,
+    Array,
+    Graph,
+    Interface,
+    Module,
+    Op,
+    Port,
+    Shape,
+    TensorType,
+    Value,
+    Variable,
+    constant,
+)
 from tosaport.ir.annotations import annotate, check_interface, reading_metadata
 from tosaport.tosa import OPS, AttrKind
 from tosaport.tosa.verifier import MAX_NESTING
+from tosaport.tosa_builder.emitter import narrowed
 
 _LOCATION = "an operator's location"
 _NEWER = "write the graph for TOSA 1.0"
@@ -138,7 +152,7 @@ class _BlockReader:
                 self._add(operator)
             except VerifyError as error:
                 raise VerifyError(error.rule, error.found, error.where or f"tosa.{operator.name}") from None
-        self.graph.outputs = [self._use(name) for name in self._output_names]
+        self.graph.outputs = [self._use_as_output(name) for name in self._output_names]
 
     def interface(self) -> Interface:
         if self._interface:
@@ -196,6 +210,10 @@ class _BlockReader:
             self._variable_op("variable_read", name, [], [value])
             return value
         return self._values.get(name) or self._define(name, self._constant(name))
+
+    def _use_as_output(self, name: str) -> Value:
+        """No op gives a shape at run time, so one that leaves the graph is a constant list of sizes."""
+        return narrowed(constant(self._use_shape(name), I64)) if name in self._shapes else self._use(name)
 
     def _constant(self, name: str) -> Value:
         table = self._declared(name)

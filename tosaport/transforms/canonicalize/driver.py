@@ -68,9 +68,9 @@ def fold_constants(b: Rewriter, op: Op) -> Outcome:
         return Declined(f"a constant cannot have the type {result}")
     if result.size > max(FOLD_GROWTH_LIMIT, sum(array.size for array in arrays)):
         return Declined(f"the constant would grow to {result.size} elements")
-    if result.size > SMALL_CONSTANT and any(v.size > SMALL_CONSTANT and b.uses[v] > 1 for v in op.inputs):
-        if op.name != "slice":
-            return Declined("a large constant that has other users would be stored twice")
+    is_shared = any(value.size > SMALL_CONSTANT and b.uses[value] > 1 for value in op.inputs)
+    if is_shared and result.size > SMALL_CONSTANT and op.name != "slice":
+        return Declined("a large constant that has other users would be stored twice")
     try:
         with np.errstate(all="ignore"):
             return [

@@ -10,7 +10,7 @@ from tosaport.transforms.canonicalize.chains import merge_reshapes
 from tosaport.transforms.canonicalize.identities import drop_reshape
 from tosaport.transforms.fitting import extensions, lists, ranks, windows  # noqa: F401  (rules)
 from tosaport.transforms.fitting.driver import Fitter
-from tosaport.transforms.rules import run_until_settled
+from tosaport.transforms.rules import Rewriter, RuleSet, run_until_settled
 
 
 def fit(module: Module, target: Target) -> None:
@@ -21,3 +21,10 @@ def fit(module: Module, target: Target) -> None:
     # A tensor of too high a rank now lies only between two reshapes.
     tidying = CANONICAL_RULES.only(merge_reshapes, drop_reshape)
     run_until_settled(lambda: Canonicalizer(module, tidying))
+
+
+def avoid_i16_concat(module: Module) -> None:
+    """TOSA 1.0 allows it with the int16 extension, but MLIR's validation takes it for the 1.1 draft."""
+    rules = RuleSet()
+    rules("concat")(extensions.concat_as_i32)
+    Rewriter(module, rules).run()

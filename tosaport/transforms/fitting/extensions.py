@@ -92,10 +92,15 @@ def _lacks_int16(b: Rewriter, op: Op) -> bool:
 def widen_i16(b: Rewriter, op: Op) -> Outcome:
     if not _lacks_int16(b, op):
         return Declined("the target has the op for this type")
-    wide = [b.cast(x, I32) for x in op.inputs]
-    if op.name == "clamp":
-        return b.cast(b.clamp(wide[0], op.attrs["min_val"], op.attrs["max_val"]), I16)
-    return b.cast(b.concat(wide, op.attrs["axis"]), I16)
+    if op.name == "concat":
+        return concat_as_i32(b, op)
+    return b.cast(b.clamp(b.cast(op.inputs[0], I32), op.attrs["min_val"], op.attrs["max_val"]), I16)
+
+
+def concat_as_i32(b: Rewriter, op: Op) -> Outcome:
+    if op.output.dtype is not I16:
+        return Declined("the type is not i16")
+    return b.cast(b.concat([b.cast(x, I32) for x in op.inputs], op.attrs["axis"]), I16)
 
 
 @RULES("table")
