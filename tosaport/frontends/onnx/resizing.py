@@ -14,6 +14,7 @@ from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_indices
 from tosaport.frontends.onnx.channels_first import to_first, to_last
 from tosaport.frontends.onnx.limits import check_shape
+from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Ints
 from tosaport.ir import Array, Shape, Value
 from tosaport.tosa_builder import Builder
@@ -106,13 +107,15 @@ class Resizing:
     extrapolation_value: float = 0.0
 
     @classmethod
-    def decode(
-        cls, shape: Shape, opset: int, parameters: Sequence[Array | None], attrs: dict[str, Any]
-    ) -> Resizing:
+    def decode(cls, shape: Shape, node: Node, parameters: Sequence[Array | None]) -> Resizing:
         """`parameters` are the node's inputs after the data."""
-        if opset >= 11:
-            return cls._decode(shape, *parameters, **attrs)
-        old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "before_opset_11", **attrs}
+        if node.op_type == "Resize" and node.opset >= 11:
+            return cls._decode(shape, *parameters, **node.attrs)
+        old = {
+            "coordinate_transformation_mode": "asymmetric",
+            "nearest_mode": "before_opset_11",
+            **node.attrs,
+        }
         scales = np.array(old.pop("scales"), np.float32) if "scales" in old else parameters[0]
         return cls._decode(shape, None, scales, **old)
 

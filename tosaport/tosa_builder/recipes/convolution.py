@@ -7,8 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
+
 from tosaport.errors import Refusal
-from tosaport.ir import F32, Value
+from tosaport.ir import F32, I16, I48, Value
 from tosaport.tosa.accumulation import CONV_ACCUMULATORS, product_dtype
 from tosaport.tosa_builder.builder import Builder
 from tosaport.tosa_builder.recipes.window import Window, without_remainder
@@ -33,6 +35,9 @@ def convolve(
         result = convolve(b, x, weight, bias, window, input_zp=input_zp, weight_zp=weight_zp, finish=finish)
         return without_unit_height(b, result)
     groups = _group_count(x, weight)
+    if input_zp and x.dtype is I16:
+        x, window = b.pad(x, [(0, 0), *window.padding, (0, 0)], input_zp), window.unpadded()
+        bias, input_zp = _bias_for_zero_point(b, weight, bias, input_zp, weight_zp), 0
     if any(before >= extent for (before, _), extent in zip(window.padding, window.extents, strict=True)):
         # Some windows see only padding, so trimming the remainder could leave no input at all.
         x, window = b.pad(x, [(0, 0), *window.padding, (0, 0)], input_zp), window.unpadded()
@@ -67,6 +72,17 @@ def convolve(
     return b.concat(parts, -1)
 
 
+def _bias_for_zero_point(
+    b: Builder, weight: Value, bias: Value | None, input_zp: int, weight_zp: int
+) -> Value:
+    """An i16 input takes no zero point, so the bias takes away what that would have."""
+    start = np.zeros(1, np.int64) if bias is None else bias.data
+    if weight.data is None or start is None:
+        raise Refusal("a 16-bit input with a zero point, and weights that are known only at run time")
+    filters = weight.data.reshape(weight.shape[0], -1)
+    return b.const(start - input_zp * (filters.sum(1, np.int64) - weight_zp * filters.shape[1]), I48)
+
+
 def _group_count(x: Value, weight: Value) -> int:
     if x.rank not in (4, 5):
         raise Refusal(f"a convolution over {x.rank - 2} spatial axes; TOSA has 1 to 3")
@@ -98,7 +114,8 @@ def convolve_transposed(
         )
         return without_unit_height(b, result)
     crops_little = all(max(sides) < taps for sides, taps in zip(window.padding, window.kernel, strict=True))
-    if _group_count(x, weight) == 1 and x.rank == 4 and window.extents == window.kernel and crops_little:
+    is_plain = _group_count(x, weight) == 1 and x.rank == 4 and window.extents == window.kernel
+    if is_plain and crops_little and not (input_zp and x.dtype is I16):
         total = b.op(
             "transpose_conv2d",
             x,

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.quantized.float_results import integer_product
 from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import fully_connected
@@ -12,14 +15,16 @@ from tosaport.tosa_builder.recipes.matmul import matmul
 
 
 @onnx_op("MatMul")
-def mat_mul(b: Builder, left: Value, right: Value) -> Value:
-    return matmul(b, left, right)
+def mat_mul(b: Builder, left: Value, right: Value, *, node: Node, scope: Scope) -> Value:
+    product = integer_product(scope, node, left.dtype)
+    return matmul(b, left, right) if product is None else product
 
 
 @onnx_op("Gemm", since=6)
 def gemm(
     b: Builder, left: Value, right: Value, addend: Value | None = None,
-    *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, broadcast: int = 1,
+    *, node: Node, scope: Scope,
+    alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, broadcast: int = 1,
 ) -> Value:  # fmt: skip
     if left.rank != 2 or right.rank != 2:
         raise ModelError(f"needs two matrices; found the shapes {left.shape} and {right.shape}")
@@ -27,6 +32,9 @@ def gemm(
         raise Refusal(f"integer matrices with the fractional factors {alpha} and {beta}")
     left = b.transpose(left, (1, 0)) if transA else left
     addend = None if addend is None or beta == 0 else _times(b, addend, beta)
+    product = integer_product(scope, node, left.dtype)
+    if product is not None:
+        return product if addend is None else b.add(product, addend)
     if transB and right.data is not None and left.data is None and left.dtype.is_float and right.size:
         if addend is not None and alpha == 1 and addend.shape in ((right.shape[0],), (1, right.shape[0])):
             return fully_connected(b, left, right, b.reshape(addend, (-1,)))

@@ -24,11 +24,10 @@ from tosaport.tosa_builder.recipes.resize import blend, fit_linear, resize2d, re
 def resize(
     b: Builder, x: Tensor, first: Array | None = None, scales: Array | None = None,
     sizes: Array | None = None,
-    *, node: Node, **attrs: Any,
+    *, node: Node, **_: Any,
 ) -> Tensor:  # fmt: skip
     """The `first` parameter is roi from opset 11 on, and scales before."""
-    opset = node.opset if node.op_type == "Resize" else 9
-    resizing = Resizing.decode(x.shape, opset, (first, scales, sizes), attrs)
+    resizing = Resizing.decode(x.shape, node, (first, scales, sizes))
     if 0 in resizing.shape:
         return x.holding(b.full(resizing.shape, 0, x.value.dtype))
     if resizing.mode == "nearest":

@@ -1,0 +1,98 @@
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from tosaport.errors import ModelError
+from tosaport.frontends.onnx.elements import UINT8, Element, Item, Tensor, element_coded
+from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.quantized.conversion import spread, steps_of, to_floats, to_integers
+from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
+from tosaport.frontends.onnx.quantized.layers import Layer
+from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.scope import Scope
+from tosaport.ir import F32, I32, Shape, Value
+from tosaport.tosa_builder import Builder
+
+MICROSOFT = "com.microsoft"
+
+_CAST_OPSET = 25
+"""One in which Cast has every narrow float."""
+
+
+def _held_zero_point(
+    b: Builder, zero_point: Tensor | None, element: Element, shape: Shape, axis: int, block_size: int
+) -> Value:
+    if zero_point is None:
+        return b.const(-element.offset, I32)
+    if zero_point.element is not element:
+        raise ModelError(f"the zero point must be {element}; found {zero_point.element}")
+    return spread(b, zero_point.value, shape, axis, block_size)
+
+
+@onnx_op("QuantizeLinear", since=10)
+@onnx_op("QuantizeLinear", domain=MICROSOFT)
+def quantize_linear(
+    b: Builder, x: Tensor, scale: Tensor, zero_point: Tensor | None = None,
+    *, node: Node, scope: Scope, axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1,
+    precision: int = 0,
+) -> Item:  # fmt: skip
+    record = scope.conversion.quantized
+    record.is_quantized = True
+    element = element_coded(output_dtype) if output_dtype else zero_point.element if zero_point else UINT8
+    if not element.is_float and element.bits > 16:
+        raise ModelError(f"cannot quantize to {element}")
+    divisor = spread(b, scale.value, x.shape, axis, block_size)
+    shift = _held_zero_point(b, zero_point, element, x.shape, axis, block_size)
+    grid = None
+    with suppress(StaysFloat):
+        grid = Grid.decode(element, x.shape, scale, zero_point, axis)
+        if not precision and x.array is not None:
+            return Tensor(b.const(grid.rounded(x.array), grid.dtype), element)
+        if not precision and x.element.is_float:
+            return Quantized(Layer(scope, grid.per_tensor()).rounded(node.inputs[0]), grid).tensor
+    steps = steps_of(b, x.value, divisor)
+    if precision:
+        steps = b.cast(b.cast(steps, element_coded(precision).held), F32)
+    if element.is_float:
+        cast = Node(
+            node.name,
+            "Cast",
+            ("",),
+            node.outputs,
+            {"to": element.code, "saturate": saturate},
+            "",
+            _CAST_OPSET,
+        )
+        return scope.apply(cast, [Tensor.native(b.add(steps, b.cast(shift, F32)))])[0]
+    result = to_integers(b, steps, shift, element)
+    if grid is not None:
+        record.roundings.setdefault(x.value, []).append(Quantized(result.value, grid).tensor)
+    return result
+
+
+@onnx_op("DequantizeLinear", since=10)
+@onnx_op("DequantizeLinear", domain=MICROSOFT)
+def dequantize_linear(
+    b: Builder, x: Tensor, scale: Tensor, zero_point: Tensor | None = None,
+    *, scope: Scope, axis: int = 1, block_size: int = 0, output_dtype: int = 0,
+) -> Tensor:  # fmt: skip
+    scope.conversion.quantized.is_quantized = True
+    factor = spread(b, scale.value, x.shape, axis, block_size)
+    shift = _held_zero_point(b, zero_point, x.element, x.shape, axis, block_size)
+    with suppress(StaysFloat):
+        x = Quantized(x.value, Grid.decode(x.element, x.shape, scale, zero_point, axis)).tensor
+    element = element_coded(output_dtype) if output_dtype else scale.element
+    return Tensor.from_numbers(b, to_floats(b, x.value, factor, shift), element)
+
+
+@onnx_op("DynamicQuantizeLinear", since=11)
+def dynamic_quantize_linear(b: Builder, x: Wide, *, scope: Scope) -> list[Tensor]:
+    scope.conversion.quantized.is_quantized = True
+    flat = b.reshape(x, (-1,))
+    low = b.clamp(b.reduce("reduce_min", flat, (0,), keepdims=False), high=0)
+    high = b.clamp(b.reduce("reduce_max", flat, (0,), keepdims=False), low=0)
+    scale = b.select(b.equal(high, low), 1, steps_of(b, b.sub(high, low), b.const(UINT8.max, F32)))
+    zero_point = to_integers(b, steps_of(b, b.negate(low), scale), b.const(-UINT8.offset, I32), UINT8)
+    return [to_integers(b, steps_of(b, x, scale), zero_point.value, UINT8), Tensor.native(scale), zero_point]

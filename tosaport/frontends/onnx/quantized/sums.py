@@ -1,0 +1,145 @@
+"""A real tensor as a sum of scaled integer tensors and a constant, and its rounding to a grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
+from tosaport.frontends.onnx.quantized.scaling import SAFE_BITS, SATURATING, scaled
+from tosaport.ir import F32, I32, Array, DType, Shape, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.convolution import Finish
+
+BIAS_TOLERANCE = 1 / 64
+"""In steps of the result: how far a float bias may move when it is rounded into an accumulator."""
+
+_FRACTION_BITS = range(8, 21)
+"""How much finer than the result's steps the terms of a sum may be added."""
+
+
+@dataclass(frozen=True)
+class Integers:
+    """`scale` * (value - zero_point), of which the integer is at most `bound`."""
+
+    value: Value
+    scale: Array
+    bound: int
+    zero_point: int = 0
+
+    @classmethod
+    def of(cls, x: Quantized) -> Integers:
+        grid = x.grid.per_tensor()
+        return cls(x.value, np.asarray(grid.scale), grid.magnitude, grid.zero_point)
+
+    def times(self, factors: Array) -> Integers:
+        if np.broadcast_shapes(factors.shape, self.value.shape) != self.value.shape:
+            raise StaysFloat("it is multiplied by a larger constant")
+        return replace(self, scale=self.scale * factors)
+
+    def in_units(self, b: Builder, unit: float, dtype: DType, zero_point: int = 0) -> Value:
+        factors = self.scale / unit
+        return scaled(
+            b, self.value, factors, self.bound, dtype, input_zp=self.zero_point, output_zp=zero_point
+        )
+
+
+@dataclass(frozen=True)
+class Product:
+    """`scale` times the accumulators of a convolution or matrix product, which is not built yet.
+
+    `build` takes an integer bias, if the product has a `channel_axis`, counted from the end.
+    """
+
+    build: Callable[[Array | None, Finish], Value]
+    scale: Array
+    bound: int
+    accumulator: DType
+    channel_axis: int | None
+    channels: int
+
+    def is_per_channel(self, array: Array) -> bool:
+        axes = [axis for axis in range(-array.ndim, 0) if array.shape[axis] > 1]
+        return not axes or (axes == [self.channel_axis] and array.size == self.channels)
+
+    def times(self, factors: Array) -> Product:
+        if not self.is_per_channel(factors):
+            raise StaysFloat("it is multiplied by a constant that varies within a channel")
+        return replace(self, scale=self.scale * factors)
+
+    def per_channel(self, array: Array) -> Array:
+        return np.broadcast_to(array.ravel(), (self.channels,))
+
+    def in_units(
+        self, b: Builder, unit: float, dtype: DType, zero_point: int = 0, bias: Array | None = None
+    ) -> Value:
+        factors = self.per_channel(self.scale / unit)
+        bound = self.bound + (0 if bias is None else int(np.abs(bias).max()))
+        return self.build(
+            bias, lambda total, part: scaled(b, total, factors[part], bound, dtype, output_zp=zero_point)
+        )
+
+    def bias_for(self, offset: Array, tolerance: float) -> Array | None:
+        """`offset` as integers to start the accumulators from, if it is within `tolerance` of those."""
+        if self.channel_axis is None or not self.is_per_channel(offset) or not self.scale.all():
+            return None
+        bias = np.rint(self.per_channel(offset) / self.per_channel(self.scale))
+        error = np.abs(bias * self.per_channel(self.scale) - self.per_channel(offset)).max()
+        fits = np.abs(bias).max() + self.bound <= self.accumulator.max
+        return bias.astype(np.int64) if fits and error <= tolerance else None
+
+    def as_floats(self, b: Builder) -> Value:
+        scales = self.per_channel(self.scale)
+        return self.build(None, lambda total, part: b.mul(b.cast(total, F32), scales[part]))
+
+
+@dataclass(frozen=True)
+class Sum:
+    terms: tuple[Integers | Product, ...] = ()
+    offset: Array = field(default_factory=lambda: np.zeros(()))
+
+    def plus(self, other: Sum) -> Sum:
+        return Sum((*self.terms, *other.terms), self.offset + other.offset)
+
+    def times(self, factors: Array) -> Sum:
+        if not np.isfinite(factors).all():
+            raise StaysFloat("it is multiplied by a constant that is not finite")
+        return Sum(tuple(term.times(factors) for term in self.terms), self.offset * factors)
+
+    def rounded(self, b: Builder, grid: Grid, shape: Shape) -> Value:
+        result = self._single_term(b, grid) if len(self.terms) == 1 else None
+        result = self._many_terms(b, grid) if result is None else result
+        return b.broadcast_to(b.clamp(result, *grid.limits), shape)
+
+    def _single_term(self, b: Builder, grid: Grid) -> Value | None:
+        (term,) = self.terms
+        if not self.offset.any():
+            return term.in_units(b, grid.scale, grid.dtype, grid.zero_point)
+        if isinstance(term, Product):
+            bias = term.bias_for(self.offset, BIAS_TOLERANCE * grid.scale)
+            return None if bias is None else term.in_units(b, grid.scale, grid.dtype, grid.zero_point, bias)
+        return None
+
+    def _many_terms(self, b: Builder, grid: Grid) -> Value:
+        """Adds the terms in i32, in units that are a small fraction of the grid's step."""
+        reach = sum(term.bound * float(np.abs(term.scale).max()) for term in self.terms) / grid.scale
+        offset = np.clip(self.offset / grid.scale, -reach - SATURATING, reach + SATURATING)
+        if np.isnan(offset).any():
+            raise StaysFloat("it adds a NaN")
+        reach = max(reach + float(np.abs(offset).max()), 1)
+        bits = min(SAFE_BITS - 1 - math.floor(math.log2(reach)), _FRACTION_BITS[-1])
+        if bits not in _FRACTION_BITS:
+            raise StaysFloat(f"its operands reach {reach:.0f} steps of its result, too many to add in int32")
+        unit, total = math.ldexp(grid.scale, -bits), None
+        for term in sorted(self.terms, key=lambda term: bool(term.scale.max() < 0)):
+            if total is not None and term.scale.max() < 0:
+                total = b.sub(total, term.in_units(b, -unit, I32))
+            else:
+                part = term.in_units(b, unit, I32)
+                total = part if total is None else b.add(total, part)
+        assert total is not None
+        total = b.add(total, np.rint(np.ldexp(offset, bits))) if offset.any() else total
+        return scaled(b, total, np.asarray(2.0**-bits), 1 << SAFE_BITS, grid.dtype, output_zp=grid.zero_point)
