@@ -1,0 +1,175 @@
+"""What a quantized model's file shows by itself, with no data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tosaport.errors import ModelError
+from tosaport.ir import Array, Quantization
+from tosaport.loading import ModelLike, load_options, naming_file, open_model
+from tosaport.validate.sources import Node, SourceModel, Weighted, open_source
+from tosaport.validate.sources import op_kinds as kinds
+from tosaport.validate.sources.model import is_float
+
+LEAST_HEADROOM_BITS = 1
+_SCALE_TOLERANCE = 1e-3
+_ACCUMULATOR_BITS = {1: 32, 2: 48}
+_NO_ARITHMETIC = kinds.MOVEMENT | kinds.CONVERSIONS | kinds.CONCATENATIONS
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`kind` is "headroom", "bias_scale", "dead_channels" or "float"."""
+
+    kind: str
+    layer: str
+    op: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Headroom:
+    """`worst_case` is the largest sum that any input can drive an accumulator to."""
+
+    layer: str
+    op: str
+    acc_type: str
+    worst_case: int
+    bits: float
+
+
+@dataclass
+class Audit:
+    headroom: list[Headroom] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def audit(model: ModelLike, signature: str | None = None) -> Audit | None:
+    """The audit of an ONNX or TFLite model, which need not convert or run. None if it is not quantized."""
+    file = open_model(model)
+    with naming_file(file.path):
+        if not file.is_source:
+            raise ModelError("an audit needs the ONNX or TFLite model")
+        source = open_source(file, load_options(signature=signature))
+        return audit_source(source, source.inputs, source.outputs)
+
+
+def audit_source(source: SourceModel, inputs: Collection[str], outputs: Sequence[str]) -> Audit | None:
+    nodes = source.between(inputs, outputs)
+    names = (name for node in nodes for name in (*node.reads, *node.outputs))
+    if source.format == "saved" or not any(map(source.quantization, names)):
+        return None
+    result, varying = Audit(), source.varying(inputs)
+    for node in nodes:
+        layer = source.weighted(node)
+        if layer is not None and layer.weight.quantization is not None:
+            result.findings += _audit_layer(source, layer, result.headroom)
+        if varying.intersection(node.outputs) and (reason := _why_float(source, node, varying)):
+            result.findings.append(Finding("float", node.name, node.op, reason))
+    return result
+
+
+def _audit_layer(source: SourceModel, layer: Weighted, table: list[Headroom]) -> Iterator[Finding]:
+    node, quantization = layer.node, layer.weight.quantization
+    assert quantization is not None
+    stored = layer.weight.stored
+    centred = stored.astype(np.int32) - quantization.arrays(stored.ndim)[1].astype(np.int32)
+    rows = np.moveaxis(centred, layer.channel_axis, 0).reshape(stored.shape[layer.channel_axis], -1)
+    dead = ~rows.any(axis=1)
+    before, dtype = source.quantization(layer.input), source.dtype(layer.input)
+    is_by_channel = quantization.axis in (None, layer.channel_axis)
+    if before and before.axis is None and is_by_channel and dtype is not None and dtype.kind in "iu":
+        units = before.scale * np.array(quantization.scales)
+        if mismatch := _bias_scale_mismatch(layer, units):
+            yield Finding("bias_scale", node.name, node.op, mismatch)
+        low, high = _accumulator_range(layer, rows, before, dtype, units)
+        table.append(headroom := _headroom(node, low, high, dtype))
+        if headroom.bits < LEAST_HEADROOM_BITS:
+            fate = "can overflow" if headroom.bits < 0 else "comes within a bit of overflowing"
+            detail = f"the sum {fate} {headroom.acc_type}: it can reach {headroom.worst_case:,}"
+            yield Finding("headroom", node.name, node.op, detail)
+        dead |= _is_stuck(source, layer, low * units, high * units)
+    if dead.any():
+        listed = ", ".join(map(str, np.flatnonzero(dead)[:8])) + (", ..." if dead.sum() > 8 else "")
+        detail = f"{int(dead.sum())} of {dead.size} channels give one value for every input: {listed}"
+        yield Finding("dead_channels", node.name, node.op, detail)
+
+
+def _bias_scale_mismatch(layer: Weighted, units: Array) -> str:
+    quantization = layer.bias and layer.bias.quantization
+    if quantization is None or (
+        len(quantization.scales) != units.size and 1 not in (len(quantization.scales), units.size)
+    ):
+        return ""
+    scales, units = np.broadcast_arrays(np.array(quantization.scales), units)
+    with np.errstate(all="ignore"):
+        gaps = np.nan_to_num(np.abs(scales / units - 1))
+    worst = int(gaps.argmax())
+    if gaps[worst] <= _SCALE_TOLERANCE:
+        return ""
+    return f"channel {worst} has bias scale {scales[worst]:.6g}; input times weight is {units[worst]:.6g}"
+
+
+def _accumulator_range(
+    layer: Weighted, rows: Array, before: Quantization, dtype: np.dtype[Any], units: Array
+) -> tuple[Array, Array]:
+    limits = np.iinfo(dtype)
+    least, most = limits.min - before.zero_point, limits.max - before.zero_point
+    positive = np.maximum(rows, 0).sum(axis=1, dtype=np.int64).astype(np.float64)
+    negative = rows.sum(axis=1, dtype=np.int64) - positive
+    bias: Array = np.zeros(1)
+    if layer.bias is not None and layer.bias.stored.size == len(rows):
+        bias = layer.bias.stored.ravel().astype(np.float64)
+        if is_float(layer.bias.stored.dtype):
+            bias = np.nan_to_num(bias / np.maximum(units, np.finfo(np.float32).tiny))
+    return positive * least + negative * most + bias, positive * most + negative * least + bias
+
+
+def _headroom(node: Node, low: Array, high: Array, dtype: np.dtype[Any]) -> Headroom:
+    bits = _ACCUMULATOR_BITS.get(dtype.itemsize, 32)
+    worst = int(max(-low.min(), high.max(), 1))
+    return Headroom(node.name, node.op, f"i{bits}", worst, round(bits - 1 - math.log2(worst), 2))
+
+
+def _is_stuck(source: SourceModel, layer: Weighted, low: Array, high: Array) -> Array:
+    """The channels whose least and greatest real results are stored as the same integer."""
+    after, dtype = source.quantization(layer.output), source.dtype(layer.output)
+    if after is None or after.axis is not None or dtype is None or dtype.kind not in "iu":
+        return np.zeros(low.shape, bool)
+    limits = np.iinfo(dtype)
+    least, most = (
+        np.clip(np.rint(x / after.scale) + after.zero_point, limits.min, limits.max) for x in (low, high)
+    )
+    return np.asarray(least == most)
+
+
+def _why_float(source: SourceModel, node: Node, varying: set[str]) -> str:
+    """Empty for a node that computes on integers, or that stands between quantizers for one that does."""
+    dtype = source.dtype(node.outputs[0])
+    if node.op in _NO_ARITHMETIC or dtype is None or not is_float(dtype):
+        return ""
+    layer = source.weighted(node)
+    if layer is not None and layer.weight.quantization is None:
+        return "its weights are float"
+    if source.format == "onnx" and _is_between_quantizers(source, node, varying):
+        return ""
+    return "only its weights are quantized" if layer else "it computes in float"
+
+
+def _is_between_quantizers(source: SourceModel, node: Node, varying: set[str]) -> bool:
+    before = [source.producers.get(name) for name in node.reads if name in varying]
+    after = source.readers.get(node.outputs[0], [])
+    if node.op in kinds.ACTIVATIONS and after and all(reader.rounds for reader in after):
+        return True
+    if len(after) == 1 and after[0].op in kinds.ACTIVATIONS:
+        after = source.readers.get(after[0].outputs[0], [])
+    is_fed = all(maker is not None and maker.op in kinds.CONVERSIONS for maker in before)
+    return is_fed and bool(after) and all(reader.rounds for reader in after)

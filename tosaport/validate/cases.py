@@ -1,0 +1,96 @@
+"""Pairs each sample with what the reference makes of it."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from tosaport.errors import ModelError
+from tosaport.validate.data import Sample
+from tosaport.validate.generate import generate_inputs, styles_for
+from tosaport.validate.lanes import Case
+from tosaport.validate.ports import source_name, source_view
+from tosaport.validate.sources import Cut, Runtime, Tensors
+from tosaport.validate.sources.model import RuntimeRefusal, is_float
+from tosaport.validate.stats import as_numbers
+from tosaport.validate.subject import Subject
+
+
+class Reference:
+    """The source runtime, on the part of the model that the program covers."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        example = generate_inputs(subject.program.inputs)
+        self.cut = Cut(self.inputs_of(Sample(example, "")), subject.outputs)
+        self.runtime: Runtime = subject.source.reference(self.cut)
+
+    def inputs_of(self, sample: Sample) -> Tensors:
+        ports = self._subject.program.inputs
+        return {source_name(port): source_view(port, sample.arrays[port.name]) for port in ports}
+
+    def given(self, samples: Iterable[Sample]) -> Iterator[Case]:
+        for index, sample in enumerate(samples):
+            try:
+                yield Case(index, sample, self.runtime.run(self.inputs_of(sample)))
+            except RuntimeRefusal as refusal:
+                raise ModelError(f"the reference cannot run {sample.label}: {refusal}") from None
+
+    def generated(self, index: int, seed: int, can_run: Callable[[Case], bool]) -> Case:
+        """The first style of input for which the model is defined: nothing out of range, and no NaN."""
+        subject, fallback, refusals = self._subject, None, []
+        for style in styles_for(index):
+            arrays = generate_inputs(subject.program.inputs, seed, subject.source, index, style)
+            sample = Sample(arrays, f"generated sample {index}")
+            try:
+                case = Case(index, sample, self.runtime.run(self.inputs_of(sample)))
+            except RuntimeRefusal as refusal:
+                refusals.append(refusal)
+                if subject.source.is_stateful and index:
+                    break
+                self.runtime.reset()
+                continue
+            # A call changes a stateful model, so it gets no second try.
+            if subject.source.is_stateful or (self._is_defined(case.expected) and can_run(case)):
+                return case
+            fallback = fallback or case
+        if fallback is None:
+            raise ModelError(
+                f"the reference runs none of the generated inputs; give some with -i. {refusals[0]}"
+            )
+        return fallback
+
+    def _is_defined(self, tensors: Tensors) -> bool:
+        floats = {name: as_numbers(array) for name, array in tensors.items() if is_float(array.dtype)}
+        has_nan = any(np.isnan(array).any() for array in floats.values())
+        return not has_nan and all(np.isfinite(floats[n]).all() for n in self._subject.outputs if n in floats)
+
+
+class Evidence:
+    """Tells which tensors follow the data, since agreeing on one that never changes proves nothing."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._inputs = subject.inputs
+        self._computed = subject.source.varying(subject.inputs) - set(subject.inputs)
+        self._computed |= set(subject.inputs) & set(subject.outputs)
+        self._first: dict[str, int] = {}
+        self._changed: set[str] = set()
+        self._uneven: set[str] = set()
+
+    def add(self, case: Case) -> None:
+        for name, array in case.expected.items():
+            if name in self._changed or not array.size:
+                continue
+            digest = zlib.crc32(array.tobytes())
+            if self._first.setdefault(name, digest) != digest:
+                self._changed.add(name)
+            if array.size == 1 or (as_numbers(array) != as_numbers(array.flat[:1])).any():
+                self._uneven.add(name)
+
+    @property
+    def telling(self) -> set[str]:
+        """Those that changed with the inputs or, if the inputs never did, are not one value throughout."""
+        inputs_changed = not self._changed.isdisjoint(self._inputs)
+        return self._computed & (self._changed if inputs_changed else self._uneven | self._changed)

@@ -1,0 +1,183 @@
+"""Seeded inputs that a model accepts: indices in range, masks, sample rates, divisors that are not zero."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tosaport.ir import UNKNOWN, Array, Port, Quantization, Shape
+from tosaport.validate.images import image_layout
+from tosaport.validate.ports import source_name
+from tosaport.validate.sources.model import is_float
+from tosaport.validate.sources.op_kinds import CONCATENATIONS, DIVISIONS, MOVEMENT
+
+if TYPE_CHECKING:
+    from tosaport.validate.sources import Node, SourceModel
+
+_SAMPLE_RATE = re.compile(r"(?i)(^|[^a-z])(sr|sampl(e|ing)_?rate)($|[^a-z])")
+_MASK = re.compile(r"(?i)mask")
+_CARRIERS = MOVEMENT | CONCATENATIONS | {"Cast", "CAST", "PACK"}
+
+
+class Style(NamedTuple):
+    """The ranges of floats and of plain integers. A `typical` style yields to what the model shows."""
+
+    floats: tuple[float, float]
+    integers: tuple[int, int]
+    typical: bool = False
+
+
+STYLES = (
+    Style((-3.0, 3.0), (0, 15), typical=True),
+    Style((0.0, 1.0), (0, 3), typical=True),
+    Style((-1.0, 1.0), (-8, 8), typical=True),
+    Style((0.1, 0.9), (1, 2)),
+    Style((1.0, 2.0), (0, 1)),
+    Style((-0.01, 0.01), (1, 1)),
+    Style((0.4, 0.6), (0, 0)),
+)
+"""Samples take turns with the typical ones. The others are for models that reject those."""
+
+_PIXELS = STYLES[2]
+
+
+def styles_for(index: int) -> list[Style]:
+    """The styles to try for a sample, in order."""
+    typical = [style for style in STYLES if style.typical]
+    turn = index % len(typical)
+    return [*typical[turn:], *typical[:turn], *STYLES[len(typical) :]]
+
+
+def generate_inputs(
+    ports: Sequence[Port],
+    seed: int = 0,
+    source: SourceModel | None = None,
+    index: int = 0,
+    style: Style | None = None,
+) -> dict[str, Array]:
+    """Sample number `index`. With `source`, each input suits the nodes that read it."""
+    style = style or styles_for(index)[0]
+    rng = np.random.default_rng([seed, index, STYLES.index(style)])
+    return {port.name: _Input(port, source, style, rng).draw(patchy=index % 2 == 1) for port in ports}
+
+
+class _Input:
+    def __init__(
+        self, port: Port, source: SourceModel | None, style: Style, rng: np.random.Generator
+    ) -> None:
+        self._port, self._source, self._style, self._rng = port, source, style, rng
+        self._shape: Shape = tuple(1 if size == UNKNOWN else size for size in port.shape)
+
+    def draw(self, patchy: bool) -> Array:
+        port = self._port
+        if is_float(port.dtype):
+            values = self._floats(patchy)
+            values = values + 1j * self._floats(patchy) if port.dtype.kind == "c" else values
+        elif port.dtype.kind == "b":
+            values = self._mask() if _MASK.search(port.name) else self._rng.integers(2, size=self._shape)
+        else:
+            values = self._integers(patchy)
+        return np.asarray(values).astype(port.dtype)
+
+    def _uses(self) -> Iterator[tuple[Node, int]]:
+        """Each node that computes with the input's elements, and at which of its positions."""
+        pending, seen = [source_name(self._port)], set()
+        while self._source is not None and pending:
+            name = pending.pop()
+            for node in self._source.readers.get(name, ()):
+                for position in (at for at, read in enumerate(node.inputs) if read == name):
+                    if node.op not in _CARRIERS or (position and node.op in MOVEMENT):
+                        yield node, position
+                    elif node not in seen:
+                        seen.add(node)
+                        pending += node.outputs
+
+    def _uniform(self, patchy: bool) -> Array:
+        """From 0 to 1. White noise averages out in a convolution, so some samples have flat patches."""
+        noise = np.asarray(self._rng.random(self._shape))
+        if not patchy or max(self._shape, default=0) < 16:
+            return noise
+        grid = [min(size, int(self._rng.integers(3, 9))) for size in self._shape]
+        cells = np.ix_(
+            *(np.arange(size) * n // max(size, 1) for size, n in zip(self._shape, grid, strict=True))
+        )
+        return np.asarray(0.85 * self._rng.random(grid)[cells] + 0.15 * noise)
+
+    def _floats(self, patchy: bool) -> Array:
+        if _MASK.search(self._port.name) and self._style.typical:
+            return self._mask()
+        low, high = self._style.floats
+        if self._style.typical and (quantized := self._quantized_range()):
+            low, high = quantized
+        elif self._style is _PIXELS and len(self._shape) == 4 and self._is_picture():
+            low, high = 0, 255
+        return low + (high - low) * self._uniform(patchy)
+
+    def _is_picture(self) -> bool:
+        layout = image_layout(self._port)
+        return bool(layout and min(layout.height, layout.width) >= 16) and self._port.dtype.itemsize >= 4
+
+    def _quantized_range(self) -> tuple[float, float] | None:
+        for node, position in self._uses():
+            assert self._source is not None
+            quantization = (
+                self._source.quantization(node.outputs[0]) if node.rounds and not position else None
+            )
+            dtype = quantization and self._source.dtype(node.outputs[0])
+            if isinstance(quantization, Quantization) and dtype is not None:
+                scale, zero_point = quantization.scales[0], quantization.zero_points[0]
+                low, high = _limits(dtype)
+                return (low - zero_point) * scale, (high - zero_point) * scale
+        return None
+
+    def _mask(self) -> Array:
+        """Ones, then some padding. No row is all zeros, which would leave a softmax nothing to weigh."""
+        if not self._shape:
+            return np.array(1)
+        length = self._shape[-1]
+        kept = self._rng.integers(math.ceil(length / 2), length + 1, (*self._shape[:-1], 1))
+        return np.asarray(np.arange(length) < kept)
+
+    def _integers(self, patchy: bool) -> Array:
+        port, (low, high) = self._port, self._style.integers
+        least, most = _limits(port.dtype)
+        uses = list(self._uses())
+        if _SAMPLE_RATE.search(port.name) and math.prod(self._shape) == 1 and most >= 16000:
+            return np.full(self._shape, 16000)
+        if (sizes := self._index_limit(uses)) is not None:
+            return np.asarray(self._rng.random(self._shape) * np.minimum(sizes, most)).astype(np.int64)
+        if port.quantization is None and _MASK.search(port.name):
+            return self._mask()
+        if port.quantization or (port.dtype.itemsize == 1 and self._style.typical):
+            low, high = least, most
+        low = max(low, least)
+        values = np.floor(low + (min(high, most) - low + 1) * self._uniform(patchy)).astype(np.int64)
+        if any(node.op in DIVISIONS and position == 1 for node, position in uses):
+            zero = port.quantization.zero_points[0] if port.quantization else 0
+            values = np.where(values == zero, zero + (1 if zero < most else -1), values)
+        return values
+
+    def _index_limit(self, uses: Sequence[tuple[Node, int]]) -> Array | None:
+        """The size that every use allows: one, or one for each place along the last axis."""
+        found = [self._source.index_limit(*use) for use in uses] if self._source else []
+        limit = None
+        for sizes in (sizes for sizes in found if sizes is not None and sizes.size):
+            coordinates = self._shape[-1] if self._shape else 1
+            if sizes.ndim:
+                sizes = sizes[:coordinates] if coordinates <= sizes.size else sizes[0]
+            limit = sizes if limit is None else np.minimum(limit, sizes)
+        return limit if limit is None or self._shape else np.asarray(limit).min()
+
+
+def _limits(dtype: np.dtype[np.generic]) -> tuple[int, int]:
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype.name)
+    else:
+        import ml_dtypes
+
+        limits = ml_dtypes.iinfo(dtype)
+    return int(limits.min), int(limits.max)

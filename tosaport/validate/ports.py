@@ -1,0 +1,21 @@
+"""Between a program's ports and the source tensors that they stand for."""
+
+from __future__ import annotations
+
+from tosaport.ir import Array, Port, TensorType, dtype_of
+
+
+def source_name(port: Port) -> str:
+    return port.source.name if port.source else port.name
+
+
+def source_view(port: Port, array: Array) -> Array:
+    """The port's array as its source tensor."""
+    return port.source.from_value(array) if port.source and array.dtype.kind != "c" else array
+
+
+def port_view(port: Port, array: Array) -> Array:
+    """A source tensor as the port takes it."""
+    if port.source is None or array.dtype.kind == "c":
+        return array
+    return port.source.to_value(array, TensorType(port.shape, dtype_of(port.dtype)))

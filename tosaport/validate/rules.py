@@ -1,0 +1,156 @@
+"""What "matches" means for one layer that was fed the reference's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosaport.ir import Array
+from tosaport.validate.layers import Layer
+from tosaport.validate.sources import SourceModel, Tensors
+from tosaport.validate.sources import op_kinds as kinds
+from tosaport.validate.sources.model import is_float
+from tosaport.validate.stats import as_numbers, distance, finite_sizes
+
+
+class Precision(NamedTuple):
+    """An element may be off by `relative` of itself, `of_magnitude` of the tensor's largest element, and
+    `least`. A function that runtimes approximate may be off by `floor` more. `shake` is a few roundings."""
+
+    relative: float
+    of_magnitude: float
+    least: float
+    floor: float
+    shake: float
+
+
+_SINGLE = Precision(1e-4, 1e-5, 1.2e-38, 1e-6, 2**-18)
+_PRECISIONS = {
+    "float16": Precision(5e-3, 2e-3, 6.2e-5, 1e-3, 2**-10),
+    "bfloat16": Precision(4e-2, 1.6e-2, 1.2e-38, 8e-3, 2**-7),
+}
+_HYBRID_STATE_SHARE = 1 / 64
+_SHAKE_MARGIN = 4
+_EXACT_ON_FLOATS = kinds.DECISIONS | kinds.MOVEMENT | kinds.CONVERSIONS | kinds.CONCATENATIONS
+
+
+def precision_of(dtypes: Iterable[np.dtype[Any]]) -> Precision:
+    """The coarsest. float64 is narrowed to float32, and narrower floats are only ever converted."""
+    return max((_PRECISIONS.get(dtype.name, _SINGLE) for dtype in set(dtypes)), default=_SINGLE)
+
+
+def tolerance(theirs: Array, precision: Precision) -> Array:
+    sizes = finite_sizes(theirs)
+    absolute = precision.of_magnitude * float(sizes.max(initial=0)) + precision.least
+    return np.asarray(precision.relative * sizes + absolute)
+
+
+def shaken_allowance(steady: Array, shaken: Iterable[Array]) -> Array:
+    """How far a result may be off, given how far it moves when its inputs move by a few roundings."""
+    moved = np.zeros(steady.shape)
+    for result in shaken:
+        moved = np.maximum(moved, distance(result, steady))
+    if not is_float(steady.dtype):
+        return moved
+    moved = finite_sizes(moved)
+    # One element may happen to stay still, so each also gets the typical movement.
+    return np.asarray(_SHAKE_MARGIN * (moved + np.sqrt(np.mean(np.square(moved)))))
+
+
+class Rule:
+    """`max_steps` is the layer's proven bound, where TOSA cannot repeat its kernel bit for bit."""
+
+    def __init__(self, source: SourceModel, layer: Layer, tensors: Tensors, max_steps: int = 0) -> None:
+        self.layer, self._source, self._max_steps = layer, source, max_steps
+        dtypes = [
+            tensors[name].dtype for name in (layer.tensor, *layer.inputs, *layer.hidden) if name in tensors
+        ]
+        self.precision = precision_of(dtypes)
+        self.is_float = is_float(dtypes[0])
+        self.rounds = any(node.rounds for node in layer.nodes) and dtypes[0].kind != "b"
+        self._reads_floats = any(is_float(tensors[name].dtype) for name in layer.inputs if name in tensors)
+
+    @property
+    def text(self) -> str:
+        if self.is_float:
+            return "within tolerance"
+        if self._max_steps:
+            return f"within {self._max_steps} step{'s' if self._max_steps > 1 else ''}"
+        if self.rounds:
+            return "equal but for one step at a rounding boundary"
+        return "equal but at a tie or rounding boundary" if self.is_sensitive else "bit-exact"
+
+    @cached_property
+    def is_sensitive(self) -> bool:
+        """Whether it does arithmetic on floats, whose rounding it may amplify or decide on."""
+        nodes = self.layer.nodes
+        return self._reads_floats and any(n.hides_floats or n.op not in _EXACT_ON_FLOATS for n in nodes)
+
+    @cached_property
+    def floor(self) -> float:
+        return self.precision.floor if self.layer.has(kinds.APPROXIMATED | kinds.COMPOSITES) else 0.0
+
+    @cached_property
+    def is_continuous(self) -> bool:
+        jumps = self.layer.has(kinds.DECISIONS | kinds.JUMPS | kinds.COMPOSITES) or self.rounds
+        return self.is_float and not jumps and not self._is_hybrid
+
+    @cached_property
+    def _is_hybrid(self) -> bool:
+        """A float kernel with quantized weights quantizes its input as it runs."""
+        reads = (name for node in self.layer.nodes if node.op not in kinds.CONVERSIONS for name in node.reads)
+        has_quantized_weights = any(self._source.quantization(name) for name in reads)
+        return self._reads_floats and (has_quantized_weights or self.layer.has({"DynamicQuantizeLSTM"}))
+
+    def allowance(self, ours: Array, tensors: Tensors) -> Array | float:
+        """How far each element may be from the reference's."""
+        theirs = tensors[self.layer.tensor]
+        if self.is_float:
+            return tolerance(theirs, self.precision) + (self.floor + self._hidden_step(theirs))
+        if self._max_steps or not self.rounds:
+            return self._max_steps
+        unrounded = self._source.unrounded(self.layer.tensor, tensors)
+        if unrounded is None:
+            return 1
+        boundary = (as_numbers(ours) + as_numbers(theirs)) / 2
+        return np.asarray(np.abs(unrounded - boundary) <= self._boundary_width(theirs.dtype))
+
+    def _hidden_step(self, theirs: Array) -> float:
+        """One step of a quantized tensor that lies, unseen, just before a float result."""
+        if self._is_hybrid and self.layer.has(kinds.RECURRENT):
+            return _HYBRID_STATE_SHARE * float(finite_sizes(theirs).max(initial=0))
+        last = self.layer.nodes[-1] if self.rounds else None
+        quantization = last and last.op in kinds.CONVERSIONS and self._source.quantization(last.inputs[0])
+        return max(quantization.scales) if quantization else 0.0
+
+    def _boundary_width(self, dtype: np.dtype[Any]) -> float:
+        """In steps: the float tolerance over the type's range, and what rounding a float bias can move."""
+        return self.precision.relative * 256.0**dtype.itemsize + self._bias_rounding
+
+    @cached_property
+    def _bias_rounding(self) -> float:
+        layer = self._source.weighted(self.layer.main) if self.layer.main else None
+        if layer is None or layer.bias is None or layer.weight.quantization is None:
+            return 0.0
+        before, after = self._source.quantization(layer.input), self._source.quantization(self.layer.tensor)
+        if before is None or after is None or not is_float(layer.bias.stored.dtype):
+            return 0.0
+        return max(before.scales) * max(layer.weight.quantization.scales) / min(after.scales) / 2
+
+
+def find_fault(ours: Array, theirs: Array, allowance: Array | float, whose: str = "the reference") -> str:
+    """Describes the elements that are further off than allowed, if there are any."""
+    if ours.shape != theirs.shape:
+        return f"the shape is {ours.shape}, and {whose} has {theirs.shape}"
+    errors = distance(ours, theirs)
+    beyond = np.asarray(errors > allowance)
+    if not beyond.any():
+        return ""
+    worst = np.unravel_index(np.argmax(np.where(beyond, errors, -1)), errors.shape)
+    return (
+        f"{int(beyond.sum()):,} of {theirs.size:,} values are off, by up to {errors[worst]:.4g}; "
+        f"at {[int(index) for index in worst]} it is {ours[worst]!s}, and {whose} has {theirs[worst]!s}"
+    )

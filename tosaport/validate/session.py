@@ -1,0 +1,121 @@
+"""One pass over the samples, through the reference and every stage."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from tosaport.errors import ModelError, Refusal, UnsupportedError
+from tosaport.program import Program
+from tosaport.validate.captured import CapturedTrial
+from tosaport.validate.cases import Evidence, Reference
+from tosaport.validate.data import Samples
+from tosaport.validate.lanes import Case
+from tosaport.validate.report import Failure, Report, StageReport
+from tosaport.validate.subject import Subject
+from tosaport.validate.trial import StageTrial
+
+DEFAULT_SAMPLES = 3
+DEFAULT_CALLS = 8
+MOST_EXTRA_SAMPLES = 16
+
+Progress: TypeAlias = Callable[[Iterable[Any], str, int], Iterable[Any]]
+"""Takes the items to go through, a description and their number, and yields the items."""
+
+
+class Session:
+    """Runs the reference and the chosen stages on each sample. `given` is None to generate them."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        stage: str | None,
+        device: str,
+        given: Samples | None,
+        count: int | None,
+        seed: int,
+    ) -> None:
+        if (count is not None and count < 1) or seed < 0:
+            raise ModelError(f"samples must be at least 1, and seed at least 0; found {count} and {seed}")
+        self._subject, self._given, self._may_extend = subject, given, given is None and count is None
+        default = DEFAULT_CALLS if subject.source.is_stateful else DEFAULT_SAMPLES
+        self.count = len(given) if given is not None else count or default
+        stages = subject.stages(stage, device)
+        self.reference = Reference(subject)
+        name = str(subject.file.path or Path(f"<{subject.file.format} model>"))
+        self.report = Report(name, self.reference.runtime.name, generated=given is None, seed=seed)
+        self.report.notes += subject.program.notes
+        self._evidence = Evidence(subject)
+        self.tosa = subject.tosa and self._trial(subject.tosa, "numpy", None)
+        self._trials: list[StageTrial | CapturedTrial] = [self.tosa] if self.tosa else []
+        for each in stages:
+            self._add_stage(each, device if each == "spirv" else "numpy", may_refuse=len(stages) > 1)
+
+    def _trial(self, program: Program, device: str, tosa: StageTrial | None) -> StageTrial:
+        return StageTrial(self._subject.source, program, device, tosa, self.reference.runtime.is_exact)
+
+    def _add_stage(self, stage: str, device: str, may_refuse: bool) -> None:
+        try:
+            program = self._subject.at(stage)
+        except (UnsupportedError, Refusal) as error:
+            if not may_refuse:
+                raise
+            reason = " ".join(error.messages()[0].split())
+            self.report.stages.append(StageReport(stage, device, refused=reason))
+            return
+        if stage == "tosa" and self.tosa:
+            self.report.stages.append(self.tosa.report)
+            return
+        self._trials.append(self._trial(program, device, self.tosa))
+        self.report.stages.append(self._trials[-1].report)
+
+    def add_captured(self, trial: CapturedTrial) -> None:
+        self._trials.append(trial)
+        self.report.stages.append(trial.report)
+
+    def run(self, progress: Progress | None = None) -> Iterator[Case]:
+        """Yields each case once it is judged. The report is whole when the last has been."""
+        cases = self._cases()
+        for case in progress(cases, "Checking", self.count) if progress else cases:
+            self._evidence.add(case)
+            failed = [trial.report for trial in self._trials if not trial.judge(case)]
+            if not self.report.first_failure and any(stage in self.report.stages for stage in failed):
+                path = None if self._subject.source.is_stateful else case.sample.path
+                self.report.first_failure = Failure(case.index, case.sample.label, path)
+            self.report.samples += 1
+            case.runs.clear()
+            yield case
+        self._weigh_evidence()
+
+    def _cases(self) -> Iterator[Case]:
+        if self._given is not None:
+            yield from self.reference.given(self._given)
+            return
+        for index in itertools.count():
+            proves_nothing = self._may_extend and index < MOST_EXTRA_SAMPLES and not self._evidence.telling
+            if index >= self.count and not proves_nothing:
+                return
+            yield self.reference.generated(index, self.report.seed, self._can_run)
+
+    def _can_run(self, case: Case) -> bool:
+        """Generated integers may overflow where the source has 64 bits and TOSA has 32."""
+        return self.tosa is None or not self.tosa.lanes.free(case).error
+
+    def _weigh_evidence(self) -> None:
+        report, telling = self.report, self._evidence.telling
+        checked = [stage for stage in report.stages if not stage.refused]
+        if not checked:
+            advice = "" if report.stages else "; give the source as MODEL and this file with --program"
+            report.unmet.append(f"nothing was compared, since there is no later stage to run{advice}")
+        for stage in (stage for stage in checked if stage.ok):
+            if not stage.outputs and not stage.layers:
+                stage.error = "nothing was compared"
+            elif telling.isdisjoint([*(layer.tensor for layer in stage.layers), *self._passed_through()]):
+                stage.error = "only constant tensors were compared, which proves nothing; try other inputs"
+        if telling and telling.isdisjoint(self._subject.outputs):
+            report.notes.append("the outputs were constant, so the verdict rests on the tensors before them")
+
+    def _passed_through(self) -> set[str]:
+        return set(self._subject.inputs) & set(self._subject.outputs)

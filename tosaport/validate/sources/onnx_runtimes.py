@@ -1,0 +1,115 @@
+"""onnxruntime, and ONNX's own evaluator for the models that onnxruntime has no kernels for."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tosaport.ir import Array
+from tosaport.validate.sources.model import Cut, RuntimeRefusal, Tensors
+
+if TYPE_CHECKING:
+    from tosaport.validate.sources.onnx_model import OnnxModel
+
+_FATAL_ONLY = 4
+
+
+def override_name(name: str) -> str:
+    return f"{name}::override"
+
+
+def _feeds(inputs: Tensors, overrides: Tensors | None) -> dict[str, Array]:
+    return {**inputs, **{override_name(name): array for name, array in (overrides or {}).items()}}
+
+
+@contextmanager
+def _refusing(runtime: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # neither runtime's errors share a narrower base
+        raise RuntimeRefusal(f"{runtime}: {str(error).strip()[:400]}") from None
+
+
+class OnnxRuntime:
+    """`optimized` gives the runtime as it is deployed. Showing a tensor would stop it fusing, so that
+    reports only the outputs."""
+
+    def __init__(self, model: OnnxModel, cut: Cut, optimized: bool = False) -> None:
+        import onnxruntime as ort
+
+        self.name = f"onnxruntime {ort.__version__}, optimizations {'on' if optimized else 'off'}"
+        self.is_exact = not optimized
+        options = ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if not optimized:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # The default u8 x s8 kernels can saturate on x86.
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        if model.folder is not None:
+            key = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(key, str(model.folder.resolve()))
+        proto = model.cut(cut, exposed=not optimized)
+        with _refusing(self.name):
+            self._session = ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+        self._names = [entry.name for entry in self._session.get_outputs() if entry.type.startswith("tensor")]
+
+    def run(self, inputs: Tensors, overrides: Tensors | None = None) -> dict[str, Array]:
+        with _refusing(self.name):
+            feeds = {name: _to_ort(array) for name, array in _feeds(inputs, overrides).items()}
+            values = self._session.run_with_ort_values(self._names, feeds)
+        return {**dict(zip(self._names, map(_from_ort, values), strict=True)), **inputs}
+
+    def reset(self) -> None:
+        """An ONNX model has no state."""
+
+
+def _to_ort(array: Array) -> Any:
+    from onnxruntime import OrtValue
+
+    if array.dtype.type.__module__ == "numpy":
+        return OrtValue.ortvalue_from_numpy(np.require(array, requirements="CA"))
+    # numpy lacks the type, and onnxruntime packs the narrow ones.
+    tensor = numpy_helper.from_array(array)
+    value = OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
+    ctypes.memmove(value.data_ptr(), tensor.raw_data, min(len(tensor.raw_data), value.tensor_size_in_bytes()))
+    return value
+
+
+def _from_ort(value: Any) -> Array:
+    code = value.element_type()
+    if helper.tensor_dtype_to_np_dtype(code).type.__module__ == "numpy":
+        return np.asarray(value.numpy())
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return numpy_helper.to_array(onnx.TensorProto(dims=value.shape(), data_type=code, raw_data=data))
+
+
+class OnnxEvaluator:
+    is_exact = True
+
+    def __init__(self, model: OnnxModel, cut: Cut) -> None:
+        from onnx.reference import ReferenceEvaluator
+
+        self.name = f"the reference evaluator of onnx {onnx.__version__}, as onnxruntime refuses the model"
+        proto = model.cut(cut, exposed=True)
+        model.embed_weights(proto)
+        with _refusing("onnx's reference evaluator"):
+            self._evaluator = ReferenceEvaluator(proto)
+
+    def run(self, inputs: Tensors, overrides: Tensors | None = None) -> dict[str, Array]:
+        with _refusing("onnx's reference evaluator"), np.errstate(all="ignore"):
+            results = self._evaluator.run(None, _feeds(inputs, overrides))
+        named = zip(self._evaluator.output_names, results, strict=True)
+        tensors = {name: np.asarray(r) for name, r in named if isinstance(r, np.ndarray | np.generic)}
+        return {**tensors, **inputs}
+
+    def reset(self) -> None:
+        """An ONNX model has no state."""
