@@ -1,4 +1,4 @@
-"""Runs ONNX's node cases, and keeps the list of those that are refused.
+"""Runs ONNX's node cases, and keeps the list of those that are not right.
 
 python -m tests.frontends.onnx.node_suite [PATTERN] [--judges] [--update] [--verbose]
 """
@@ -15,15 +15,20 @@ from tests.support.onnx_cases import node_cases
 from tests.support.tosa_judges import run_reference_by_name, tosa_opt_errors
 from tosaport import UnsupportedError
 
-REFUSED = Path(__file__).with_name("refused_node_cases.txt")
+EXPECTATIONS = Path(__file__).with_name("node_expectations.txt")
+ACCEPTABLE = {"right", "near", "refused"}
 
 
 class Outcome(NamedTuple):
-    """`verdict` is right, refused, wrong, invalid or crashed."""
+    """`verdict` is right, near (see `NodeCase.mismatch`), refused, wrong, invalid or crashed."""
 
     verdict: str
     detail: str = ""
     program: object = None
+
+    @property
+    def entry(self):
+        return f"{self.verdict}: {self.detail}" if self.detail else self.verdict
 
 
 def outcome_of(case):
@@ -34,14 +39,16 @@ def outcome_of(case):
     except Exception:
         return Outcome("crashed", traceback.format_exc(-3))
     try:
-        mismatch = case.mismatch(program.run(case.inputs))
+        outputs = program.run(case.inputs)
     except Exception:
         return Outcome("crashed", traceback.format_exc(-3))
-    return Outcome("wrong", mismatch) if mismatch else Outcome("right", program=program)
+    if mismatch := case.mismatch(outputs):
+        return Outcome("wrong", mismatch)
+    return Outcome("near" if case.mismatch(outputs, strict=True) else "right", program=program)
 
 
 def judged_by_tosa_opt(outcomes):
-    right = {name: outcome.program for name, outcome in outcomes.items() if outcome.verdict == "right"}
+    right = {name: outcome.program for name, outcome in outcomes.items() if outcome.program}
     errors = zip(right, tosa_opt_errors(list(right.values())), strict=True)
     return outcomes | {
         name: Outcome("invalid", tosa_opt_errors([right[name]])[0]) for name, error in errors if error
@@ -49,7 +56,7 @@ def judged_by_tosa_opt(outcomes):
 
 
 def judged_by_reference_model(case, outcome):
-    if outcome.verdict != "right":
+    if not outcome.program:
         return outcome
     try:
         mismatch = case.mismatch(*run_reference_by_name(outcome.program, case.inputs))
@@ -58,9 +65,9 @@ def judged_by_reference_model(case, outcome):
     return Outcome("wrong", f"on the reference model, {mismatch}") if mismatch else outcome
 
 
-def expected_refusals():
-    """The reason for each case, by name. Every case that is not listed must be right."""
-    return dict(line.split(": ", 1) for line in REFUSED.read_text().splitlines())
+def expectations():
+    """The verdict of each case that is not right, and the reason for a refusal."""
+    return dict(line.split(": ", 1) for line in EXPECTATIONS.read_text().splitlines())
 
 
 @click.command()
@@ -75,17 +82,15 @@ def main(pattern, judges, update, verbose):
         outcomes = judged_by_tosa_opt(outcomes)
         outcomes = {case.name: judged_by_reference_model(case, outcomes[case.name]) for case in cases}
     for name, (verdict, detail, _) in outcomes.items():
-        if verdict != "right" and (verbose or verdict != "refused"):
+        if verdict != "right" and (verbose or verdict not in ACCEPTABLE):
             print(f"{verdict} {name}: {detail}")
     counts = Counter(outcome.verdict for outcome in outcomes.values())
     print(f"{len(cases)} cases:", ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
     if update:
-        refused = {name: reason for name, reason in expected_refusals().items() if name not in outcomes}
-        refused |= {
-            name: outcome.detail for name, outcome in outcomes.items() if outcome.verdict == "refused"
-        }
-        REFUSED.write_text("".join(f"{name}: {refused[name]}\n" for name in sorted(refused)))
-    sys.exit(bool(counts.keys() - {"right", "refused"}))
+        listed = {name: entry for name, entry in expectations().items() if name not in outcomes}
+        listed |= {name: o.entry for name, o in outcomes.items() if o.verdict in ("near", "refused")}
+        EXPECTATIONS.write_text("".join(f"{name}: {listed[name]}\n" for name in sorted(listed)))
+    sys.exit(not counts.keys() <= ACCEPTABLE)
 
 
 if __name__ == "__main__":

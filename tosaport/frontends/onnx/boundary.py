@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 
 import numpy as np
 
@@ -41,11 +40,8 @@ def frozen_input(name: str, element: Element, given: Array, shape: Shape) -> Ten
     return Tensor.from_array(array.reshape(shape))
 
 
-def graph_input(b: Builder, name: str, element: Element, shape: Shape) -> Tensor:
-    if 0 in check_shape(shape):
-        raise Refusal(
-            f"the shape {shape}, and TOSA has no empty tensors", f"add --const {shlex.quote(f'{name}=0')}"
-        )
+def graph_input(b: Builder, element: Element, shape: Shape) -> Tensor:
+    check_shape(shape)
     value = b.input(shape, run_time_dtype(element.held))
     if element in (UINT32, UINT64):
         return Tensor.from_numbers(b, value, element)

@@ -44,7 +44,4 @@ def _without_outputs(node: Node, names: Collection[str]) -> Node:
 
 
 def outputs_flag(names: Iterable[str]) -> str:
-    names = list(names)
-    if any("," in name for name in names):
-        return " ".join(f"--outputs {shlex.quote(name)}" for name in names)
-    return f"--outputs {shlex.quote(','.join(names))}"
+    return "--outputs " + shlex.quote(",".join(name.replace(",", r"\,") for name in names))

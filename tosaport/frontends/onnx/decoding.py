@@ -114,7 +114,7 @@ class _Decoder:
             constants[_text(sparse.values.name)] = _or_refusal(self.weights.sparse, sparse)
         inputs = [name for name in _names(entry.name for entry in proto.input) if name not in constants]
         outputs = _names(entry.name for entry in proto.output)
-        return self.body(GraphDef(inputs, outputs, [], constants, declared_types(proto)), proto.node)
+        return self.body(GraphDef(inputs, outputs, [], constants, declared_types(proto), proto), proto.node)
 
     def body(self, graph: GraphDef, nodes: Iterable[onnx.NodeProto]) -> GraphDef:
         for node in map(self._node, nodes):

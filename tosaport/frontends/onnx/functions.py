@@ -44,7 +44,9 @@ def _serialized_body(schema: defs.OpSchema, node: Node, inputs: Sequence[Item]) 
     call = helper.make_node(node.op_type, node.inputs, node.outputs, domain=node.domain)
     for name, value in node.attrs.items():
         kind = int(schema.attributes[name].type) if name in schema.attributes else None
-        call.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+        call.attribute.append(
+            helper.make_attribute(name, value.proto if isinstance(value, GraphDef) else value, attr_type=kind)
+        )
     types = [
         helper.make_tensor_type_proto(item.element.code, item.shape)
         if isinstance(item, Tensor)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from tosaport.errors import ModelError, Refusal, TosaportError, unknown_name
@@ -108,8 +109,13 @@ class _Importer:
                 element = boundary.declared_element(name, declared[name])
                 if name in frozen:
                     self.scope.bind(name, boundary.frozen_input(name, element, frozen[name], shapes[name]))
+                elif 0 in shapes[name]:
+                    self.notes.append(
+                        f'left out the input "{name}", which is empty: TOSA has no such tensors'
+                    )
+                    self.scope.bind(name, Tensor.from_array(np.zeros(shapes[name], element.numpy)))
                 else:
-                    inputs[name] = boundary.graph_input(self.scope.b, name, element, shapes[name])
+                    inputs[name] = boundary.graph_input(self.scope.b, element, shapes[name])
                     self.scope.bind(name, inputs[name])
         return inputs
 

@@ -1,4 +1,4 @@
-"""A model as plain data, free of protobuf."""
+"""A model as plain data."""
 
 from __future__ import annotations
 
@@ -65,6 +65,7 @@ class GraphDef:
     nodes: list[Node]
     constants: dict[str, Tensor | Refusal] = field(default_factory=dict)
     declared: Mapping[str, Declared] = field(default_factory=dict)
+    proto: object = None
 
     def names(self) -> list[str]:
         """Every name that this graph defines."""

@@ -20,12 +20,19 @@ _LARGEST_PARAMETER = 64
 _LONGEST_PARAMETER_CHAIN = 256
 
 
+class NeedsConstants(UnsupportedError):
+    """Freezing `inputs` would get past some of the problems."""
+
+    inputs: frozenset[str] = frozenset()
+
+
 class Problems:
     """`lost` has the tensors that a refused node makes, and all that depend on those."""
 
     def __init__(self, graph: GraphDef, scope: Scope) -> None:
         self._graph, self._scope = graph, scope
         self._found: list[Problem] = []
+        self._freezable: set[str] = set()
         self.lost: set[str] = set()
 
     @contextmanager
@@ -42,10 +49,14 @@ class Problems:
             return
         ends = self._last_good_tensors()
         if ends:
-            cut = f"end the model before the unsupported part with {outputs_flag(ends)}, and run the rest on the host"
+            cut = f"end the model earlier with {outputs_flag(ends)}, and run the rest on the host"
             first, *others = self._found
             self._found = [replace(first, todo=f"{first.todo}; or {cut}" if first.todo else cut), *others]
-        raise UnsupportedError(self._found)
+        if not self._freezable:
+            raise UnsupportedError(self._found)
+        error = NeedsConstants(self._found)
+        error.inputs = frozenset(self._freezable)
+        raise error
 
     def _last_good_tensors(self) -> list[str]:
         """The outputs that did convert, and the computed tensors that the rest of the model reads."""
@@ -83,5 +94,9 @@ class Problems:
             return ""
         origins = {origin.name for value in seen for origin in value.origins}
         names = [name for name in self._graph.inputs if name in origins]
-        flags = " ".join(f"--const {shlex.quote(f'{name}=VALUE')}" for name in names)
-        return f"freeze what it depends on with {flags}" if names and origins.isdisjoint(self.lost) else ""
+        if not names or not origins.isdisjoint(self.lost):
+            return ""
+        self._freezable.update(names)
+        return "freeze what it depends on with " + " ".join(
+            f"--const {shlex.quote(f'{n}=VALUE')}" for n in names
+        )

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tosaport.errors import Refusal
+from tosaport.frontends.onnx.elements import DOUBLE, Tensor
+from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import onnx_op
 from tosaport.ir import F32, Value
 from tosaport.tosa_builder import Builder
@@ -26,7 +29,7 @@ for _name in ("Cos", "Sin"):
     _enter_tosa_op(_name, since=7)
 for _name in ("Acos", "Asin", "Atan", "Tan"):
     _enter_recipe(_name, 7, getattr(trigonometry, _name.lower()))
-for _name in ("Acosh", "Asinh", "Atanh", "Cosh", "Sinh"):
+for _name in ("Acosh", "Asinh", "Cosh", "Sinh"):
     _enter_recipe(_name, 9, getattr(trigonometry, _name.lower()))
 
 _enter_recipe("Abs", 6, arithmetic.absolute)
@@ -34,7 +37,15 @@ _enter_recipe("Neg", 6, arithmetic.negative)
 _enter_recipe("Sign", 9, arithmetic.sign)
 _enter_recipe("Round", 11, rounding.round_half_even)
 _enter_recipe("Expm1", 29, powers.expm1)
-_enter_recipe("Log1p", 29, powers.log1p)
+
+
+@onnx_op("Atanh", since=9, limits="no float64 at run time")
+@onnx_op("Log1p", since=29, limits="no float64 at run time")
+def with_pole_at_one(b: Builder, x: Tensor, *, node: Node) -> Tensor:
+    if x.element is DOUBLE and x.value.data is None:
+        found = "float64, whose values near a magnitude of 1 would give infinity once narrowed to float32"
+        raise Refusal(found, "export the model in float32")
+    return x.holding((trigonometry.atanh if node.op_type == "Atanh" else powers.log1p)(b, x.value))
 
 
 @onnx_op("Erf", since=9)
