@@ -75,9 +75,6 @@ class CapturedTrial:
         self._ledger.open(self._streams, expected, {name: each.max_steps for name, each in origins.items()})
 
     def _stream(self, key: str, stored: Stored, like: Array, port: Port | None) -> Iterator[Array]:
-        # A dump holds the source's tensor even where the port of that name has another layout or type.
-        if port and port.source and key == port.source.name and count_samples(like.shape, stored.shape):
-            port = None if port.shape != like.shape else port
         shape = port.shape if port else like.shape
         count = count_samples(shape, stored.shape)
         if count is None and stored.shape == (self._count * like.size,):  # a raw buffer

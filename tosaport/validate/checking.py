@@ -8,7 +8,7 @@ from tosaport.errors import ModelError
 from tosaport.loading import LoadKeywords, ModelLike, load_options, naming_file, open_model
 from tosaport.validate.auditing import audit_source
 from tosaport.validate.captured import CapturedTrial, read_captured
-from tosaport.validate.data import DataLike, ImageOptions, read_samples
+from tosaport.validate.data import DataLike, ImageOptions, Samples, read_samples
 from tosaport.validate.kernel_sets import KernelSets
 from tosaport.validate.lanes import Case
 from tosaport.validate.loss import LossMeter
@@ -57,10 +57,11 @@ def check(
     if not subject.file.is_source and (against is not None or runtimes):
         raise ModelError("--against and --runtimes need the source model; give the saved one with --program")
     captured = None if actual is None else read_captured(actual)
-    data = actual if data is None else data  # a dump holds its own inputs
-    given = None
+    given, ports = None, subject.program.inputs
     if data is not None:
-        given = read_samples(data, subject.program.inputs, images, real=against is not None).first(samples)
+        given = read_samples(data, ports, images, real=against is not None).first(samples)
+    elif actual is not None:
+        given = _inputs_in_dump(actual, subject).first(samples)
     with naming_file(subject.file.path):
         session = Session(subject, stage, device, given, samples, seed)
     report = session.report
@@ -82,3 +83,10 @@ def check(
     report.against = loss and loss.report()
     report.unmet += gates.unmet(report)
     return report
+
+
+def _inputs_in_dump(actual: DataLike, subject: Subject) -> Samples:
+    try:
+        return read_samples(actual, subject.program.inputs, dump=True)
+    except ModelError as error:
+        raise ModelError(f"--actual needs the inputs that the device was given; add -i ({error})") from None

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -58,12 +58,17 @@ class Samples:
 
 
 def read_samples(
-    data: DataLike, ports: Sequence[Port], images: ImageOptions | None = None, *, real: bool = False
+    data: DataLike,
+    ports: Sequence[Port],
+    images: ImageOptions | None = None,
+    *,
+    real: bool = False,
+    dump: bool = False,
 ) -> Samples:
     """Opens a path, "NAME=PATH", a mapping of arrays, or a list of those. With `real`, floats given for a
-    quantized input are real values, and are quantized."""
+    quantized input are real values, and are quantized. A `dump` holds source tensors, not ports' arrays."""
     items = list(data) if isinstance(data, list | tuple) else [data]
-    reader = _Reader(tuple(ports), images or ImageOptions(), real)
+    reader = _Reader(tuple(ports), images or ImageOptions(), real, dump)
     named = [pair for item in items if (pair := reader.assignment(item))]
     if not named:
         return _chained([reader.open(item) for item in items])
@@ -72,7 +77,7 @@ def read_samples(
     reader.require([name for name, _ in named], "the data")
     columns = []
     for port in ports:
-        one_port = _Reader((port,), reader.images, real)
+        one_port = replace(reader, ports=(port,))
         columns.append(_chained([one_port.open(path) for name, path in named if name == port.name]))
     return _side_by_side(columns)
 
@@ -148,6 +153,7 @@ class _Reader:
     ports: tuple[Port, ...]
     images: ImageOptions
     real: bool
+    dump: bool
 
     def assignment(self, item: _One) -> tuple[str, Path] | None:
         """Splits NAME=PATH. Either side may itself hold `=`."""
@@ -215,10 +221,11 @@ class _Reader:
         columns, found = [], []
         for index, port in enumerate(self.ports):
             names = [port.name, *(pattern.format(index) for pattern in _POSITIONAL)]
-            if name := next((name for name in names if name in arrays), None):
-                columns.append(self._column(port, arrays[name], path))
-            elif port.source and port.source.name in arrays:
+            name = next((name for name in names if name in arrays), None)
+            if port.source and port.source.name in arrays and (self.dump or name is None):
                 columns.append(self._column(port, arrays[port.source.name], path, as_source=True))
+            elif name is not None:
+                columns.append(self._column(port, arrays[name], path))
             else:
                 continue
             found.append(port.name)

@@ -158,7 +158,8 @@ class LayerMeter:
         return None if real.ndim < 2 else self._source.channel_axis if real.ndim >= 4 else -1
 
     def _worst_part(self) -> Part | None:
-        if self._quantization is None or not self._local.noise.any():
+        # A softmax is meant to give most classes next to nothing.
+        if self._quantization is None or not self._local.noise.any() or "softmax" in self.layer.op.lower():
             return None
         scales = np.array(self._quantization.scales)
         if not self._operands:

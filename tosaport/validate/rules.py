@@ -34,6 +34,7 @@ _PRECISIONS = {
 }
 _HYBRID_STATE_SHARE = 1 / 64
 _SHAKE_MARGIN = 4
+_NUDGE_MARGIN = 2
 _EXACT_ON_FLOATS = kinds.DECISIONS | kinds.MOVEMENT | kinds.CONVERSIONS | kinds.CONCATENATIONS
 
 
@@ -81,7 +82,8 @@ class Rule:
             return f"within {self._max_steps} step{'s' if self._max_steps > 1 else ''}"
         if self.rounds:
             return "equal but for one step at a rounding boundary"
-        return "equal but at a tie or rounding boundary" if self.is_sensitive else "bit-exact"
+        is_inexact = self.is_sensitive or any(node.hides_floats for node in self.layer.nodes)
+        return "equal but at a tie or rounding boundary" if is_inexact else "bit-exact"
 
     @cached_property
     def is_sensitive(self) -> bool:
@@ -117,6 +119,15 @@ class Rule:
             return 1
         boundary = (as_numbers(ours) + as_numbers(theirs)) / 2
         return np.asarray(np.abs(unrounded - boundary) <= self._boundary_width(theirs.dtype))
+
+    def inner_allowance(self, tensors: Tensors) -> float:
+        """How far roundings inside a loop or a branch, which no tensor shows, can move the result."""
+        layer = self.layer
+        if not any(node.hides_floats for node in layer.nodes):
+            return 0.0
+        results = self._source.nudged({name: tensors[name] for name in layer.inputs}, layer.tensor)
+        moves = (finite_sizes(distance(result, tensors[layer.tensor])).max(initial=0) for result in results)
+        return _NUDGE_MARGIN * float(max(moves, default=0))
 
     def _hidden_step(self, theirs: Array) -> float:
         """One step of a quantized tensor that lies, unseen, just before a float result."""

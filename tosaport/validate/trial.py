@@ -150,6 +150,9 @@ class StageTrial:
             return find_fault(ours, theirs, 0)
         allowance = 0 if of_tosa and not rule.is_float else rule.allowance(ours, case.expected)
         fault = find_fault(ours, theirs, allowance)
+        if fault and (inner := rule.inner_allowance(case.expected)):
+            allowance = allowance + inner
+            fault = find_fault(ours, theirs, allowance)
         if not fault or not rule.is_sensitive:
             return fault
         name = rule.layer.tensor

@@ -70,12 +70,14 @@ class Weighted:
 class Cut:
     """The part of a model between `inputs` and `outputs`. The arrays give types and shapes.
 
-    An `overridden` tensor is computed and reported, but its readers get the value given to `run`.
+    An `overridden` tensor is computed and reported, but its readers get the value given to `run`. `edit` may
+    change the format's own graph before it is run.
     """
 
     inputs: Tensors
     outputs: Sequence[str]
     overridden: Tensors = field(default_factory=dict)
+    edit: Callable[[Any], None] | None = None
 
 
 class Runtime(Protocol):
@@ -137,6 +139,10 @@ class SourceModel(ABC):
     def unrounded(self, name: str, tensors: Tensors) -> Array | None:
         """The values of a quantized tensor before they were rounded and clamped, if `tensors` tell."""
         return None
+
+    def nudged(self, inputs: Tensors, output: str) -> list[Array]:
+        """What `output` becomes when the values that a subgraph rounds at a boundary go either way."""
+        return []
 
     def index_limit(self, node: Node, position: int) -> Array | None:
         """The size, or sizes along its last axis, that the node's input at `position` indexes into."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +13,9 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from tosaport.errors import ModelError
+from tosaport.frontends.onnx.decoding import declared_types
+from tosaport.frontends.onnx.input_shapes import InputShapes
+from tosaport.frontends.onnx.nodes import Declared
 from tosaport.frontends.onnx.weights import WeightReader
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Array, Quantization, Shape
@@ -22,6 +26,8 @@ from tosaport.validate.sources.onnx_runtimes import OnnxEvaluator, OnnxRuntime, 
 
 _GATHERS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
 _LARGE_WEIGHT = 1024
+_NUDGE = 2**-14
+_NUDGE_SIGNS = ((1,), (-1,), (1, -1), (-1, 1), (1, 1, -1), (-1, -1, 1))
 
 
 class OnnxModel(SourceModel):
@@ -41,20 +47,19 @@ class OnnxModel(SourceModel):
         self.nodes = [_node(index, proto) for index, proto in enumerate(self._protos)]
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._declared = {entry.name: entry for entry in (*graph.value_info, *graph.output, *graph.input)}
-        for name, given in options.constants.items():
-            value = frozen_value(given, self.dtype(name), self._frozen_shape(name, given))
-            self._initializers[name] = numpy_helper.from_array(value, name)
-        self.inputs = [entry.name for entry in graph.input if entry.name not in self._initializers]
+        declared = declared_types(graph)
+        inputs = [entry.name for entry in graph.input if entry.name not in self._initializers]
+        settled = {name: declared.get(name, Declared()) for name in (*inputs, *options.constants)}
+        self._shapes = {**options.shapes, **InputShapes(settled, options).static()}
+        # A program leaves out an input that has no elements.
+        empty = {name: np.zeros(shape) for name, shape in self._shapes.items() if 0 in shape}
+        self._frozen = {**empty, **options.constants}
+        self.inputs = [name for name in inputs if name not in self._frozen]
         self.outputs = [entry.name for entry in graph.output]
-
-    def _frozen_shape(self, name: str, given: Array) -> Shape | None:
-        if name in self._options.shapes or name not in self._declared:
-            return self._options.shapes.get(name)
-        dims = self._declared[name].type.tensor_type.shape.dim
-        if given.size > 1 or given.ndim == len(dims) > 0:
-            return self.shape(name) if given.ndim != len(dims) else None
-        sizes = self._options.dims
-        return tuple(d.dim_value if d.HasField("dim_value") else sizes.get(d.dim_param, 1) for d in dims)
+        self._free_inputs = inputs
+        for name, given in self._frozen.items():
+            value = frozen_value(given, self.dtype(name), self.shape(name))
+            self._initializers[name] = numpy_helper.from_array(value, name)
 
     def attribute(self, node: Node, name: str, default: Any = None) -> Any:
         found = (entry for entry in self._protos[node.index].attribute if entry.name == name)
@@ -69,7 +74,11 @@ class OnnxModel(SourceModel):
         return np.array(tensor) if isinstance(tensor, int | float | list) else None
 
     def quantization(self, name: str) -> Quantization | None:
-        return quantized.fixed_quantization(self, name)
+        return self._quantizations.get(name)
+
+    @cached_property
+    def _quantizations(self) -> dict[str, Quantization]:
+        return quantized.fixed_quantizations(self)
 
     def weighted(self, node: Node) -> Weighted | None:
         return quantized.weighted(self, node)
@@ -85,8 +94,8 @@ class OnnxModel(SourceModel):
         return helper.tensor_dtype_to_np_dtype(code) if code else None
 
     def shape(self, name: str) -> Shape | None:
-        if name in self._options.shapes:
-            return self._options.shapes[name]
+        if name in self._shapes:
+            return self._shapes[name]
         if name in self._initializers:
             return tuple(self._initializers[name].dims)
         declared = self._type(name)
@@ -101,11 +110,11 @@ class OnnxModel(SourceModel):
     def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
         """Inference copies the model, so large weights go in as inputs."""
         small = [t for t in self._initializers.values() if np.prod(t.dims) < _LARGE_WEIGHT]
-        inputs = [self._declared[name] for name in self.inputs] + [
-            helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-            for tensor in self._initializers.values()
-            if np.prod(tensor.dims) >= _LARGE_WEIGHT
-        ]
+        large = [t for t in self._initializers.values() if np.prod(t.dims) >= _LARGE_WEIGHT]
+        inputs = [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in large]
+        for name in (name for name in self._free_inputs if name not in self._initializers):
+            code = self._declared[name].type.tensor_type.elem_type
+            inputs.append(helper.make_tensor_value_info(name, code, self._shapes.get(name)))
         model = self._model(helper.make_graph(self._protos, "types", inputs, [], small))
         try:
             return {e.name: e for e in onnx.shape_inference.infer_shapes(model).graph.value_info}
@@ -126,8 +135,16 @@ class OnnxModel(SourceModel):
     def kernel_sets(self) -> Sequence[Callable[[Cut], Runtime]]:
         return [partial(OnnxRuntime, self, optimized=True)]
 
+    def nudged(self, inputs: Tensors, output: str) -> list[Array]:
+        results = []
+        for signs in _NUDGE_SIGNS:
+            factors = (1 + sign * _NUDGE for sign in itertools.cycle(signs))
+            cut = Cut(inputs, [output], edit=partial(quantized.nudge_roundings, factors=factors))
+            results.append(self.reference(cut).run(inputs)[output])
+        return results
+
     def between(self, inputs: Iterable[str], outputs: Iterable[str]) -> list[Node]:
-        return super().between({*inputs, *self._options.constants}, outputs)
+        return super().between({*inputs, *self._frozen}, outputs)
 
     def extract(self, inputs: Tensors, outputs: Sequence[str]) -> bytes:
         model = self.cut(Cut(inputs, outputs), exposed=False)
@@ -163,6 +180,8 @@ class OnnxModel(SourceModel):
             [tensor for name, tensor in self._initializers.items() if name in used],
             sparse_initializer=[t for t in self.proto.graph.sparse_initializer if t.values.name in used],
         )
+        if cut.edit is not None:
+            cut.edit(graph)
         return self._model(graph)
 
     def _rewired(self, node: Node, cut: Cut) -> onnx.NodeProto:
@@ -187,7 +206,7 @@ def _described(name: str, array: Array) -> onnx.ValueInfoProto:
 
 
 def _subgraph_reads(proto: onnx.NodeProto) -> Iterator[str]:
-    for graph in (entry.g for entry in proto.attribute if entry.type == onnx.AttributeProto.GRAPH):
+    for graph in quantized.subgraphs(proto):
         own = {entry.name for entry in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in (*inner.input, *_subgraph_reads(inner))]
@@ -197,8 +216,8 @@ def _subgraph_reads(proto: onnx.NodeProto) -> Iterator[str]:
 def _node(index: int, proto: onnx.NodeProto) -> Node:
     name = proto.name or next(filter(None, proto.output), proto.op_type)
     captures = tuple(dict.fromkeys(_subgraph_reads(proto)))
-    rounds = quantized.rounds(proto.op_type)
-    return Node(index, name, proto.op_type, tuple(proto.input), tuple(proto.output), captures, rounds=rounds)
+    flags = {"rounds": quantized.rounds(proto.op_type), "hides_floats": quantized.rounds_inside(proto)}
+    return Node(index, name, proto.op_type, tuple(proto.input), tuple(proto.output), captures, **flags)
 
 
 def _in_order(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,6 +42,33 @@ def rounds(op: str) -> bool:
     return op in ("QuantizeLinear", "DynamicQuantizeLinear") or op in _QOPERATORS
 
 
+def subgraphs(proto: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [entry.g for entry in proto.attribute if entry.type == onnx.AttributeProto.GRAPH]
+
+
+def rounds_inside(proto: onnx.NodeProto) -> bool:
+    return any(rounds(inner.op_type) or rounds_inside(inner) for g in subgraphs(proto) for inner in g.node)
+
+
+def nudge_roundings(graph: onnx.GraphProto, factors: Iterator[float]) -> None:
+    """Multiplies each result scale in the graph's subgraphs by a factor so near 1 that only the values at a
+    rounding boundary change."""
+    for body in (body for proto in graph.node for body in subgraphs(proto)):
+        nudge_roundings(body, factors)
+        nodes = []
+        for proto in map(copy.copy, body.node):
+            at = _result_scale_at(proto.op_type)
+            if at is not None and at < len(proto.input) and proto.input[at]:
+                factor, scale = (f"{proto.output[0]}::{part}" for part in ("nudge", "scale"))
+                value = onnx.numpy_helper.from_array(np.array(next(factors), np.float32))
+                nodes.append(helper.make_node("Constant", [], [factor], value=value))
+                nodes.append(helper.make_node("Mul", [proto.input[at], factor], [scale]))
+                proto.input[at] = scale
+            nodes.append(proto)
+        body.ClearField("node")
+        body.node.extend(nodes)
+
+
 def _operand(node: Node, position: int) -> str:
     return node.inputs[position] if position < len(node.inputs) else ""
 
@@ -48,8 +77,8 @@ def _triples(node: Node) -> tuple[int, ...]:
     return tuple(range(2, len(node.inputs), 3)) if node.op == "QLinearConcat" else _QOPERATORS[node.op][1]
 
 
-def _result_scale_at(node: Node) -> int | None:
-    return 1 if node.op == "QuantizeLinear" else _QOPERATORS[node.op][2] if node.op in _QOPERATORS else None
+def _result_scale_at(op: str) -> int | None:
+    return 1 if op == "QuantizeLinear" else _QOPERATORS[op][2] if op in _QOPERATORS else None
 
 
 def _weight_axis(model: OnnxModel, node: Node) -> int:
@@ -68,25 +97,25 @@ def _constants_at(model: OnnxModel, node: Node, scale_at: int, axis: int) -> Qua
     return Quantization.of(scale.astype(np.float64), zero_point.astype(np.int64), axis)
 
 
-def fixed_quantization(model: OnnxModel, name: str) -> Quantization | None:
-    """From a node that reads the tensor, or else from the last one before it that changed values."""
-    for node in model.readers.get(name, ()):
-        if node.op == "DequantizeLinear" and node.inputs[0] == name:
-            return _axis_resolved(model, node, name)
-        for start in _triples(node) if node.op in _QOPERATORS else ():
-            if node.inputs[start] == name:
-                axis = _weight_axis(model, node) % max(len(model.shape(name) or ()), 1) if start == 3 else 0
-                return _constants_at(model, node, start + 1, axis)
-    producer = model.producers.get(name)
-    while producer is not None and (producer.op in MOVEMENT or producer.op == "MaxPool"):
-        producer = model.producers.get(producer.inputs[0])
-    if producer is None or (scale_at := _result_scale_at(producer)) is None:
-        return None
-    if producer.op == "QuantizeLinear":
-        found = _axis_resolved(model, producer, name)
-    else:
-        found = _constants_at(model, producer, scale_at, 0)
-    return found if found is None or found.axis is None or name in producer.outputs else None
+def fixed_quantizations(model: OnnxModel) -> dict[str, Quantization]:
+    """From a node that reads each tensor, or else from the last one before it that changed values."""
+    found: dict[str, Quantization | None] = {}
+    for node in model.nodes:
+        if node.op == "DequantizeLinear":
+            found[node.inputs[0]] = _axis_resolved(model, node, node.inputs[0])
+        elif node.op == "QuantizeLinear":
+            found[node.outputs[0]] = _axis_resolved(model, node, node.outputs[0])
+        elif node.op in _QOPERATORS:
+            for start in _triples(node):
+                rank = len(getattr(model.constant(node.inputs[start]), "shape", ())) or 1
+                found[node.inputs[start]] = _constants_at(
+                    model, node, start + 1, _weight_axis(model, node) % rank
+                )
+            found[node.outputs[0]] = _constants_at(model, node, _QOPERATORS[node.op][2], 0)
+        elif node.inputs and (node.op in MOVEMENT or node.op == "MaxPool"):
+            if (carried := found.get(node.inputs[0])) and carried.axis is None:
+                found |= dict.fromkeys(node.outputs[:1] if node.op == "MaxPool" else node.outputs, carried)
+    return {name: quantization for name, quantization in found.items() if quantization}
 
 
 def _axis_resolved(model: OnnxModel, node: Node, name: str) -> Quantization | None:
@@ -183,7 +212,7 @@ def unrounded(model: OnnxModel, name: str, tensors: Tensors) -> Array | None:
     if node.op == "DynamicQuantizeLinear":
         names = [node.inputs[0], *node.outputs[1:]]
     else:
-        at = _result_scale_at(node) or 0
+        at = _result_scale_at(node.op) or 0
         real_name = node.inputs[0] if node.op == "QuantizeLinear" else _shadow_name(name)
         names = [real_name, _operand(node, at), _operand(node, at + 1)]
     found = [tensors.get(each, model.constant(each)) if each else np.array(0) for each in names]
