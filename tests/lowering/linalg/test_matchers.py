@@ -106,7 +106,11 @@ NEAR_MISSES = {
     "a division": ({"h * 2 + y,": "h floordiv 2 + y,"}, "nearest to linalg.conv_2d_nhwc_hwcf_q"),
     "a transposed filter": ({"(y, x, c, f)": "(x, y, c, f)"}, "axis 1 of the input's map is"),
     "zero point per channel": (
-        {"%fzp: i8": "%fzp: tensor<4xi8>", "i8, i8)": "i8, tensor<4xi8>)", f"()>, affine_map<{LOOPS} -> (n, h, w": f"(f)>, affine_map<{LOOPS} -> (n, h, w"},
+        {
+            "%fzp: i8": "%fzp: tensor<4xi8>",
+            "i8, i8)": "i8, tensor<4xi8>)",
+            f"()>, affine_map<{LOOPS} -> (n, h, w": f"(f)>, affine_map<{LOOPS} -> (n, h, w",
+        },
         "the zero points must be scalars",
     ),
     "another iterator": ({'"parallel", "reduction"': '"reduction", "reduction"'}, "loop d3 is not parallel"),

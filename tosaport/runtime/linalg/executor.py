@@ -16,6 +16,7 @@ from tosaport.lowering.linalg.verifier import verify_linalg
 from tosaport.runtime.linalg.contraction import contraction_kernel
 from tosaport.runtime.linalg.formula import function_of
 from tosaport.runtime.linalg.generic import elementwise_kernel, reduction_kernel, stepwise_kernel
+from tosaport.runtime.linalg.narrowing import narrowed_results, overflow_checking_kernel
 from tosaport.tosa.movement import padded
 from tosaport.tosa.numerics import require_range
 
@@ -24,22 +25,23 @@ class LinalgExecutor(Interpreter):
     def __init__(self, module: Module) -> None:
         # Strided views are unchecked, so a map that leaves its tensor must not get this far.
         verify_linalg(module)
-        super().__init__(module, _prepare)
+        self._narrowed = narrowed_results(module.graph)
+        super().__init__(module, self._kernel)
+
+    def _kernel(self, op: Op) -> Kernel:
+        if op.name not in STRUCTURED_OPS:
+            return _KERNELS.get(op.name, _scalar)(op)
+        generic, name = generic_view(op), self._narrowed.get(op)
+        checking = None if name is None else overflow_checking_kernel(name, generic, _structured)
+        return checking or _structured(generic)
 
 
-def _prepare(op: Op) -> Kernel:
-    if op.name in STRUCTURED_OPS:
-        return _structured(op)
-    return _KERNELS.get(op.name, _scalar)(op)
-
-
-def _structured(op: Op) -> Kernel:
+def _structured(generic: Generic) -> Kernel:
     """Named and generic forms run alike: both from their maps and body."""
-    generic = generic_view(op)
     if 0 in generic.extents:
         return lambda _, arrays: arrays[len(generic.inputs) :]
     if (number := _constant_fill(generic)) is not None:
-        filled = [np.broadcast_to(number, op.output.shape)]
+        filled = [np.broadcast_to(number, generic.inits[0].shape)]
         return lambda *_: filled
     quick = contraction_kernel(generic) or elementwise_kernel(generic) or reduction_kernel(generic)
     return quick or stepwise_kernel(generic)

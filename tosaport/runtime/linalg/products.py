@@ -106,11 +106,10 @@ class DepthwiseProduct:
 
     def _sum(self, windows: Array, filters: Array) -> Array:
         labels, kept = list(range(windows.ndim)), self._kept
-        *_, width, channels = windows.shape
-        is_one_run = windows.strides[-2:] == (channels * windows.itemsize, windows.itemsize)
+        is_one_run = windows.strides[-2:] == (windows.shape[-1] * windows.itemsize, windows.itemsize)
         if is_one_run and self._loops.rows and len(self._loops.batch) == 1:
             # With a unit stride, columns and channels are one run in memory, which einsum does much faster.
+            filters = filters.repeat(windows.shape[-2], axis=-2).reshape(*filters.shape[:-2], -1)
             windows = windows.reshape(*windows.shape[:-2], -1)
-            filters = filters.repeat(width, axis=-2).reshape(*filters.shape[:-2], -1)
             labels, kept = labels[:-1], kept[:-1]
         return np.asarray(np.einsum(windows, labels, filters, labels, kept))
