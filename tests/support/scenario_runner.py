@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.support.outside import judge, run_tool
+from tests.support.tosa_judges import load_npy
 
 _PACKAGES = "lib/python3.11/site-packages"
 
@@ -37,8 +38,11 @@ def _environment():
     }
 
 
-def run_scenario(vgf_path, inputs, output_dtypes):
-    """Runs the scenario that Arm's vgf_dump derives from the file. Arrays are as the graph holds them."""
+def run_scenario(vgf_path, inputs, outputs, *options):
+    """Runs the scenario that Arm's vgf_dump derives from the file.
+
+    Arrays are as the graph holds them. `outputs` are the graph's values, which give their types.
+    """
     scenario = json.loads(run_tool(judge("ml-sdk", "bin/vgf_dump"), "-i", vgf_path, "--scenario-template"))
     tensors = [resource["tensor"] for resource in scenario["resources"] if "tensor" in resource]
     sources, targets = ([tensor for tensor in tensors if key in tensor] for key in ("src", "dst"))
@@ -52,5 +56,14 @@ def run_scenario(vgf_path, inputs, output_dtypes):
             tensor["dst"] = str(folder / f"{tensor['uid']}.npy")
         (folder / "scenario.json").write_text(json.dumps(scenario))
         runner = sdk_tool("scenario_runner", "scenario-runner")
-        run_tool(runner, "--scenario", folder / "scenario.json", "--log-level", "error", env=_environment())
-        return [np.load(t["dst"]).view(dtype) for t, dtype in zip(targets, output_dtypes, strict=True)]
+        run_tool(
+            runner,
+            "--scenario",
+            folder / "scenario.json",
+            "--log-level",
+            "error",
+            *options,
+            env=_environment(),
+        )
+        results = zip(targets, outputs, strict=True)
+        return [load_npy(Path(tensor["dst"]), value.dtype).reshape(value.shape) for tensor, value in results]

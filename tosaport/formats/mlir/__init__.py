@@ -27,12 +27,10 @@ def write_functions(functions: Mapping[str, Module], stream: BinaryIO, *, quant_
 
 
 def read_mlir(data: memoryview, function: str | None = None) -> Module:
-    """Reads `function`, or else `main` or the only one. The result is yet to be verified."""
+    """Reads `function`, or else `main` or the first public one. The result is yet to be verified."""
     from tosaport.formats.mlir.reader import MlirFile
 
-    file = MlirFile(data)
-    name = file.entry_point(function)
-    return file.modules([name])[name]
+    return MlirFile(data).module(function)
 
 
 def read_functions(data: memoryview) -> dict[str, Module]:

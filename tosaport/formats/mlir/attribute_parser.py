@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tosaport.errors import UnsupportedError
+import numpy as np
+
 from tosaport.formats.mlir import elements
 from tosaport.formats.mlir.scanner import WORD
 from tosaport.formats.mlir.syntax import Elements, Location, Number, Opaque, Type
@@ -18,7 +19,6 @@ _SHORT_DICTIONARY = re.compile(r"\{[^{}\n]{0,400}+\}")
 _SHORT_MAP = re.compile(r"<\([^<>\n]*+>[^<>\n]*+>")
 _DENSE_BODY = re.compile(r"(?:[^>/]++|//[^\n]*+)*+")
 _COMMENT = re.compile(rb"//[^\n]*+")
-_BRACKET = re.compile(r'->|>=|[<>]|"(?:[^"\\\n]++|\\.)*+"')
 _ALIASED_LOCATION = re.compile(r"loc\((#[\w$.]++)\)", re.ASCII)
 _FILE_POSITION = re.compile(r":([0-9]++)(?::([0-9]++))?(?: to [0-9]*+:[0-9]++)?")
 ALIAS = re.compile(r"[#!][\w$.-]++", re.ASCII)
@@ -52,7 +52,7 @@ class AttributeParser(TypeParser):
         if self.sees("("):
             return self.function_type()
         if self.sees("!"):
-            return self._type_attribute()
+            return self.type()
         literal = self.match(_NUMBER)
         return self._keyword_attribute() if literal is None else self._number(literal)
 
@@ -64,9 +64,10 @@ class AttributeParser(TypeParser):
 
     def _value(self, literal: re.Match[str], dtype: DType) -> int | float:
         try:
-            return elements.parse_number(literal[0], dtype)
+            value = elements.parse_number(literal[0], dtype)
         except ValueError as error:
             raise self.error(str(error), literal.start()) from None
+        return float(value) if dtype.is_float else int(value)
 
     def _keyword_attribute(self) -> Any:
         start = self.position
@@ -75,19 +76,9 @@ class AttributeParser(TypeParser):
             return _KEYWORDS[keyword](self)
         if keyword == "tensor" or keyword in ELEMENT_TYPES or OTHER_TYPES.fullmatch(keyword):
             self.move_to(start)
-            return self._type_attribute()
+            return self.type()
         # LLVM 22 writes TOSA's enumerators bare.
         return self._skip_rest(start) if self.sees("<") else keyword
-
-    def _type_attribute(self) -> Type | Opaque:
-        start = self.position
-        try:
-            return self.type()
-        except UnsupportedError:
-            self.move_to(start)
-            self.accept("!")
-            self.word()
-            return self._skip_rest(start)
 
     def _dialect_attribute(self) -> Any:
         """An alias, or for one such as `#tosa.nan_mode<IGNORE>` what stands between the brackets."""
@@ -100,22 +91,11 @@ class AttributeParser(TypeParser):
             raise self.error(f"the alias {alias[0]} is not defined", alias.start())
         return Opaque(alias[0])
 
-    def bracketed(self) -> str:
-        """Skips from `<` to its `>`, and returns the text between."""
-        start, depth = self.position, 0
-        for bracket in _BRACKET.finditer(self.text, start):
-            depth += {"<": 1, ">": -1}.get(bracket[0], 0)
-            if depth == 0:
-                self.move_to(bracket.end())
-                return self.text[start + 1 : bracket.start()].strip()
-        raise self.error("this '<' is never closed", start)
-
     def _skip_rest(self, start: int) -> Opaque:
         if self.sees("<"):
             self.bracketed()
         if self.accept(":"):
-            with self.nested():
-                self._type_attribute()
+            self.type()
         return Opaque(self.text[start : min(self.position, start + 60)].strip())
 
     def _array(self) -> tuple[int | float, ...]:
@@ -136,6 +116,8 @@ class AttributeParser(TypeParser):
         else:
             end = self.require(_DENSE_BODY, "numbers").end()
         type = self._elements_type()
+        if type.foreign:
+            return Elements(type, np.empty(0))
         try:
             if is_hex:
                 return Elements(
@@ -156,7 +138,7 @@ class AttributeParser(TypeParser):
         start = self.position
         # Some tools give strides as a vector.
         type = self.tensor_type(start) if self.accept_word("vector") else self.type()
-        if not type.tensor.is_static or type.tensor.scalar:
+        if not type.foreign and (not type.tensor.is_static or type.tensor.scalar):
             raise self.error(f"a constant needs a tensor type with a known shape; found {type}", start)
         return type
 

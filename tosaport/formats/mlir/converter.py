@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tosaport.errors import ModelError, Problem, Refusal
+from tosaport.errors import Problem, Refusal, TosaportError, UnsupportedError
 from tosaport.formats.mlir import elements, metadata
 from tosaport.formats.mlir.parser import Parser
-from tosaport.formats.mlir.syntax import Elements, Location, Number, Operation, Region
-from tosaport.ir import Array, Graph, SourceNode, TensorType, Value, Variable
+from tosaport.formats.mlir.syntax import Elements, Location, Number, Operation, Region, Type
+from tosaport.ir import DTYPES, Array, Graph, SourceNode, TensorType, Value, Variable
 
 MAX_LIST_LENGTH = 64
 """Of a shape or strides, which a splat could make any length."""
@@ -65,12 +65,16 @@ class Converter:
             try:
                 self._convert(op, origin, graph)
             except Refusal as refusal:
-                self.problems.append(self.parser.problem(op.name, op.position, refusal.found, refusal.todo))
+                self.note_problem(op, refusal)
         return graph
+
+    def note_problem(self, op: Operation, refusal: Refusal) -> None:
+        self.problems.append(self.parser.problem(op.name, op.position, refusal.found, refusal.todo))
 
     def _convert(self, op: Operation, origin: SourceNode | None, graph: Graph) -> None:
         if op.name in self.terminators:
             raise self.error(op, "must be the last op of its region")
+        refuse_foreign(op.result_types)
         if op.name == "func.call":
             raise Refusal("a call to another function", "run mlir-opt --inline first")
         if op.name == "arith.constant":
@@ -85,7 +89,9 @@ class Converter:
             raise self.error(op, f"the location {location} is not defined")
         return defined
 
-    def error(self, op: Operation, message: str) -> ModelError:
+    def error(self, op: Operation, message: str) -> TosaportError:
+        if self.problems:  # which may well be the cause
+            return UnsupportedError(self.problems)
         return self.parser.error(f"{op.name}: {message}", op.position)
 
     def check_counts(
@@ -128,6 +134,7 @@ class Converter:
     def data(self, op: Operation, name: str, expected: TensorType | None = None) -> Array:
         """A dense attribute. Under a quantized unsigned type, MLIR stores signless integers."""
         attribute = self.attribute(op, name, Elements)
+        refuse_foreign([attribute.type])
         type, data = attribute.type.tensor, attribute.data
         if isinstance(data, str):
             data = self._resource(op, data, type)
@@ -166,6 +173,7 @@ class Converter:
             result.data = np.asarray(number.value).astype(result.dtype.numpy)
 
     def declare_variable(self, op: Operation, type: TensorType, initial_name: str) -> None:
+        refuse_foreign([self.attribute(op, "type", Type)])
         name = self.attribute(op, "sym_name", str)
         if name in self.variables:
             raise self.error(op, f'the variable "{name}" is declared twice')
@@ -175,6 +183,12 @@ class Converter:
 
     def regions(self, op: Operation) -> tuple[Graph, ...]:
         return tuple(self.graph(region, op) for region in op.regions)
+
+
+def refuse_foreign(types: Iterable[Type]) -> None:
+    for type in types:
+        if type.foreign:
+            raise Refusal(f"the type {type.foreign}; values must be tensors of {', '.join(DTYPES)}")
 
 
 def types_of(values: Sequence[Value]) -> str:

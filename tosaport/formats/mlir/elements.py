@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import binascii
 import re
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,12 @@ _LONG_LIST_BYTES = 256
 _CHUNK_BYTES = 1 << 20
 
 
-def parse_number(literal: str, dtype: DType) -> int | float:
-    """The value that `dtype` makes of a literal. A hexadecimal float gives its bits."""
+def parse_number(literal: str, dtype: DType) -> Any:
+    """The value that `dtype` makes of a literal. A float is numpy's, which keeps the bits of a NaN."""
     if literal in ("true", "false") and dtype is BOOL:
         return literal == "true"
     if dtype.is_float and _FLOAT.fullmatch(literal):
-        return float(_rounded(np.float64(literal), dtype))
+        return _rounded(np.float64(literal), dtype)[()]
     if not _INTEGER.fullmatch(literal):
         raise ValueError(f"{literal[:40]!r} is not a number of type {dtype}")
     integer = int(literal, 16 if "x" in literal else 10)
@@ -31,7 +32,7 @@ def parse_number(literal: str, dtype: DType) -> int | float:
         return bool(integer) if dtype is BOOL else (integer - dtype.min) % (1 << dtype.bits) + dtype.min
     if not 0 <= integer < 1 << dtype.bits:
         raise ValueError(f"{literal} does not fit in the bits of {dtype}")
-    return float(np.asarray(integer, f"u{dtype.numpy.itemsize}").view(dtype.numpy))
+    return np.asarray(integer, f"u{dtype.numpy.itemsize}").view(dtype.numpy)[()]
 
 
 def _rounded(numbers: Array | np.float64, dtype: DType) -> Array:

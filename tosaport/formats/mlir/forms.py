@@ -65,13 +65,14 @@ def _function(parser: Parser, op: Operation) -> None:
     def result() -> tuple[Type, dict[str, Any]]:
         return parser.type(), parser.optional_dictionary()
 
-    parser.match(VISIBILITY)
+    visibility = parser.match(VISIBILITY)
     name, inputs, results = parser.symbol(), parser.enclosed("()", argument), []
     if parser.accept("->"):
         results = parser.enclosed("()", result) if parser.sees("(") else [(parser.type(), {})]
     arguments = [argument for argument, _ in inputs]
     op.attrs = {
         "sym_name": name,
+        "sym_visibility": visibility and visibility[0],
         "function_type": FunctionType(tuple(a.type for a in arguments), tuple(type for type, _ in results)),
         "arg_attrs": tuple(attrs for _, attrs in inputs),
         "res_attrs": tuple(attrs for _, attrs in results),
@@ -174,6 +175,7 @@ _FORMS: dict[str, CustomForm] = {
     "arith.constant": _constant,
     "tensor.cast": cast,
     "quant.scast": cast,
+    "builtin.unrealized_conversion_cast": cast,
     "tosa.yield": terminator,
     "tosa.variable": _variable,
     "tosa.variable_read": state_read,

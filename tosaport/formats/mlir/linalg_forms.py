@@ -13,12 +13,15 @@ from tosaport.formats.mlir.syntax import Number, Operation, Region, Type
 from tosaport.ir import BOOL, I64, INDEX, TensorType, Value
 
 _INDEX = Type(TensorType((), INDEX, scalar=True))
+_IRREGULAR_OPS = ("linalg.softmax", "linalg.pack", "linalg.unpack", "linalg.winograd")
 _STRUCTURED_KEYWORD = re.compile(r"(indexing_maps|permutation|dimensions|kind|attrs)\s*+=")
 _ROUNDING_MODE = re.compile(r"to_nearest_even|to_nearest_away|toward_zero|downward|upward")
 _PROMISE = re.compile(r"(?:overflow|fastmath)(?=\s*+<)|exact\b|nneg\b")
 
 
 def find_linalg_form(name: str) -> CustomForm | None:
+    if name.startswith(_IRREGULAR_OPS):
+        return None
     by_dialect = {"linalg": _structured, "arith": _scalar_op, "math": _scalar_op}
     return _FORMS.get(name) or by_dialect.get(name.partition(".")[0])
 
@@ -275,7 +278,6 @@ def _apply(parser: Parser, op: Operation) -> None:
 
 _FORMS: dict[str, CustomForm] = {
     "affine.apply": _apply,
-    "builtin.unrealized_conversion_cast": forms.cast,
     "linalg.index": _index,
     "linalg.map": _map_or_reduce,
     "linalg.reduce": _map_or_reduce,

@@ -84,7 +84,7 @@ def _is_splat(data: Array) -> bool:
 def _nested(data: Array, dtype: DType) -> str:
     if data.ndim > 1:
         return "[" + ", ".join(_nested(row, dtype) for row in data) + "]"
-    return "[" + ", ".join(number(value, dtype) for value in data.tolist()) + "]"
+    return "[" + ", ".join(number(value, dtype) for value in data) + "]"
 
 
 def _chunks(data: Array) -> Iterator[Array]:

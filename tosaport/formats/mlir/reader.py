@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tosaport.errors import ModelError, UnsupportedError, unknown_name
+from tosaport.errors import ModelError, Refusal, UnsupportedError, unknown_name
 from tosaport.formats.mlir import metadata
-from tosaport.formats.mlir.converter import Converter, types_of
+from tosaport.formats.mlir.converter import Converter, refuse_foreign, types_of
 from tosaport.formats.mlir.forms import find_form
 from tosaport.formats.mlir.parser import Parser
 from tosaport.formats.mlir.syntax import FunctionType, Operation, Region
@@ -14,7 +14,7 @@ from tosaport.formats.mlir.tosa_reader import TosaConverter
 from tosaport.ir import Module
 
 _VARIABLES = ("tosa.variable", "ml_program.global")
-_IN_EITHER_STAGE = ("func.", "arith.constant", "tensor.cast", "quant.scast")
+_IN_EITHER_STAGE = ("func.", "arith.constant", "tensor.cast", "quant.scast", "builtin.")
 _LIT_SEPARATOR = "// -----"
 
 
@@ -51,15 +51,15 @@ class MlirFile:
             raise self._parser.error(f"the function @{name} is defined twice", function.position)
         return f"{name}_line{self._parser.line_of(function.position)}"
 
-    def entry_point(self, wanted: str | None) -> str:
+    def module(self, wanted: str | None) -> Module:
         if wanted is not None and wanted not in self.functions:
             raise unknown_name("function", wanted, self.functions)
-        if wanted is None and len(self.functions) > 1 and "main" not in self.functions:
-            names = ", ".join(list(self.functions)[:8])
-            raise ModelError(
-                f"the file has several functions and no main; pick one with --signature: {names}"
-            )
-        return wanted or ("main" if "main" in self.functions else next(iter(self.functions)))
+        public = (name for name, op in self.functions.items() if op.attrs.get("sym_visibility") != "private")
+        name = wanted or ("main" if "main" in self.functions else next(public, next(iter(self.functions))))
+        module = self.modules([name])[name]
+        if name not in (wanted, "main") and len(self.functions) > 1:
+            module.notes.append(f"the file has no main, so @{name} is used; pick another with --signature")
+        return module
 
     def modules(self, names: Sequence[str]) -> dict[str, Module]:
         """Each may be asked for once, since conversion uses up the parsed ops."""
@@ -95,8 +95,12 @@ def _walk(operations: Sequence[Operation]) -> Iterator[Operation]:
 
 
 def _module(converter: Converter, function: Operation, stage: str) -> Module:
-    graph = converter.graph(function.regions[0], function)
     signature = converter.attribute(function, "function_type", FunctionType)
+    try:
+        refuse_foreign(signature.inputs)
+    except Refusal as refusal:
+        converter.note_problem(function, refusal)
+    graph = converter.graph(function.regions[0], function)
     for verb, values, types in (
         ("takes", graph.inputs, signature.inputs),
         ("returns", graph.outputs, signature.results),

@@ -20,6 +20,7 @@ _NEXT_TOKEN = re.compile(r'[%#!@^]?[\w$.]{1,40}|"[^"\n]{0,40}"?|[\x80-\xff]{1,4}
 _STRING = re.compile(r'"((?:[^"\\\n]++|\\["\\nt]|\\[0-9a-fA-F]{2})*+)"')
 _ESCAPE = re.compile(r"\\([0-9a-fA-F]{2}|.)")
 _ESCAPED = {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
+_BRACKET = re.compile(r'->|>=|[<>]|"(?:[^"\\\n]++|\\.)*+"')
 _INTEGER = re.compile(r"-?[0-9]{1,19}(?![0-9])")
 WORD = re.compile(r"[A-Za-z_][\w$.]*+", re.ASCII)
 
@@ -98,6 +99,16 @@ class Scanner:
     def symbol(self) -> str:
         self.expect("@")
         return self.word_or_string()
+
+    def bracketed(self) -> str:
+        """Skips from `<` to its `>`, and returns the text between."""
+        start, depth = self.position, 0
+        for bracket in _BRACKET.finditer(self.text, start):
+            depth += {"<": 1, ">": -1}.get(bracket[0], 0)
+            if depth == 0:
+                self.move_to(bracket.end())
+                return self.text[start + 1 : bracket.start()].strip()
+        raise self.error("this '<' is never closed", start)
 
     def separated(self, item: Callable[[], _Item]) -> list[_Item]:
         """One or more items with commas between."""

@@ -13,14 +13,18 @@ from tosaport.ir import Array, DType, Quantization, TensorType, Value
 
 @dataclass(frozen=True, slots=True)
 class Type:
-    """The type of a value. `!tosa.shape<n>` is a vector of `index` with `is_shape` set."""
+    """The type of a value. `!tosa.shape<n>` is a vector of `index` with `is_shape` set.
+
+    A type that no stage has keeps its text in `foreign`, and `tensor` only holds its place.
+    """
 
     tensor: TensorType
     quantization: Quantization | None = None
     is_shape: bool = False
+    foreign: str = ""
 
     def __str__(self) -> str:
-        return f"!tosa.shape<{self.tensor.size}>" if self.is_shape else str(self.tensor)
+        return f"!tosa.shape<{self.tensor.size}>" if self.is_shape else self.foreign or str(self.tensor)
 
 
 @dataclass(frozen=True, slots=True)

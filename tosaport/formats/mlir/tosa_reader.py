@@ -13,7 +13,7 @@ from tosaport.ir import INDEX, UNKNOWN, Graph, Op, Shape, SourceNode, TensorType
 from tosaport.tosa import OPS, Attr, AttrKind, OpDef
 
 _LATER_OPS = re.compile(r"\w+_(shape|block_scaled|adaptive)|dim|row_gather|matmul_t")
-_RETYPING_OPS = ("tensor.cast", "quant.scast")
+_RETYPING_OPS = ("tensor.cast", "quant.scast", "builtin.unrealized_conversion_cast")
 
 
 class TosaConverter(Converter):
@@ -48,9 +48,7 @@ class TosaConverter(Converter):
 
     def _definition(self, op: Operation, name: str) -> OpDef:
         if name == "apply_scale" or not op.name.startswith("tosa."):
-            todo = (
-                "a function must be all TOSA or all linalg; `tosaport opt --pass to-linalg` lowers it whole"
-            )
+            todo = "a function must be all TOSA or all linalg; convert the source model with tosaport instead"
             raise Refusal("this op is not TOSA 1.0, and stands among ops that are", todo)
         if name in OPS:
             return OPS[name]

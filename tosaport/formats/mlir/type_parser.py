@@ -9,7 +9,7 @@ from typing import Any
 from tosaport.errors import unknown_name
 from tosaport.formats.mlir.scanner import WORD, Scanner
 from tosaport.formats.mlir.syntax import FunctionType, Type
-from tosaport.ir import DTYPES, INDEX, UNKNOWN, DType, Quantization, TensorType
+from tosaport.ir import DTYPES, F32, INDEX, UNKNOWN, Quantization, TensorType
 
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 48
@@ -57,16 +57,19 @@ class TypeParser(Scanner):
         name = self.require(WORD, "a type")[0]
         if name == "tensor":
             return self.tensor_type(start)
-        return Type(TensorType((), self._element_type(name, ELEMENT_TYPES, start), scalar=True))
-
-    def _element_type(self, name: str, known: dict[str, DType], start: int) -> DType:
-        if name in known:
-            return known[name]
+        if name in ELEMENT_TYPES:
+            return Type(TensorType((), ELEMENT_TYPES[name], scalar=True))
         if OTHER_TYPES.fullmatch(name):
-            raise self.unsupported(
-                f"the type {name}", start, f"values must be tensors of {', '.join(DTYPES)}"
-            )
+            return self._foreign_type(start)
         raise self.error(str(unknown_name("type", name, ["tensor", *DTYPES])), start)
+
+    def _foreign_type(self, start: int) -> Type:
+        """Skips the type at `start`. It matters only if a value has it."""
+        self.move_to(start)
+        self.accept("!")
+        text = self.text[start : self.require(WORD, "a type").end()]
+        text += f"<{self.bracketed()}>" if self.sees("<") else ""
+        return Type(TensorType((), F32, ranked=False), foreign=text[:100])
 
     def tensor_type(self, start: int) -> Type:
         """What follows the keyword."""
@@ -80,10 +83,10 @@ class TypeParser(Scanner):
                 raise self.error(f"a tensor may have {MAX_RANK} axes and 2^48 elements", start)
         with self.nested():
             element = self._type()
+        if element.foreign or self.sees(","):  # an encoding, such as a sparse layout
+            return self._foreign_type(start)
         if not element.tensor.scalar:
             raise self.error(f"a tensor's elements must be numbers; found {element}", start)
-        if self.sees(","):
-            raise self.unsupported("a tensor type", start, "it has an encoding, such as a sparse layout")
         self.expect(">")
         self._check_channels(element.quantization, shape if ranked else None, start)
         return replace(element, tensor=TensorType(tuple(shape), element.tensor.dtype, ranked))
@@ -104,9 +107,7 @@ class TypeParser(Scanner):
             self.expect(">")
             return Type(TensorType((max(length, 0),), INDEX), is_shape=True)
         if "." in name:
-            raise self.unsupported(
-                f"the type !{name}", start, "only !quant.uniform and !tosa.shape are known"
-            )
+            return self._foreign_type(start)
         if f"!{name}" not in self.aliases:
             raise self.error(f"the type alias !{name} is not defined", start)
         alias: Type = self.aliases[f"!{name}"]
@@ -114,20 +115,20 @@ class TypeParser(Scanner):
 
     def _quantized_type(self, start: int) -> Type:
         self.expect("<")
-        storage = self._element_type(self.word(), _QUANTIZED_STORAGE, start)
-        if not storage.is_integer:
-            raise self.unsupported("a quantized type", start, f"it is stored as {storage}, not as integers")
+        storage = _QUANTIZED_STORAGE.get(self.word())
+        if storage is None or not storage.is_integer:
+            return self._foreign_type(start)
         if self.accept("<"):  # a narrower range, which no TOSA op enforces
             self.integer()
             self.expect(":")
             self.integer()
             self.expect(">")
         self.expect(":")
-        self._element_type(self.word(), ELEMENT_TYPES, start)
+        self.word()  # the type of the real values
         axis = None
         if self.accept(":"):
-            if self.sees("{"):
-                raise self.unsupported("a quantized type", start, "it is quantized in blocks")
+            if self.sees("{"):  # quantized in blocks
+                return self._foreign_type(start)
             axis = self.integer()
         self.expect(",")
         pairs = [self._scale()] if axis is None else self.enclosed("{}", self._scale)
