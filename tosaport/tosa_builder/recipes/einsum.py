@@ -12,7 +12,7 @@ from tosaport.errors import ModelError
 from tosaport.ir import Value
 from tosaport.tosa_builder.builder import Builder
 from tosaport.tosa_builder.recipes.matmul import matmul
-from tosaport.tosa_builder.recipes.pooling import every_nth
+from tosaport.tosa_builder.recipes.slicing import slice_along
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -86,7 +86,7 @@ def _simplified(b: Builder, term: _Term) -> _Term:
         others = [axis for axis in range(len(labels)) if axis not in pair]
         size = value.shape[pair[0]]
         square = b.reshape(b.transpose(value, others + pair), [*(value.shape[axis] for axis in others), -1])
-        value = every_nth(b, square, len(others), 0, size + 1, size)
+        value = slice_along(b, square, -1, range(0, size * size, size + 1))
         labels = [*(labels[axis] for axis in others), repeated[0]]
     return _Term(value, labels)
 

@@ -13,6 +13,7 @@ from tosaport.ir import F32, I8, I32, Array, Shape, Value
 from tosaport.tosa.accumulation import POOL_ACCUMULATORS
 from tosaport.tosa_builder.builder import Builder
 from tosaport.tosa_builder.recipes.convolution import convolve, with_unit_height, without_unit_height
+from tosaport.tosa_builder.recipes.slicing import slice_along
 from tosaport.tosa_builder.recipes.window import Window, without_remainder
 
 MAX_KERNEL = 8192
@@ -72,10 +73,10 @@ def sum_pool(b: Builder, x: Value, window: Window, *, input_zp: int = 0) -> Valu
         return _axis_by_axis(b, x, window, pool, 0)
     total = b.sub(b.cast(x, I32), input_zp) if input_zp else b.cast(x, I32)
     total = b.pad(total, [(0, 0), *window.padding, (0, 0)])
-    for axis, count in enumerate(window.counts(x.shape[1:-1])):
+    for axis, (count, step) in enumerate(zip(window.counts(x.shape[1:-1]), window.stride, strict=True)):
         taps = [
-            every_nth(b, total, axis + 1, tap * window.dilation[axis], window.stride[axis], count)
-            for tap in range(window.kernel[axis])
+            slice_along(b, total, axis + 1, range(first, first + (count - 1) * step + 1, step))
+            for first in range(0, window.extents[axis], window.dilation[axis])
         ]
         total = reduce(b.add, taps)
     return total
@@ -93,17 +94,6 @@ def tap_counts(
         )
     ]
     return np.asarray(reduce(np.multiply.outer, per_axis))[np.newaxis, ..., np.newaxis]
-
-
-def every_nth(b: Builder, x: Value, axis: int, start: int, step: int, count: int) -> Value:
-    """`count` elements along `axis`, `step` apart."""
-    x = b.slice_axis(x, axis, start, (count - 1) * step + 1)
-    if step == 1 or count == 1:
-        return x
-    outer, inner = x.shape[:axis], x.shape[axis + 1 :]
-    x = b.pad(x, [(0, step - 1 if index == axis else 0) for index in range(x.rank)])
-    runs = b.reshape(x, (math.prod(outer), count, step, math.prod(inner)))
-    return b.reshape(b.slice_axis(runs, 2, 0, 1), (*outer, count, *inner))
 
 
 def _is_native(window: Window) -> bool:
@@ -136,7 +126,7 @@ def _pool_rows(b: Builder, rows: Value, window: Window, pool: _Pool2d, fill: flo
     if gap == 1:
         return pool(rows, Window.valid((taps, 1), (step, 1)))
     pooled = pool(b.reshape(rows, (batch, -1, gap, channels)), Window.valid((taps, 1)))
-    return every_nth(b, b.reshape(pooled, (batch, -1, 1, channels)), 1, 0, step, count)
+    return slice_along(b, b.reshape(pooled, (batch, -1, 1, channels)), 1, range(0, count * step, step))
 
 
 def _max_pool2d(b: Builder, x: Value, window: Window) -> Value:

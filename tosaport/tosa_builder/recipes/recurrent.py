@@ -155,10 +155,10 @@ class LstmCell:
     """A `Step` with the states [hidden, cell]. Gates are in the order input, forget, candidate, output.
 
     Either of `input` and `forget` may be None: it is then one less the other, and has no rows in
-    `recurrent`. A clip of 0 means none.
+    `recurrent`, which is a matrix, or a function that multiplies by one. A clip of 0 means none.
     """
 
-    recurrent: Value
+    recurrent: Value | Activation
     input: LstmGate | None = LstmGate()
     forget: LstmGate | None = LstmGate()
     candidate: LstmGate = LstmGate(tanh)
@@ -172,7 +172,11 @@ class LstmCell:
     def __call__(self, b: Builder, x: Value, states: list[Value]) -> list[Value]:
         hidden, cell = states
         mixers = [gate for gate in (self.input, self.forget) if gate is not None]
-        totals = _gates(b, b.add(x, fully_connected(b, hidden, self.recurrent, None)), len(mixers) + 2)
+        weight = self.recurrent
+        recalled = (
+            fully_connected(b, hidden, weight, None) if isinstance(weight, Value) else weight(b, hidden)
+        )
+        totals = _gates(b, b.add(x, recalled), len(mixers) + 2)
         shares = [gate(b, total, cell) for gate, total in zip(mixers, totals, strict=False)]
         admitted = shares[0] if self.input else b.sub(1, shares[0])
         kept = shares[-1] if self.forget else b.sub(1, shares[0])

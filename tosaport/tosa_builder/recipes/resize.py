@@ -14,6 +14,7 @@ from tosaport.errors import VerifyError
 from tosaport.ir import BF16, F16, F32, I8, I16, Array, Value
 from tosaport.tosa.resize import MAX_NUMERATOR, AxisSampling
 from tosaport.tosa_builder.builder import Builder
+from tosaport.tosa_builder.recipes.slicing import take
 
 MAX_SCALE = 256
 """How far level 8K lets RESIZE enlarge."""
@@ -53,7 +54,7 @@ def resize_nearest(b: Builder, x: Value, indices: Sequence[Array], steps: Sequen
         if all(fits):
             return resize2d(b, x, [fit for fit in fits if fit], "NEAREST_NEIGHBOR")
     for axis, picks in enumerate(indices, start=1):
-        x = pick(b, x, axis, picks)
+        x = take(b, x, axis, picks)
     return x
 
 
@@ -102,22 +103,11 @@ def blend(b: Builder, x: Value, axis: int, indices: Array, weights: Array) -> Va
     """Along `axis`, output i is the sum over taps t of x[indices[i, t]] * weights[i, t]."""
     taps = [tap for tap in range(weights.shape[1]) if weights[:, tap].any()] or [0]
     if len(taps) == 1 and (weights[:, taps[0]] == 1).all():
-        return pick(b, x, axis, indices[:, taps[0]])
+        return take(b, x, axis, indices[:, taps[0]])
     rows = b.move_axis(x, axis, 0)
     column = (-1, *[1] * (x.rank - 1))
-    terms = [b.mul(pick(b, rows, 0, indices[:, tap]), weights[:, tap].reshape(column)) for tap in taps]
+    terms = [b.mul(take(b, rows, 0, indices[:, tap]), weights[:, tap].reshape(column)) for tap in taps]
     return b.move_axis(reduce(b.add, terms), 0, axis)
-
-
-def pick(b: Builder, x: Value, axis: int, indices: Array) -> Value:
-    """The elements at constant `indices` along `axis`."""
-    first = int(indices[0])
-    if np.array_equal(indices, np.arange(first, first + len(indices))):
-        return b.slice_axis(x, axis, first, len(indices))
-    outer, inner = x.shape[:axis], x.shape[axis + 1 :]
-    values = b.reshape(x, (math.prod(outer), x.shape[axis], math.prod(inner)))
-    rows = b.const(np.broadcast_to(indices.astype(np.int32), (values.shape[0], len(indices))))
-    return b.reshape(b.op("gather", values, rows), (*outer, len(indices), *inner))
 
 
 def _checked(numerator: int, denominator: int, offset: int, source: int, size: int) -> AxisSampling | None:

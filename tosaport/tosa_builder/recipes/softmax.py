@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tosaport.ir import Value
 from tosaport.tosa_builder.builder import Builder
 from tosaport.tosa_builder.recipes.normalization import at_least_f32
+from tosaport.tosa_builder.recipes.powers import log1p
 
 
 def softmax(b: Builder, x: Value, axes: Sequence[int] = (-1,), *, beta: float = 1.0) -> Value:
@@ -17,8 +18,11 @@ def softmax(b: Builder, x: Value, axes: Sequence[int] = (-1,), *, beta: float = 
 
 def log_softmax(b: Builder, x: Value, axes: Sequence[int] = (-1,)) -> Value:
     shifted = _below_maximum(b, x, axes, 1.0)
-    total = b.reduce("reduce_sum", b.op("exp", shifted), axes)
-    return b.cast(b.sub(shifted, b.op("log", total)), x.dtype)
+    # Summed apart from the largest terms, which are 1, the others still count where they are tiny.
+    is_largest = b.equal(shifted, 0)
+    others = b.reduce("reduce_sum", b.select(is_largest, 0, b.op("exp", shifted)), axes)
+    ties = b.sub(b.reduce("reduce_sum", b.cast(is_largest, shifted.dtype), axes), 1)
+    return b.cast(b.sub(shifted, log1p(b, b.add(others, ties))), x.dtype)
 
 
 def _below_maximum(b: Builder, x: Value, axes: Sequence[int], beta: float) -> Value:

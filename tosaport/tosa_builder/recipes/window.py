@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -71,6 +73,10 @@ class Window:
             for count, taps, step, gap, (before, _) in geometry
         ]
 
+    def tap_coordinates(self, spatial: Shape) -> list[Array]:
+        """As `tap_positions`, but each has a row for every window and a column for every tap of the whole."""
+        return combined_taps(self.tap_positions(spatial))
+
     def counts(self, spatial: Shape) -> Shape:
         """How many whole windows fit along each axis."""
         return tuple(
@@ -83,6 +89,17 @@ class Window:
     def with_leading_axis(self) -> Window:
         """The same window over a tensor that has one more spatial axis, of size 1."""
         return Window((1, *self.kernel), (1, *self.stride), (1, *self.dilation), ((0, 0), *self.padding))
+
+
+def combined_taps(positions: Sequence[Array]) -> list[Array]:
+    """From (windows, taps) along each axis to (all windows, all taps) for each."""
+    rank = len(positions)
+    spread = [
+        np.expand_dims(array, [other for other in range(2 * rank) if other % rank != axis])
+        for axis, array in enumerate(positions)
+    ]
+    taps = math.prod(array.shape[1] for array in positions)
+    return [array.reshape(-1, taps) for array in np.broadcast_arrays(*spread)]
 
 
 def without_remainder(b: Builder, x: Value, window: Window) -> tuple[Value, Window]:

@@ -41,7 +41,9 @@ def transposed(b: Builder, x: Quantized, order: tuple[int, ...]) -> Quantized:
 def product(b: Builder, node: Node, x: Quantized, w: Quantized, addend: Quantized | None = None) -> Sum:
     """One of `PRODUCTS`, without a constant bias. `addend` is a bias that is known only at run time."""
     if node.op_type == "Gemm":
-        x = transposed(b, x, (1, 0)) if node.attrs.get("transA") else x
+        rank = x.value.rank
+        if node.attrs.get("transA") and rank > 1:
+            x = transposed(b, x, (*range(rank - 2), rank - 1, rank - 2))
         w = transposed(b, w, (1, 0)) if node.attrs.get("transB") else w
     grid = x.grid.per_tensor()
     layer = _layer(b, node, x.value, w.value)

@@ -26,16 +26,22 @@ def gemm(
     *, node: Node, scope: Scope,
     alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, broadcast: int = 1,
 ) -> Value:  # fmt: skip
-    if left.rank != 2 or right.rank != 2:
+    if right.rank != 2 or (left.rank != 2 if node.opset < 29 else left.rank == 0):
         raise ModelError(f"needs two matrices; found the shapes {left.shape} and {right.shape}")
     if not left.dtype.is_float and (alpha % 1 or beta % 1):
         raise Refusal(f"integer matrices with the fractional factors {alpha} and {beta}")
-    left = b.transpose(left, (1, 0)) if transA else left
+    left = b.move_axis(left, -1, -2) if transA and left.rank > 1 else left
     addend = None if addend is None or beta == 0 else _times(b, addend, beta)
     product = integer_product(scope, node, left.dtype)
     if product is not None:
         return product if addend is None else b.add(product, addend)
-    if transB and right.data is not None and left.data is None and left.dtype.is_float and right.size:
+    if (
+        transB
+        and right.data is not None
+        and left.data is None
+        and left.dtype.is_float
+        and left.size * right.size
+    ):
         if addend is not None and alpha == 1 and addend.shape in ((right.shape[0],), (1, right.shape[0])):
             return fully_connected(b, left, right, b.reshape(addend, (-1,)))
         product = fully_connected(b, left, right, None)

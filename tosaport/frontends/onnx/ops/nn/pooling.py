@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tosaport.errors import ModelError
+from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.channels_first import pool_window, to_first, to_last
 from tosaport.frontends.onnx.elements import INT64, Tensor
 from tosaport.frontends.onnx.nodes import Node
@@ -16,8 +16,8 @@ from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
 from tosaport.ir import I32, Array, Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import pooling
-from tosaport.tosa_builder.recipes.resize import pick
-from tosaport.tosa_builder.recipes.window import Window
+from tosaport.tosa_builder.recipes.slicing import take
+from tosaport.tosa_builder.recipes.window import Window, combined_taps
 
 
 @onnx_op("MaxPool")
@@ -37,7 +37,7 @@ def _indices_of_maxima(b: Builder, x: Value, window: Window, order: Any) -> Valu
     spatial, planes = x.shape[2:], x.shape[0] * x.shape[1]
     taps = _tap_coordinates(window, spatial)
     windows, count = taps[0].shape
-    candidates = pick(b, b.reshape(x, (planes, -1)), 1, np.ravel_multi_index(taps, spatial).ravel())
+    candidates = take(b, b.reshape(x, (planes, -1)), 1, np.ravel_multi_index(taps, spatial).ravel())
     winners = b.op("argmax", b.reshape(candidates, (planes, windows, count)), axis=2)
     table = b.const(np.ravel_multi_index(taps, spatial, order=order).reshape(1, -1, 1), I32)
     within_plane = b.op("gather", table, b.reshape(b.add(winners, np.arange(windows) * count), (1, -1)))
@@ -46,20 +46,26 @@ def _indices_of_maxima(b: Builder, x: Value, window: Window, order: Any) -> Valu
 
 def _tap_coordinates(window: Window, spatial: Shape) -> tuple[Array, ...]:
     """For each axis, (windows, taps) coordinates. A tap in the padding repeats its nearest real one."""
-    rank, coordinates = len(spatial), []
-    for axis, (positions, size) in enumerate(zip(window.tap_positions(spatial), spatial, strict=True)):
+    coordinates = []
+    for positions, size in zip(window.tap_positions(spatial), spatial, strict=True):
         inside = np.ma.masked_outside(positions, 0, size - 1)
-        real = np.clip(positions, *(bound.filled(0)[:, None] for bound in (inside.min(1), inside.max(1))))
-        shape = [1] * 2 * rank
-        shape[axis], shape[rank + axis] = real.shape
-        coordinates.append(real.reshape(shape))
-    return tuple(array.reshape(-1, math.prod(window.kernel)) for array in np.broadcast_arrays(*coordinates))
+        coordinates.append(
+            np.clip(positions, inside.min(1).filled(0)[:, None], inside.max(1).filled(0)[:, None])
+        )
+    return tuple(combined_taps(coordinates))
 
 
-@onnx_op("AveragePool")
+@onnx_op("AveragePool", limits="not dilations, ceil_mode and count_include_pad together")
 def average_pool(b: Builder, x: Value, *, count_include_pad: int = 0, **geometry: Any) -> Value:
     window, declared = pool_window(x.shape[2:], **geometry)
     counted = declared.padding if count_include_pad else None
+    overhangs = any(own[1] > given[1] for own, given in zip(window.padding, declared.padding, strict=True))
+    if counted and overhangs and window.extents != window.kernel:
+        raise Refusal(
+            "a dilated window that ceil_mode takes past the padding, with count_include_pad; "
+            "ONNX's tests and onnxruntime divide it by different counts",
+            "pad the input explicitly, and turn ceil_mode off",
+        )
     return to_first(b, pooling.average_pool(b, to_last(b, x), window, counted_padding=counted))
 
 

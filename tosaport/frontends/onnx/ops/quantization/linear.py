@@ -5,7 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 
 from tosaport.errors import ModelError
-from tosaport.frontends.onnx.elements import UINT8, Element, Item, Tensor, element_coded
+from tosaport.frontends.onnx.casting import cast_tensor
+from tosaport.frontends.onnx.elements import UINT8, Element, Tensor, element_coded
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized.conversion import spread, steps_of, to_floats, to_integers
 from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
@@ -16,9 +17,6 @@ from tosaport.ir import F32, I32, Shape, Value
 from tosaport.tosa_builder import Builder
 
 MICROSOFT = "com.microsoft"
-
-_CAST_OPSET = 25
-"""One in which Cast has every narrow float."""
 
 
 def _held_zero_point(
@@ -37,7 +35,7 @@ def quantize_linear(
     b: Builder, x: Tensor, scale: Tensor, zero_point: Tensor | None = None,
     *, node: Node, scope: Scope, axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1,
     precision: int = 0,
-) -> Item:  # fmt: skip
+) -> Tensor:  # fmt: skip
     record = scope.conversion.quantized
     record.is_quantized = True
     element = element_coded(output_dtype) if output_dtype else zero_point.element if zero_point else UINT8
@@ -56,16 +54,9 @@ def quantize_linear(
     if precision:
         steps = b.cast(b.cast(steps, element_coded(precision).held), F32)
     if element.is_float:
-        cast = Node(
-            node.name,
-            "Cast",
-            ("",),
-            node.outputs,
-            {"to": element.code, "saturate": saturate},
-            "",
-            _CAST_OPSET,
+        return cast_tensor(
+            b, Tensor.native(b.add(steps, b.cast(shift, F32))), element, saturate=bool(saturate)
         )
-        return scope.apply(cast, [Tensor.native(b.add(steps, b.cast(shift, F32)))])[0]
     result = to_integers(b, steps, shift, element)
     if grid is not None:
         record.roundings.setdefault(x.value, []).append(Quantized(result.value, grid).tensor)

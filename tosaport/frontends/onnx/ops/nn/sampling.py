@@ -1,0 +1,143 @@
+"""Operators that read an image at computed positions."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.onnx.channels_first import sliding_window, to_first, to_last
+from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.ir import F32, I32, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.arithmetic import divide
+from tosaport.tosa_builder.recipes.convolution import convolve
+from tosaport.tosa_builder.recipes.elementwise import logical_and
+from tosaport.tosa_builder.recipes.sampling import (
+    Outside,
+    Tap,
+    cubic_taps,
+    linear_taps,
+    nearest_taps,
+    weighted_samples,
+)
+from tosaport.tosa_builder.recipes.window import Window
+
+_TAPS = {"nearest": nearest_taps, "linear": linear_taps, "cubic": cubic_taps}
+
+
+@onnx_op("GridSample", since=16, limits="integer images only in nearest mode")
+@onnx_op("GridSample", domain="com.microsoft")
+def grid_sample(
+    b: Builder,
+    x: Wide,
+    grid: Wide,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
+) -> Value:
+    spatial, mode = x.shape[2:], mode.removeprefix("bi")
+    mirror: Outside = "reflect" if align_corners else "symmetric"
+    paddings: dict[str, Outside] = {"zeros": "zeros", "border": "edge", "reflection": mirror}
+    if mode not in _TAPS or padding_mode not in paddings:
+        raise ModelError(f'"{mode}" with the padding "{padding_mode}" is not a way to sample')
+    if (grid.rank, grid.shape[0], grid.shape[-1]) != (x.rank, x.shape[0], len(spatial)):
+        raise ModelError(f"a grid of the shape {grid.shape} does not fit an input of {x.shape}")
+    if mode != "nearest" and not x.dtype.is_float:
+        raise Refusal(f"{mode} sampling of an image that is not float")
+    taps = []
+    for axis, size in enumerate(spatial):
+        # The grid's last axis has x first.
+        shifted = b.add(b.reshape(b.slice_axis(grid, -1, len(spatial) - 1 - axis, 1), grid.shape[:-1]), 1)
+        doubled = b.mul(shifted, size - 1) if align_corners else b.sub(b.mul(shifted, size), 1)
+        taps.append(_TAPS[mode](b, b.mul(doubled, 0.5)))
+    return to_first(b, reduce(b.add, weighted_samples(b, to_last(b, x), taps, paddings[padding_mode])))
+
+
+@onnx_op("RoiAlign", since=10, limits="sampling_ratio above 0")
+def roi_align(
+    b: Builder, x: Wide, rois: Wide, batch_indices: Value,
+    *, node: Node, coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg", output_height: int = 1,
+    output_width: int = 1, sampling_ratio: int = 0, spatial_scale: float = 1.0,
+) -> Value:  # fmt: skip
+    if sampling_ratio < 1:
+        found = "with sampling_ratio 0, the number of samples depends on each box; TOSA cannot express that"
+        raise Refusal(found, "export the model with a fixed sampling_ratio, such as 2")
+    if x.rank != 4 or rois.shape != (batch_indices.size, 4) or mode not in ("avg", "max"):
+        raise ModelError(
+            f'needs images, boxes and the mode avg or max; found {x.shape}, {rois.shape}, "{mode}"'
+        )
+    is_centred = node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
+    corners = b.sub(b.mul(rois, spatial_scale), 0.5 if is_centred else 0)
+    boxes, (batch, channels, height, width) = rois.shape[0], x.shape
+    rows, columns = (
+        _bin_taps(b, corners, first, bins, sampling_ratio, size, is_centred)
+        for first, bins, size in ((1, output_height, height), (0, output_width, width))
+    )
+    first_rows = b.mul(b.reshape(b.cast(batch_indices, I32), (-1, 1)), height)
+    rows = [_reshaped(b, Tap(b.add(tap.position, first_rows), tap.weight), 1, boxes, -1, 1) for tap in rows]
+    columns = [_reshaped(b, tap, 1, boxes, 1, -1) for tap in columns]
+    stacked = b.reshape(to_last(b, x), (1, batch * height, width, channels))
+    # The maximum is over the weighted neighbours, not over their sums: so ONNX and onnxruntime have it.
+    samples = reduce(
+        b.add if mode == "avg" else b.maximum, weighted_samples(b, stacked, [rows, columns], "edge")
+    )
+    bins = b.reshape(samples, (boxes, output_height, sampling_ratio, output_width, sampling_ratio, channels))
+    pooled = b.reduce("reduce_sum" if mode == "avg" else "reduce_max", bins, (2, 4), keepdims=False)
+    return to_first(b, b.mul(pooled, 1 / sampling_ratio**2) if mode == "avg" else pooled)
+
+
+def _bin_taps(
+    b: Builder, corners: Value, first: int, bins: int, ratio: int, size: int, is_centred: bool
+) -> list[Tap]:
+    """(boxes, bins * ratio) samples along one axis. Those more than a pixel outside count as zero."""
+    start = b.slice_axis(corners, 1, first, 1)
+    length = b.sub(b.slice_axis(corners, 1, first + 2, 1), start)
+    step = divide(b, length if is_centred else b.clamp(length, 1), bins)
+    positions = b.add(start, b.mul(step, (np.arange(bins * ratio) + 0.5) / ratio))
+    is_near = logical_and(b, b.greater_equal(positions, -1), b.greater_equal(size, positions))
+    return [
+        Tap(b.clamp(position, 0, size - 1), weight and b.select(is_near, weight, 0))
+        for position, weight in linear_taps(b, b.clamp(positions, 0, size - 1))
+    ]
+
+
+def _reshaped(b: Builder, tap: Tap, *shape: int) -> Tap:
+    return Tap(b.reshape(tap.position, shape), tap.weight and b.reshape(tap.weight, shape))
+
+
+@onnx_op("DeformConv", since=19)
+def deform_conv(
+    b: Builder, x: Wide, w: Wide, offset: Wide, bias: Wide | None = None, mask: Wide | None = None,
+    *, group: int = 1, offset_group: int = 1, **geometry: Any,
+) -> Value:  # fmt: skip
+    """Samples each window's taps, and then convolves them as an image of (windows, taps)."""
+    batch, channels, *spatial = x.shape
+    window = sliding_window(x.shape[2:], **{"kernel_shape": w.shape[2:], **geometry})
+    counts, taps, planes = window.counts(x.shape[2:]), math.prod(window.kernel), batch * offset_group
+    if offset.shape != (batch, offset_group * taps * len(spatial), *counts) or channels != w.shape[1] * group:
+        raise ModelError(
+            f"offsets of {offset.shape} and weights of {w.shape} do not fit an input of {x.shape}"
+        )
+    shifts = b.reshape(offset, (planes, taps, len(spatial), -1))
+    axis_taps = [
+        linear_taps(
+            b, b.add(b.reshape(b.slice_axis(shifts, 2, axis, 1), (planes, taps, -1)), b.const(regular.T, F32))
+        )
+        for axis, regular in enumerate(window.tap_coordinates(x.shape[2:]))
+    ]
+    images = to_last(b, b.reshape(x, (planes, channels // offset_group, *spatial)))
+    samples = reduce(b.add, weighted_samples(b, images, axis_taps, "zeros"))
+    if mask is not None:
+        samples = b.mul(samples, b.reshape(mask, (planes, taps, -1, 1)))
+    grouped = b.reshape(samples, (batch, offset_group, *samples.shape[1:]))
+    patches = b.reshape(b.transpose(grouped, (0, 3, 2, 1, 4)), (batch, -1, taps, channels))
+    filters = b.reshape(to_last(b, w), (w.shape[0], 1, taps, -1))
+    result = convolve(b, patches, filters, bias, Window.valid((1, taps)))
+    return to_first(b, b.reshape(result, (batch, *counts, -1)))

@@ -1,0 +1,49 @@
+"""onnxruntime's LSTM with 8-bit weights, which quantizes its input and state as it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.ops.nn.recurrent import (
+    LSTM_ACTIVATIONS,
+    Recurrence,
+    biases,
+    in_cell_order,
+    lstm_cell,
+    of_direction,
+)
+from tosaport.frontends.onnx.ops.quantization.integer import dynamic_quantize_mat_mul
+from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
+from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.scope import Scope
+from tosaport.ir import Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.recurrent import Activation, Step
+
+
+@onnx_op("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(
+    b: Builder, x: Wide, w: Tensor, r: Tensor, bias: Wide | None = None, lengths: Value | None = None,
+    initial_h: Wide | None = None, initial_c: Wide | None = None, peepholes: Wide | None = None,
+    *parameters: Tensor, scope: Scope, input_forget: int = 0, **attrs: Any,
+) -> list[Value]:  # fmt: skip
+    """`parameters` are the scale and zero point of `w`, and those of `r`."""
+    layer = Recurrence(scope, **{"hidden_size": r.shape[1], **attrs})
+
+    def times(weights: Tensor, index: int, scales: Tensor, zero_points: Tensor) -> Activation:
+        def own(stacked: Tensor) -> Tensor:
+            value = of_direction(b, stacked.value, index)
+            return stacked.holding(in_cell_order(b, value, -1, input_forget) if value.rank else value)
+
+        matrix, scale, zero_point = own(weights), own(scales).value, own(zero_points)
+        return lambda b, x: dynamic_quantize_mat_mul(b, x, matrix, scale, zero_point, scope=scope)
+
+    def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:
+        total = in_cell_order(b, b.add(*biases(b, bias, index, 4 * layer.hidden_size, x)), 0, input_forget)
+        own_peepholes = peepholes and of_direction(b, peepholes, index)
+        cell = lstm_cell(b, layer, times(r, index, *parameters[2:]), own_peepholes, functions, input_forget)
+        return b.add(times(w, index, *parameters[:2])(b, x), total), cell
+
+    return layer.run(b, x, lengths, [initial_h, initial_c], LSTM_ACTIVATIONS, direction)
