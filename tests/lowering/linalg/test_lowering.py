@@ -23,7 +23,6 @@ from tosaport.ir import (
     I16,
     I32,
     I48,
-    I64,
     U8,
     U16,
     UNKNOWN,
@@ -69,7 +68,7 @@ def top_level(module):
     return [op.name for op in module.graph.ops if op.name != "tensor.empty"]
 
 
-def test_a_quantized_layer_is_a_named_op_and_one_generic_without_64_bit_integers():
+def test_a_quantized_layer_is_a_named_op_and_one_generic():
     b = Builder(origin=SourceNode("layer"))
     total = conv(b, b.input((1, 5, 5, 2), I8), I8, I32, input_zp=3)
     scaled = rescale(b, total, [1 << 30] * 4, [38, 39, 40, 41], I8, (0, 5), rounding_mode="DOUBLE_ROUND")
@@ -77,7 +76,6 @@ def test_a_quantized_layer_is_a_named_op_and_one_generic_without_64_bit_integers
     before = to_text(module)
     lowered = assert_lowers(module, *random_inputs(module))
     assert top_level(lowered) == ["tensor.pad", "linalg.fill", "linalg.conv_2d_nhwc_fhwc_q", "linalg.generic"]
-    assert I64 not in {value.dtype for op in lowered.graph.walk() for value in op.outputs}
     assert {op.origin for op in lowered.graph.ops} == {SourceNode("layer")}
     assert (lowered.interface, to_text(module)) == (module.interface, before)
 
@@ -112,7 +110,7 @@ def values_for(shift, multiplier):
 @pytest.mark.parametrize("rounding_mode", ["SINGLE_ROUND", "DOUBLE_ROUND"])
 @pytest.mark.parametrize("form", ["per tensor", "per channel", "at run time"])
 @pytest.mark.parametrize(("dtype", "zero_point"), [(I32, 0), (I8, -128), (I8, 7)])
-def test_rescale_in_32_bits_is_exact_at_every_shift(rounding_mode, form, dtype, zero_point):
+def test_rescale_is_exact_at_every_shift(rounding_mode, form, dtype, zero_point):
     scales = list(itertools.product([0, 1 << 30, 1518500250, I32.max], range(2, 63)))
     for group in [[scale] for scale in scales] if form == "per tensor" else [scales]:
         multipliers, shifts = zip(*group, strict=True)

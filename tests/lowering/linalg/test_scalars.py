@@ -35,7 +35,7 @@ def operand_rows(name, dtype):
 
 
 def module_for(name, dtype, result, predicate):
-    """Applies the op to each row of constants. A result is a tensor, since a function cannot give a scalar."""
+    """Applies the op to each row of constants. Each result fills a tensor."""
     b, attrs = LinalgEmitter(Graph()), {"predicate": predicate} if predicate else {}
     for row in operand_rows(name, dtype):
         operands = [scalar(number, BOOL if type(number) is bool else dtype) for number in row]

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tosaport.ir import BOOL, INDEX, Array, DType, Graph, Op, Shape, Value, constant
+from tosaport.ir import BOOL, I32, INDEX, Array, DType, Graph, Op, Shape, Value, constant
 from tosaport.ir.rewrite import remove_dead_ops
 from tosaport.lowering.linalg.affine import AffineExpr, AffineMap, dim
 from tosaport.lowering.linalg.scalars import SCALAR_OPS, scalar, scalar_function, scalar_type
@@ -177,10 +177,16 @@ class Body:
             assert term.value is not None
             return term.value
         if term not in self._known_values:
-            loops = [loop for loop, size in enumerate(term.known.shape) if size != 1]
-            self._known_values[term] = (
-                self._value(self.read_at(constant(term.known.squeeze(), term.dtype), map(dim, loops)))
-                if loops
-                else scalar(term.known, term.dtype)
-            )
+            self._known_values[term] = self._value(self._stored(term.known, term.dtype))
         return self._known_values[term]
+
+    def _stored(self, numbers: Array, dtype: DType) -> Term:
+        """Known numbers as a scalar constant, or else as an operand."""
+        loops = [dim(loop) for loop, size in enumerate(numbers.shape) if size != 1]
+        if not loops:
+            return Term(self, dtype, scalar(numbers, dtype))
+        # A back end without 64-bit integers needs to see that these are single words.
+        fits_a_word = (
+            dtype.is_integer and dtype.bits > 32 and I32.min <= numbers.min() <= numbers.max() <= I32.max
+        )
+        return self.read_at(constant(numbers.squeeze(), I32 if fits_a_word else dtype), loops).to(dtype)

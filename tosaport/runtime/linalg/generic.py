@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from tosaport.ir import BOOL, Array, Shape, Value
+from tosaport.ir import BOOL, Array, Shape, Value, constant
 from tosaport.ir.interpreter import Frame, Kernel
 from tosaport.lowering.linalg.affine import AffineMap, dim
 from tosaport.lowering.linalg.scalars import SCALAR_OPS
@@ -22,7 +23,7 @@ from tosaport.runtime.linalg.access import (
     to_result,
     viewer,
 )
-from tosaport.runtime.linalg.formula import Formula
+from tosaport.runtime.linalg.formula import Formula, function_of
 from tosaport.tosa.numerics import widened
 
 TILE_ITERATIONS = 1 << 15
@@ -76,6 +77,28 @@ class _TiledFormula:
             yield tile, self.formula(given)
 
 
+def _with_constants_cast(generic: Generic) -> Generic:
+    """Casts each constant that the loops read many times, such as a multiplier per channel, only once."""
+    body, inputs, maps = generic.body.copy(), list(generic.inputs), list(generic.maps)
+    iterations = math.prod(generic.extents)
+    reused = {
+        argument: (operand.data, indexing)
+        for argument, operand, indexing in zip(body.inputs, inputs, maps, strict=False)
+        if operand.data is not None and operand.size < iterations
+    }
+    ops, body.ops = body.ops, []
+    for op in ops:
+        if not (op.name in SCALAR_OPS and SCALAR_OPS[op.name].is_cast and op.inputs[0] in reused):
+            body.ops.append(op)
+            continue
+        data, indexing = reused[op.inputs[0]]
+        op.output.producer = None
+        body.inputs.insert(len(inputs), op.output)
+        maps.insert(len(inputs), indexing)
+        inputs.append(constant(function_of(op)(data), op.output.dtype))
+    return replace(generic, inputs=inputs, maps=tuple(maps), body=body)
+
+
 def _with_rank(array: Array, rank: int) -> Array:
     return array if array.ndim == rank > 0 else np.reshape(array, (1,) * rank)
 
@@ -85,6 +108,7 @@ def elementwise_kernel(generic: Generic) -> Kernel | None:
     rank, out_maps = len(generic.iterators), generic.maps[len(generic.inputs) :]
     if any(indexing.projected_loops is None or len(indexing.results) != rank for indexing in out_maps):
         return None
+    generic = _with_constants_cast(generic)
     # One op has no temporaries to keep in the cache, and none at all gives a view.
     steps = sum(op.name != "linalg.index" for op in generic.body.ops)
     compute = _TiledFormula(generic, generic.body.outputs, tiled=steps > 1)

@@ -22,7 +22,9 @@ def narrowed_results(graph: Graph) -> dict[Op, str]:
     for op in reversed(list(graph.walk())):
         if len(op.outputs) != 1 or op.output.dtype is not I32:
             continue
-        names |= {op: origin.name for origin in op.output.origins if origin.dtype == "int64"}
+        for origin in op.output.origins:
+            if origin.dtype == "int64":
+                names[op] = origin.name
         if op in names and op.name in (*_RESHAPES, "linalg.reduce"):
             earlier = op.inputs[0].produced_by(*_RESHAPES, "linalg.reduce")
             names |= {earlier: names[op]} if earlier else {}

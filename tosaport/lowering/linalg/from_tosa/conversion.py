@@ -9,7 +9,7 @@ import numpy as np
 from tosaport.ir import BOOL, F32, I32, I64, DType, Value
 from tosaport.lowering.linalg.body import Term
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers, signless
-from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale_32, rounded_product
+from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale
 
 
 def widened(x: Term) -> Term:
@@ -49,7 +49,7 @@ def cast(b: Lowering, input: Value) -> Value:
 @lowers("rescale", unsigned=True)
 def rescale(
     b: Lowering, *inputs: Value,
-    scale32: bool, rounding_mode: str, input_unsigned: bool, output_unsigned: bool, **_: Any,
+    rounding_mode: str, input_unsigned: bool, output_unsigned: bool, **_: Any,
 ) -> Value:  # fmt: skip
     input_unsigned |= b.source.inputs[0].dtype.kind == "uint"
     output_unsigned |= b.source.output.dtype.kind == "uint"
@@ -59,15 +59,8 @@ def rescale(
     def compute(x: Term, multiplier: Term, shift: Term, input_zp: Term, output_zp: Term) -> Term:
         wide = I32 if x.dtype.bits <= 32 else I64
         value = x.to(wide, input_unsigned) - input_zp.to(wide, input_unsigned)
-        multiplier, shift, offset = multiplier.to(wide), shift.to(wide), output_zp.to(I32, output_unsigned)
-        if wide is I64:
-            scaled = ((value * multiplier + (shift.like(1) << (shift - 1))) >> shift).to(I32)
-        elif scale32:
-            scaled = apply_scale_32(
-                value, multiplier, shift, rounding_mode == "DOUBLE_ROUND", offset.is_always(low)
-            )
-        else:
-            scaled = rounded_product(value, multiplier, shift)
+        offset = output_zp.to(I32, output_unsigned)
+        scaled = apply_scale(value, multiplier, shift, rounding_mode == "DOUBLE_ROUND", offset.is_always(low))
         return (scaled + offset).clamp(low, high).to(dtype)
 
     return b.map(compute, *inputs)

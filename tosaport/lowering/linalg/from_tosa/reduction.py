@@ -13,7 +13,7 @@ from tosaport.lowering.linalg.body import Body, Term
 from tosaport.lowering.linalg.from_tosa.conversion import widened
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
 from tosaport.lowering.linalg.from_tosa.elementwise import extremum
-from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale_32
+from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale
 from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.linalg.scalars import scalar
 from tosaport.tosa.numerics import reciprocal_scale
@@ -123,5 +123,5 @@ def avg_pool(
         return b.generic((widened(total) / counts).to(dtype))
     scale = reciprocal_scale(np.outer(rows, columns)[..., None])
     multiplier, shift = (body.constant(part, I32) for part in scale)
-    mean = apply_scale_32(total - body.read(input_zp).to(I32) * math.prod(kernel), multiplier, shift)
+    mean = apply_scale(total - body.read(input_zp).to(I32) * math.prod(kernel), multiplier, shift)
     return b.generic((mean + body.read(output_zp).to(I32)).clamp(dtype.min, dtype.max).to(dtype))
