@@ -123,8 +123,8 @@ def load_file(file: ModelFile, options: LoadOptions) -> Program:
             module = _import_source(file, options)
             finish_import(module, options.target, channels_last=options.layout == "nhwc")
             return TosaProgram(module)
-        _refuse_source_options(options)
-        return _open_saved(file, options.target)
+        _refuse_source_options(file, options)
+        return _open_saved(file, options)
 
 
 def _import_source(file: ModelFile, options: LoadOptions) -> Module:
@@ -139,14 +139,17 @@ def _import_source(file: ModelFile, options: LoadOptions) -> Module:
     )
 
 
-def _refuse_source_options(options: LoadOptions) -> None:
+def _refuse_source_options(file: ModelFile, options: LoadOptions) -> None:
+    usable = {"kernels": (), "mlir": ("shapes", "signature")}.get(file.format, ("shapes",))
     plain = vars(LoadOptions(target=options.target))
-    given = [name for name, value in vars(options).items() if value and value != plain[name]]
+    given = [
+        key for key, value in vars(options).items() if key not in usable and value and value != plain[key]
+    ]
     if given:
         raise ModelError(f"a saved program takes no {', '.join(given)}; give that when converting its source")
 
 
-def _open_saved(file: ModelFile, target: Target) -> Program:
+def _open_saved(file: ModelFile, options: LoadOptions) -> Program:
     if file.format == "kernels":
         from tosaport.formats.kernel_folder import read_kernel_folder
 
@@ -155,15 +158,15 @@ def _open_saved(file: ModelFile, target: Target) -> Program:
     if file.format == "vgf":
         from tosaport.formats.vgf import read_vgf
 
-        return SpirvGraphProgram(read_vgf(file.data))
-    module = read_module(file)
+        return SpirvGraphProgram(read_vgf(file.data), options.shapes)
+    module = read_module(file, options.signature)
     if module.stage == "linalg":
         return LinalgProgram(module)
-    accept_tosa(module, target)
+    accept_tosa(module, options.target, options.shapes)
     return TosaProgram(module)
 
 
-def read_module(file: ModelFile) -> Module:
+def read_module(file: ModelFile, function: str | None = None) -> Module:
     """The content of a .tosa or MLIR file, not yet verified."""
     if file.format == "tosa":
         from tosaport.formats.tosa_flatbuffer import read_tosa
@@ -171,4 +174,4 @@ def read_module(file: ModelFile) -> Module:
         return read_tosa(file.data)
     from tosaport.formats.mlir import read_mlir
 
-    return read_mlir(file.data)
+    return read_mlir(file.data, function)

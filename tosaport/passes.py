@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tosaport.errors import ModelError, unknown_name
 from tosaport.ir import Module
-from tosaport.lowering.linalg import generalize, lower_to_linalg, specialize
+from tosaport.lowering.linalg import generalize, lower_to_linalg, specialize, verify_linalg
 from tosaport.tosa.target import Target
 from tosaport.tosa.validation import validate
 from tosaport.tosa.verifier import verify
@@ -21,13 +21,17 @@ class _Pass(NamedTuple):
     run: Callable[[Module, Target], object]
 
 
+def _specialize(module: Module) -> None:
+    module.notes += [f"{op.describe()} stays generic: {reason}" for op, reason in specialize(module)]
+
+
 PASSES = {
     "canonicalize": _Pass(("tosa",), lambda module, _: canonicalize(module)),
     "verify": _Pass(("tosa", "linalg"), lambda module, _: None),  # run_passes verifies around every pass
     "validate": _Pass(("tosa",), validate),
     "to-linalg": _Pass(("tosa",), lambda module, _: lower_to_linalg(module)),
     "generalize": _Pass(("linalg",), lambda module, _: generalize(module)),
-    "specialize": _Pass(("linalg",), lambda module, _: specialize(module)),
+    "specialize": _Pass(("linalg",), lambda module, _: _specialize(module)),
 }
 
 
@@ -49,3 +53,5 @@ def run_passes(module: Module, names: Sequence[str], target: Target) -> Module:
 def _verify(module: Module) -> None:
     if module.stage == "tosa":
         verify(module)
+    else:
+        verify_linalg(module)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from tosaport.errors import ModelError, unknown_name
 from tosaport.formats.files import writing
-from tosaport.ir import Array, Interface, Module, Port, TensorType
+from tosaport.ir import Array, Interface, Module, Port, Shape, TensorType
 from tosaport.ir.interpreter import Executor, Probe
 from tosaport.runtime.boundary import graph_inputs, user_outputs
 
@@ -178,12 +178,14 @@ class SpirvProgram(Program):
 class SpirvGraphProgram(Program):
     stage = "spirv-graph"
 
-    def __init__(self, graph: SpirvGraph) -> None:
+    def __init__(self, graph: SpirvGraph, shapes: Mapping[str, Shape] | None = None) -> None:
         from tosaport.lowering.spirv_graph import decode_graph
 
         self.graph = graph
-        self.decoded = decode_graph(graph)
-        super().__init__(self.decoded.interface, (value.type for value in self.decoded.graph.inputs))
+        self.decoded = decode_graph(graph, shapes)
+        super().__init__(
+            self.decoded.interface, (value.type for value in self.decoded.graph.inputs), self.decoded.notes
+        )
 
     def save(self, path: str | os.PathLike[str], *, quant_types: bool = False) -> None:
         from tosaport.formats.vgf import write_vgf

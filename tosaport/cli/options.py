@@ -68,7 +68,7 @@ def _split_assignment(text: str) -> tuple[str, str]:
 
 
 def _parse_size(text: str) -> int:
-    if int(text) < 1:
+    if int(text) < 0:
         raise ValueError(text)
     return int(text)
 

@@ -33,7 +33,7 @@ _MISTAKES = [
     (rb"\xff\xfe|\xfe\xff", "is UTF-16 text; save it as UTF-8"),
 ]
 _MLIR_START = re.compile(
-    rb'(\xef\xbb\xbf)?\s*(//|#[\w]+\s*=|![\w]+\s*=|"?(builtin\.)?module\b|"?func\.func\b)'
+    rb'(\xef\xbb\xbf)?\s*(//|[#!][\w.$-]+\s*=|"?(builtin|module|func|tosa|ml_program)\b)'
 )
 # A ModelProto starts with one of its fields; exporters write ir_version first.
 _ONNX_START = re.compile(rb"\x08[\x01-\x7f]|[\x12\x3a\x42]")

@@ -109,3 +109,23 @@ class Frame:
             if self.probe is not None and value.origins:
                 array = observe(self.probe, value.origins, value.type, array)
             self.arrays[value] = array
+
+
+def read_state(op: Op) -> Kernel:
+    """The kernel of any dialect's op that reads the variable `name`."""
+
+    def kernel(frame: Frame, _: list[Array]) -> Sequence[Array]:
+        if op.attrs["name"] not in frame.state:
+            raise RunError(f'variable "{op.attrs["name"]}" is read before it has a value')
+        return [frame.state[op.attrs["name"]]]
+
+    return kernel
+
+
+def write_state(op: Op) -> Kernel:
+    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        # The array may be the caller's own, which they are free to reuse.
+        frame.state[op.attrs["name"]] = arrays[0].copy()
+        return []
+
+    return kernel

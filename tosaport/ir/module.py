@@ -18,7 +18,8 @@ class Port:
     """An input or output, as the source model declares it.
 
     The graph holds it with the same shape, int64 as i32, float64 as f32, an unsigned type as the
-    signless one with the same bits, and a complex one as f32 with a last axis of 2.
+    signless one with the same bits, and a complex one as f32 with a last axis of 2. Above the
+    target's rank limit, the graph merges leading axes.
     `source` is set where the port is not simply the source tensor of the same name: under a
     signature's name, in another layout, or with its float conversion dropped.
     """

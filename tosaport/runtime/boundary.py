@@ -16,8 +16,9 @@ def graph_inputs(
     interface: Interface, types: list[TensorType], given: Mapping[str, ArrayLike]
 ) -> list[Array]:
     names = [port.name for port in interface.inputs]
-    for name in given:
-        if name not in names:
+    for name, data in given.items():
+        # TOSA has no empty tensors, so conversion drops such an input; a caller may still pass it.
+        if name not in names and np.size(data):
             raise unknown_name("input", name, names)
     absent = [name for name in names if name not in given]
     if absent:
@@ -57,6 +58,8 @@ def _held(port: Port, holder: TensorType, array: Array) -> Array:
     dtype = holder.dtype
     if array.dtype.kind == "c":
         array = np.stack([array.real, array.imag], axis=-1)
+    if holder.is_static:
+        array = array.reshape(holder.shape)
     if array.dtype.kind == "u" and dtype.bits == 8 * array.itemsize:
         return array.view(dtype.numpy)
     if array.dtype != dtype.numpy:
@@ -68,5 +71,6 @@ def _held(port: Port, holder: TensorType, array: Array) -> Array:
 
 def _released(port: Port, array: Array) -> Array:
     if port.dtype.kind == "c":
-        return np.array(array, f"f{port.dtype.itemsize // 2}", order="C").view(port.dtype)[..., 0]
-    return np.array(array).astype(port.dtype, order="C", copy=False)
+        array = np.array(array, f"f{port.dtype.itemsize // 2}", order="C").view(port.dtype)[..., 0]
+    result = np.asarray(array).astype(port.dtype, order="C")
+    return result.reshape(port.shape) if len(port.shape) > result.ndim else result

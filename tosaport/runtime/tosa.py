@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tosaport.errors import Problem, RunError, UnsupportedError
+from tosaport.errors import Problem, UnsupportedError
 from tosaport.ir import I32, Array, Module, Op, TensorType
-from tosaport.ir.interpreter import Frame, Interpreter, Kernel
+from tosaport.ir.interpreter import Frame, Interpreter, Kernel, read_state, write_state
 from tosaport.runtime.tosa_chains import with_chains
 from tosaport.tosa import OPS
 from tosaport.tosa.numerics import require_fits
@@ -37,18 +37,29 @@ def prepare_tosa_op(op: Op) -> Kernel:
         raise UnsupportedError([Problem(op.origin.name if op.origin else "", "tosa.custom", found)])
     dtype, attrs = op.outputs[0].dtype, op.attrs
     is_static = all(value.type.is_static for value in op.inputs)
-    # MUL wraps at 32 bits, which is wrong where the source computed in 64.
-    stands_for_int64 = op.name == "mul" and any(origin.dtype == "int64" for origin in op.output.origins)
+    stands_for_int64 = any(origin.dtype in ("int64", "uint64") for origin in op.outputs[0].origins)
 
     def kernel(_: Frame, arrays: list[Array]) -> Sequence[Array]:
         if not is_static:
             shapes = [TensorType(array.shape, v.dtype) for array, v in zip(arrays, op.inputs, strict=True)]
             definition.result_type(shapes, attrs)
         if stands_for_int64:
-            require_fits(np.multiply(arrays[0], arrays[1], dtype=np.int64), I32, "the narrowed int64 product")
+            _require_narrowing_is_exact(op, arrays)
         return definition.evaluate(arrays, attrs, dtype)
 
     return kernel
+
+
+def _require_narrowing_is_exact(op: Op, arrays: list[Array]) -> None:
+    """Where the source computed in 64 bits, it is wrong for these ops to wrap or saturate at 32."""
+    what = "an int64 value that the graph narrows"
+    if op.name == "mul":
+        require_fits(np.multiply(arrays[0], arrays[1], dtype=np.int64), I32, what)
+    elif op.name == "logical_left_shift":
+        require_fits(arrays[0].astype(np.int64) << arrays[1], I32, what)
+    elif op.name == "cast" and op.inputs[0].dtype.is_float:
+        floats = arrays[0].astype(np.float64)
+        require_fits(floats[np.isfinite(floats)], I32, what)
 
 
 def _cond_if(op: Op) -> Kernel:
@@ -66,27 +77,9 @@ def _while_loop(op: Op) -> Kernel:
     return kernel
 
 
-def _variable_read(op: Op) -> Kernel:
-    def kernel(frame: Frame, _: list[Array]) -> Sequence[Array]:
-        if op.attrs["name"] not in frame.state:
-            raise RunError(f'variable "{op.attrs["name"]}" is read before it has a value')
-        return [frame.state[op.attrs["name"]]]
-
-    return kernel
-
-
-def _variable_write(op: Op) -> Kernel:
-    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
-        # The array may be the caller's own, which they are free to reuse.
-        frame.state[op.attrs["name"]] = arrays[0].copy()
-        return []
-
-    return kernel
-
-
 _STEERING = {
     "cond_if": _cond_if,
     "while_loop": _while_loop,
-    "variable_read": _variable_read,
-    "variable_write": _variable_write,
+    "variable_read": read_state,
+    "variable_write": write_state,
 }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tosaport.errors import VerifyError
-from tosaport.ir import BF16, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, I48, Array, DType, Op
+from tosaport.ir import BF16, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, I48, U8, U16, Array, DType, Op
 from tosaport.tosa.numerics import is_integer, require_fits, widened
 
 CONV_ACCUMULATORS: Mapping[DType, tuple[DType, ...]] = {
@@ -23,6 +23,7 @@ F32_EXACT_INTEGERS = 1 << 24
 
 def check_acc_type(op: Op, allowed: Mapping[DType, tuple[DType, ...]]) -> None:
     storage, acc_type = op.inputs[0].dtype, op.attrs["acc_type"]
+    storage = {U8: I8, U16: I16}.get(storage, storage)
     if storage in allowed and acc_type not in allowed[storage]:
         choices = " or ".join(map(str, allowed[storage]))
         raise VerifyError(f"acc_type for {storage} input must be {choices}", str(acc_type))
@@ -41,7 +42,8 @@ def magnitude(dtype: np.dtype[Any], zero_point: int = 0) -> int:
 
 def centered(array: Array, zero_point: Array) -> Array:
     """`array - zero_point` as floats. f32 holds every 8- and 16-bit integer."""
-    floats = array.astype(np.float64 if array.dtype == np.float64 else np.float32, copy=False)
+    # A weight mapped from a file may be misaligned, which BLAS cannot take.
+    floats = np.require(array, np.float64 if array.dtype == np.float64 else np.float32, "A")
     return floats - int(zero_point[0]) if zero_point[0] else floats
 
 

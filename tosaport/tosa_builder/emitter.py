@@ -46,7 +46,10 @@ def narrowed(value: Value) -> Value:
         worst = data.min() if int(data.min()) < I32.min else data.max()
         raise Refusal(f"the constant {worst} meets a run-time value, and TOSA 1.0 has no 64-bit integers")
     with np.errstate(over="ignore"):
-        return constant(data.astype(dtype.numpy))
+        result = data.astype(dtype.numpy)
+    if dtype is F32 and (overflowed := np.isinf(result) & np.isfinite(data)).any():
+        raise Refusal(f"the constant {data[overflowed][0]} meets a run-time value, and TOSA has no float64")
+    return constant(result)
 
 
 class Emitter:
@@ -126,7 +129,7 @@ class Emitter:
         results, others = ([value.type for value in branch.outputs] for branch in branches)
         if results != others:
             raise Refusal(f"the branches give {results} and {others}; TOSA needs the same types from both")
-        captured, regions = _isolated(branches)
+        captured, regions = isolated(branches)
         return self._append("cond_if", [condition, *captured], results, {}, regions)
 
     def while_loop(
@@ -142,7 +145,7 @@ class Emitter:
             raise Refusal(
                 f"the loop turns {before} into {after}; TOSA needs the same types in every iteration"
             )
-        captured, regions = _isolated(graphs)
+        captured, regions = isolated(graphs)
         regions[1].outputs += regions[1].inputs[len(initial) :]
         results = [value.type for value in regions[1].inputs]
         return self._append("while_loop", [*initial, *captured], results, {}, regions)[: len(initial)]
@@ -154,7 +157,7 @@ class Emitter:
         self._append("variable_write", [value], [], {"name": name})
 
 
-def _isolated(regions: Sequence[Graph]) -> tuple[list[Value], tuple[Graph, ...]]:
+def isolated(regions: Sequence[Graph]) -> tuple[list[Value], tuple[Graph, ...]]:
     """The outer values that `regions` use, and copies that take them as further inputs instead."""
     captured = list(dict.fromkeys(value for region in regions for value in region.captures()))
     copies = []

@@ -9,7 +9,7 @@ from tosaport.ir import DType, Graph, Op, TensorType, Value
 from tosaport.ir.rewrite import Declined, inherit
 from tosaport.tosa.target import Level
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.emitter import _isolated
+from tosaport.tosa_builder.emitter import isolated
 from tosaport.transforms.fitting.driver import RULES
 from tosaport.transforms.rules import Outcome, Rewriter
 
@@ -33,7 +33,7 @@ def _control_op(
 
 @RULES("cond_if", "while_loop")
 def isolate_regions(b: Rewriter, op: Op) -> Outcome:
-    captured, regions = _isolated(op.regions)
+    captured, regions = isolated(op.regions)
     if not captured:
         return Declined("the regions use nothing from outside")
     results = [value.type for value in op.outputs]
