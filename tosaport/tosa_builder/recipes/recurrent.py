@@ -20,6 +20,8 @@ UNROLL_LIMIT = 256
 LAYER_NORM_EPSILON = 1e-8
 
 Activation: TypeAlias = Callable[[Builder, Value], Value]
+Dense: TypeAlias = Callable[[Builder, Value, Value, Value | None], Value]
+"""As `fully_connected`. Cells with quantized weights bring their own."""
 Step: TypeAlias = Callable[[Builder, Value, list[Value]], list[Value]]
 """From one step's (N, K) input and the states to the next states, of which the first is the output."""
 
@@ -100,9 +102,10 @@ class RnnCell:
 
     recurrent: Value
     activation: Activation = tanh
+    product: Dense = fully_connected
 
     def __call__(self, b: Builder, x: Value, states: list[Value]) -> list[Value]:
-        return [self.activation(b, b.add(x, fully_connected(b, states[0], self.recurrent, None)))]
+        return [self.activation(b, b.add(x, self.product(b, states[0], self.recurrent, None)))]
 
 
 @dataclass(frozen=True)
@@ -155,10 +158,10 @@ class LstmCell:
     """A `Step` with the states [hidden, cell]. Gates are in the order input, forget, candidate, output.
 
     Either of `input` and `forget` may be None: it is then one less the other, and has no rows in
-    `recurrent`, which is a matrix, or a function that multiplies by one. A clip of 0 means none.
+    `recurrent`. A clip of 0 means none.
     """
 
-    recurrent: Value | Activation
+    recurrent: Value
     input: LstmGate | None = LstmGate()
     forget: LstmGate | None = LstmGate()
     candidate: LstmGate = LstmGate(tanh)
@@ -168,15 +171,12 @@ class LstmCell:
     projection: Value | None = None
     projection_bias: Value | None = None
     projection_clip: float = 0.0
+    product: Dense = fully_connected
 
     def __call__(self, b: Builder, x: Value, states: list[Value]) -> list[Value]:
         hidden, cell = states
         mixers = [gate for gate in (self.input, self.forget) if gate is not None]
-        weight = self.recurrent
-        recalled = (
-            fully_connected(b, hidden, weight, None) if isinstance(weight, Value) else weight(b, hidden)
-        )
-        totals = _gates(b, b.add(x, recalled), len(mixers) + 2)
+        totals = _gates(b, b.add(x, self.product(b, hidden, self.recurrent, None)), len(mixers) + 2)
         shares = [gate(b, total, cell) for gate, total in zip(mixers, totals, strict=False)]
         admitted = shares[0] if self.input else b.sub(1, shares[0])
         kept = shares[-1] if self.forget else b.sub(1, shares[0])
@@ -184,7 +184,7 @@ class LstmCell:
         cell = _clipped(b, cell, self.cell_clip)
         hidden = b.mul(self.output(b, totals[-1], cell), self.cell_activation(b, cell))
         if self.projection is not None:
-            projected = fully_connected(b, hidden, self.projection, self.projection_bias)
+            projected = self.product(b, hidden, self.projection, self.projection_bias)
             hidden = _clipped(b, projected, self.projection_clip)
         return [hidden, cell]
 

@@ -168,7 +168,7 @@ def in_cell_order(b: Builder, gates: Value, axis: int, input_forget: int) -> Val
 
 
 def lstm_cell(
-    b: Builder, layer: Recurrence, recurrent: Value | Activation, peepholes: Value | None,
+    b: Builder, layer: Recurrence, recurrent: Value, peepholes: Value | None,
     functions: Sequence[Activation], input_forget: int,
 ) -> LstmCell:  # fmt: skip
     gate, candidate, final = functions

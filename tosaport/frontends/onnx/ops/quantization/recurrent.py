@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tosaport.frontends.onnx.elements import Tensor
@@ -20,7 +21,7 @@ from tosaport.frontends.onnx.registry import Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes.recurrent import Activation, Step
+from tosaport.tosa_builder.recipes.recurrent import Activation, Dense, Step
 
 
 @onnx_op("DynamicQuantizeLSTM", domain=MICROSOFT)
@@ -32,18 +33,26 @@ def dynamic_quantize_lstm(
     """`parameters` are the scale and zero point of `w`, and those of `r`."""
     layer = Recurrence(scope, **{"hidden_size": r.shape[1], **attrs})
 
-    def times(weights: Tensor, index: int, scales: Tensor, zero_points: Tensor) -> Activation:
+    def weights_of(index: int, weights: Tensor, scales: Tensor, zero_points: Tensor) -> tuple[Value, Dense]:
         def own(stacked: Tensor) -> Tensor:
             value = of_direction(b, stacked.value, index)
             return stacked.holding(in_cell_order(b, value, -1, input_forget) if value.rank else value)
 
-        matrix, scale, zero_point = own(weights), own(scales).value, own(zero_points)
-        return lambda b, x: dynamic_quantize_mat_mul(b, x, matrix, scale, zero_point, scope=scope)
+        scale, zero_point = own(scales).value, own(zero_points)
+
+        def product(b: Builder, x: Value, matrix: Value, bias: Value | None) -> Value:
+            return dynamic_quantize_mat_mul(
+                b, x, weights.holding(matrix), scale, zero_point, bias, scope=scope
+            )
+
+        return own(weights).value, product
 
     def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:
         total = in_cell_order(b, b.add(*biases(b, bias, index, 4 * layer.hidden_size, x)), 0, input_forget)
+        weight, project = weights_of(index, w, *parameters[:2])
+        recurrent, recall = weights_of(index, r, *parameters[2:])
         own_peepholes = peepholes and of_direction(b, peepholes, index)
-        cell = lstm_cell(b, layer, times(r, index, *parameters[2:]), own_peepholes, functions, input_forget)
-        return b.add(times(w, index, *parameters[:2])(b, x), total), cell
+        cell = lstm_cell(b, layer, recurrent, own_peepholes, functions, input_forget)
+        return project(b, x, weight, total), replace(cell, product=recall)
 
     return layer.run(b, x, lengths, [initial_h, initial_c], LSTM_ACTIVATIONS, direction)
