@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 
 class NotConstant(Refusal):
-    """TOSA needs the tensor `name` when converting, but the model computes it at run time."""
+    """The node would convert if `value`, which the model computes at run time, were constant."""
 
-    def __init__(self, name: str, role: str, value: Value) -> None:
-        super().__init__(f'"{name}" ({role}) is known only at run time; TOSA needs it to be constant')
+    def __init__(self, found: str, value: Value) -> None:
+        super().__init__(found)
         self.value = value
 
 
@@ -77,7 +77,8 @@ def _argument(b: Builder, parameter: Input, item: Item, name: str) -> Any:
 def _content(tensor: Tensor, parameter: Input, name: str) -> Any:
     array = tensor.array
     if array is None:
-        raise NotConstant(name, parameter.name, tensor.value)
+        found = f'"{name}" ({parameter.name}) is known only at run time; TOSA needs it to be constant'
+        raise NotConstant(found, tensor.value)
     if parameter.form == "Array":
         return array
     if parameter.form == "Ints":

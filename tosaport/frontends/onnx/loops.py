@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tosaport.errors import Refusal
 from tosaport.frontends.onnx import limits
+from tosaport.frontends.onnx.binding import NotConstant
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import I32, I64, TensorType, Value
@@ -128,9 +129,8 @@ class Loop:
         carried = [*state, *buffers]
         initial = [b.const(0, I32), b.reshape(self.proceed, ()), *(tensor.value for tensor in carried)]
         finals = b.while_loop(initial, condition, body)[2:]
-        unknown = Refusal(
-            "a Loop's scan output has one row for each pass, and their number is known only at run time"
-        )
+        found = "a Loop's scan output has a row for each pass, and their number is known only at run time"
+        unknown = NotConstant(found, self.limit if self.limit and self._count is None else self.proceed)
         results = [tensor.holding(value) for tensor, value in zip(carried, finals, strict=True)]
         return [*results, *[unknown] * (self.collects - len(buffers))]
 

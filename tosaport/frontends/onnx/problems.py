@@ -12,7 +12,7 @@ from tosaport.frontends.onnx.binding import NotConstant
 from tosaport.frontends.onnx.cutting import outputs_flag
 from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.nodes import GraphDef
-from tosaport.frontends.onnx.scope import Scope
+from tosaport.frontends.onnx.scope import Scope, explained
 from tosaport.ir import Value
 
 _LARGEST_PARAMETER = 64
@@ -41,7 +41,7 @@ class Problems:
             yield
         except Refusal as refusal:
             todo = self._freezing(refusal.value) if isinstance(refusal, NotConstant) else refusal.todo
-            self._found.append(Problem(node, op, refusal.found, todo))
+            self._found.append(Problem(node, op, explained(refusal), todo))
             self.lost.update(filter(None, results))
 
     def raise_any(self) -> None:

@@ -77,7 +77,7 @@ class Scope:
         """Converts one node and binds its outputs."""
         if self.depth == 0:
             self.b.origin = SourceNode(node.name, node.op_type)
-        with _naming(node):
+        with _naming(node, is_nested=self.depth > 0):
             results = self.apply(node, [self[name] for name in node.inputs])
             for index, name in enumerate(node.outputs):
                 if name:
@@ -134,6 +134,11 @@ class Scope:
         return [inner[name] for name in graph.outputs]
 
 
+def explained(refusal: Refusal) -> str:
+    """What was found, and in which node if that lies inside a subgraph or function."""
+    return ", ".join([*getattr(refusal, "__notes__", [])[:1], refusal.found])
+
+
 def _no_output(node: Node, index: int) -> Refusal:
     return Refusal(f'"{node.outputs[index]}" is output {index} of a {node.op_type}, which is not supported')
 
@@ -149,9 +154,13 @@ def _check_opset(node: Node) -> None:
 
 
 @contextmanager
-def _naming(node: Node) -> Iterator[None]:
+def _naming(node: Node, is_nested: bool) -> Iterator[None]:
     try:
         yield
+    except Refusal as refusal:
+        if is_nested:
+            refusal.add_note(f'at node "{node.name}" ({node.describe_op()}) of its body')
+        raise
     except ModelError as error:
         raise ModelError(f'node "{node.name}" ({node.describe_op()}): {error}') from None
     except _MISFITS as error:

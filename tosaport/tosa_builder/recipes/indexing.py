@@ -10,7 +10,15 @@ import numpy as np
 from tosaport.errors import ModelError
 from tosaport.ir import I32, Value
 from tosaport.tosa_builder.builder import Builder, Operand
+from tosaport.tosa_builder.recipes.elementwise import logical_and
 from tosaport.tosa_builder.recipes.slicing import gather_rows, positions, take, with_size
+
+NOWHERE = -1
+"""Where coordinates out of range lead: they must fail at run time, and not reach another element."""
+
+
+def is_in_range(b: Builder, indices: Value, sizes: Operand) -> Value:
+    return logical_and(b, b.greater_equal(indices, 0), b.greater(sizes, indices))
 
 
 def checked_indices(b: Builder, indices: Value, sizes: int | Sequence[int], wrap: bool = True) -> Value:
@@ -47,8 +55,11 @@ def flat_positions(b: Builder, indices: Value, sizes: Sequence[int], wrap: bool 
     if not sizes:
         return b.full(indices.shape[:-1], 0, I32)
     strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))])
-    offsets = b.mul(checked_indices(b, indices, sizes, wrap), strides)
-    return b.reduce("reduce_sum", offsets, [-1], keepdims=False)
+    coordinates = checked_indices(b, indices, sizes, wrap)
+    is_inside = b.reduce("reduce_all", is_in_range(b, coordinates, np.array(sizes)), [-1], keepdims=False)
+    return b.select(
+        is_inside, b.reduce("reduce_sum", b.mul(coordinates, strides), [-1], keepdims=False), NOWHERE
+    )
 
 
 def gather_nd(b: Builder, x: Value, indices: Value, batch_dims: int = 0, *, wrap: bool = True) -> Value:
@@ -65,11 +76,12 @@ def element_positions(
     others = [other for other in range(len(shape)) if other != axis]
     if indices.rank != len(shape) or any(indices.shape[other] > shape[other] for other in others):
         raise ModelError(f"indices of shape {indices.shape} do not fit data of shape {tuple(shape)}")
-    result = b.mul(checked_indices(b, indices, shape[axis], wrap), math.prod(shape[axis + 1 :]))
+    coordinates = checked_indices(b, indices, shape[axis], wrap)
+    result = b.mul(coordinates, math.prod(shape[axis + 1 :]))
     for other in others:
         if indices.shape[other] > 1:
             result = b.add(result, b.mul(positions(b, indices.shape, other), math.prod(shape[other + 1 :])))
-    return result
+    return b.select(is_in_range(b, coordinates, shape[axis]), result, NOWHERE)
 
 
 def gather_elements(b: Builder, x: Value, indices: Value, axis: int, *, wrap: bool = True) -> Value:

@@ -90,7 +90,7 @@ def _scattered(b: Builder, table: Value, rows: Value, updates: Value, reduction:
         rows, updates = gather(b, rows, order, 0, wrap=False), gather(b, updates, order, 0, wrap=False)
         updates = _combined_within_runs(b, rows, updates, reduction)
         # Only the last of each run reaches the table. The others go to spare rows, one each.
-        is_overtaken = b.equal(rows, shifted(b, rows, 0, -1, -1))
+        is_overtaken = b.equal(rows, shifted(b, rows, 0, -1, height))
         targets = b.select(is_overtaken, b.add(positions(b, (count,), 0), height), rows)
         table = pad_axis(b, table, 0, 0, count)
     if reduction not in ("unique", "last"):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 
+import ml_dtypes
 import numpy as np
 
 from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.narrowing import is_checked_by_executor, without_wrapping
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
@@ -15,6 +18,8 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import arithmetic, powers
 from tosaport.tosa_builder.recipes.elementwise import is_finite, logical_and, widened
 from tosaport.tosa_builder.recipes.rounding import convert
+
+_LARGEST_F32 = float(np.finfo(np.float32).max)
 
 
 @onnx_op("Add", since=7)
@@ -28,8 +33,12 @@ def sub(b: Builder, x: Value, y: Value) -> Value:
 
 
 @onnx_op("Mul", since=7)
-def mul(b: Builder, x: Value, y: Value) -> Value:
-    return arithmetic.multiply(b, x, y)
+def mul(b: Builder, x: Tensor, y: Value, *, scope: Scope) -> Tensor:
+    numbers = x.numbers(b)
+    product = arithmetic.multiply(b, numbers, y)
+    if not is_checked_by_executor(scope, x.element):
+        product = without_wrapping(b, product, x.element, lambda: b.mul(b.cast(numbers, F32), b.cast(y, F32)))
+    return Tensor.from_numbers(b, product, x.element)
 
 
 @onnx_op("Div", since=7)
@@ -97,18 +106,22 @@ def _bounded(b: Builder, operands: tuple[Value, ...], low: int, high: int) -> li
 
 @onnx_op("Clip", since=11)
 def clip(b: Builder, x: Stored, low: Stored | None = None, high: Stored | None = None) -> Value:
-    given = [bound for bound in (low, high) if bound is not None]
-    if all(bound.data is not None and not np.isnan(bound.data).any() for bound in given):
-        return clip_6(b, x, min=_bound(low, -np.inf), max=_bound(high, np.inf))
-    x = x if low is None else maximum(b, x, b.reshape(low, ()))
-    return x if high is None else minimum(b, x, b.reshape(high, ()))
+    """An absent bound is the largest finite number, so an infinity does not pass it."""
+    largest = float(ml_dtypes.finfo(x.dtype.numpy).max) if x.dtype.is_float else math.inf
+    lower, upper = _known_bound(low, -largest), _known_bound(high, largest)
+    if lower is not None and upper is not None:
+        return clip_6(b, x, min=lower, max=upper)
+    x = maximum(b, x, b.reshape(low, ())) if low and lower is None else b.clamp(x, low=lower or 0)
+    return minimum(b, x, b.reshape(high, ())) if high and upper is None else b.clamp(x, high=upper or 0)
 
 
-def _bound(value: Value | None, default: float) -> float:
-    return default if value is None or value.data is None else value.data.item()
+def _known_bound(bound: Value | None, default: float) -> float | None:
+    if bound is None:
+        return default
+    return None if bound.data is None or np.isnan(bound.data).any() else bound.data.item()
 
 
 @onnx_op("Clip", since=6)
-def clip_6(b: Builder, x: Stored, *, min: float = -np.inf, max: float = np.inf) -> Value:
+def clip_6(b: Builder, x: Stored, *, min: float = -_LARGEST_F32, max: float = _LARGEST_F32) -> Value:
     """Where the bounds cross, the upper one wins."""
     return b.clamp(x, min if min <= max else max, max)

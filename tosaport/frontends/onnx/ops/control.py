@@ -1,4 +1,4 @@
-"""If, Loop and Scan."""
+"""If, Loop, Scan and SequenceMap."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.axes import axis_index
-from tosaport.frontends.onnx.elements import BOOLEAN, INT64, Item, Tensor
+from tosaport.frontends.onnx.binding import NotConstant
+from tosaport.frontends.onnx.elements import BOOLEAN, INT64, Item, Tensor, Tensors
 from tosaport.frontends.onnx.limits import check_parts
 from tosaport.frontends.onnx.loops import Iteration, Loop, only_tensors
 from tosaport.frontends.onnx.nodes import GraphDef, Node
 from tosaport.frontends.onnx.registry import Ints, onnx_op
-from tosaport.frontends.onnx.scope import Scope
+from tosaport.frontends.onnx.scope import Scope, explained
 from tosaport.ir import I64, Array, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.indexing import gather
@@ -34,7 +35,12 @@ def branch(
 
         return convert
 
-    values = b.cond_if(b.reshape(condition, ()), converting(then_branch), converting(else_branch))
+    try:
+        values = b.cond_if(b.reshape(condition, ()), converting(then_branch), converting(else_branch))
+    except NotConstant:
+        raise
+    except Refusal as refusal:
+        raise NotConstant(explained(refusal), condition) from None
     return [tensor.holding(value) for tensor, value in zip(results[0], values, strict=True)]
 
 
@@ -54,6 +60,13 @@ def loop(
         return Iteration(only_tensors([again])[0].value, results[: len(state)], results[len(state) :])
 
     return Loop(scope, limit, proceed or true, state, one_pass, len(body.outputs) - 1 - len(state)).convert()
+
+
+@onnx_op("SequenceMap", since=17)
+def sequence_map(b: Builder, first: Tensors, *others: Item, body: GraphDef, scope: Scope) -> list[Tensors]:
+    columns = [item if isinstance(item, tuple) else [item] * len(first) for item in (first, *others)]
+    rows = [only_tensors(scope.run(body, arguments)) for arguments in zip(*columns, strict=True)]
+    return [tuple(row[index] for row in rows) for index in range(len(body.outputs))]
 
 
 def _reversed_if(b: Builder, backward: int, x: Value, axis: int) -> Value:

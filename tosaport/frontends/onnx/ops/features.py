@@ -46,11 +46,12 @@ def tf_idf_vectorizer(
         is_wanted = min_gram_length <= length <= max_gram_length
         gaps = range(1, min(max_skip_count if length > 1 else 0, x.shape[-1]) + 2) if is_wanted else range(0)
         counts.append(_occurrences(b, texts, pool.reshape(-1, length), gaps))
-    totals = b.full(check_constant((max(ngram_indexes) + 1, texts.shape[0])), 0, F32)
-    totals = scatter_rows(b, totals, b.const(np.array(ngram_indexes, np.int32)), b.concat(counts, 0), "add")
-    features = b.reshape(b.transpose(totals, (1, 0)), (*x.shape[:-1], totals.shape[0]))
+    features = b.concat(counts, 0)
     features = b.minimum(features, 1) if mode == "IDF" else features
-    return Tensor(b.mul(features, np.array(weights)) if weights and mode != "TF" else features, FLOAT)
+    features = b.mul(features, np.array(weights)[:, None]) if weights and mode != "TF" else features
+    totals = b.full(check_constant((max(ngram_indexes) + 1, texts.shape[0])), 0, F32)
+    totals = scatter_rows(b, totals, b.const(np.array(ngram_indexes, np.int32)), features, "add")
+    return Tensor(b.reshape(b.transpose(totals, (1, 0)), (*x.shape[:-1], totals.shape[0])), FLOAT)
 
 
 def _occurrences(b: Builder, texts: Value, grams: Array, gaps: range) -> Value:

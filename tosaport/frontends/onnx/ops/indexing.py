@@ -37,8 +37,15 @@ def gather_nd(b: Builder, data: Stored, indices: Value, *, batch_dims: int = 0) 
 
 
 _REDUCTIONS: dict[str, scattering.Reduction] = {
-    "none": "unique", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "mean",
+    "none": "last", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "mean",
 }  # fmt: skip
+_MOST_SORTED = 1024
+_REPEATS = f"without a reduction, more than {_MOST_SORTED:,} run-time indices must all differ, as ONNX says"
+
+
+def _reduction(name: str, count: int) -> scattering.Reduction:
+    """ONNX forbids repeats with "none", but onnxruntime keeps the last, and so do we where that is cheap."""
+    return "unique" if name == "none" and count > _MOST_SORTED else _REDUCTIONS[name]
 
 
 def _operands(b: Builder, data: Tensor, updates: Tensor, reduction: str) -> tuple[Value, Value]:
@@ -53,21 +60,24 @@ def _result(b: Builder, data: Tensor, value: Value, reduction: str) -> Tensor:
 
 
 @onnx_op("Scatter", since=9)
-@onnx_op("ScatterElements", since=11)
+@onnx_op("ScatterElements", since=11, limits=_REPEATS)
 def scatter_elements(
     b: Builder, data: Tensor, indices: Value, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
     x, new = _operands(b, data, updates, reduction)
-    result = scattering.scatter_elements(b, x, indices, new, axis_index(axis, x.rank), _REDUCTIONS[reduction])
+    result = scattering.scatter_elements(
+        b, x, indices, new, axis_index(axis, x.rank), _reduction(reduction, indices.size)
+    )
     return _result(b, data, result, reduction)
 
 
-@onnx_op("ScatterND", since=11)
+@onnx_op("ScatterND", since=11, limits=_REPEATS)
 def scatter_nd(
     b: Builder, data: Tensor, indices: Value, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
     x, new = _operands(b, data, updates, reduction)
-    return _result(b, data, scattering.scatter_nd(b, x, indices, new, _REDUCTIONS[reduction]), reduction)
+    how = _reduction(reduction, math.prod(indices.shape[:-1]))
+    return _result(b, data, scattering.scatter_nd(b, x, indices, new, how), reduction)
 
 
 @onnx_op("TensorScatter", since=24)
@@ -90,6 +100,7 @@ def tensor_scatter(
     steps = b.add(b.reshape(first, (grid[0], 1, 1)), positions(b, grid, 2))
     steps = floor_remainder(b, steps, cache.shape[axis]) if mode == "circular" else steps
     rows = b.add(steps, np.arange(grid[0] * grid[1]).reshape(*grid[:2], 1) * cache.shape[axis])
+    rows = b.select(indexing.is_in_range(b, steps, cache.shape[axis]), rows, indexing.NOWHERE)
     table = b.reshape(cache, (-1, math.prod(cache.shape[axis + 1 :])))
     return b.reshape(scattering.scatter_rows(b, table, rows, update, "unique"), cache.shape)
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import TypeAlias
 
 from tosaport.frontends.onnx.axes import axis_index
 from tosaport.frontends.onnx.elements import INT64, Tensor
+from tosaport.frontends.onnx.narrowing import without_wrapping
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Ints, Stored, onnx_op
 from tosaport.frontends.onnx.scope import Scope
-from tosaport.ir import F32, F64, I32, I64, Value
+from tosaport.ir import F32, F64, I64, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import reductions
 from tosaport.tosa_builder.recipes.arithmetic import absolute, square_root
-from tosaport.tosa_builder.recipes.elementwise import failing_unless, is_finite, widened
+from tosaport.tosa_builder.recipes.elementwise import is_finite, widened
 from tosaport.tosa_builder.recipes.reductions import reduce_max, reduce_sum
 from tosaport.tosa_builder.recipes.rounding import convert
 from tosaport.tosa_builder.recipes.scans import cumulative
@@ -73,21 +73,11 @@ def reduce(
     shape = reductions.reduced_shape(data.value, chosen, bool(keepdims))
     if node.op_type in _EXTREMES:
         return data.holding(b.reshape(_EXTREMES[node.op_type](b, data.value, chosen), shape))
-    x = widened(b, data.numbers(b))
-    result = _REDUCERS[node.op_type](b, x, chosen, scope.feeds_rounding(node))
+    x, reducer = widened(b, data.numbers(b)), _REDUCERS[node.op_type]
+    result = reducer(b, x, chosen, scope.feeds_rounding(node))
     if node.op_type in ("ReduceProd", "ReduceSumSquare"):
-        result = _without_wrapping(
-            b, data, result, lambda real: _REDUCERS[node.op_type](b, real, chosen, False)
-        )
+        result = without_wrapping(b, result, data.element, lambda: reducer(b, b.cast(x, F32), chosen, False))
     return Tensor.from_numbers(b, b.reshape(result, shape), data.element)
-
-
-def _without_wrapping(b: Builder, data: Tensor, result: Value, compute: Callable[[Value], Value]) -> Value:
-    """Products wrap at 32 bits, which the source's 64 do not. The same in floats tells where they did."""
-    if data.element.bits < 64 or result.dtype is not I32 or result.data is not None:
-        return result
-    size = absolute(b, compute(b.cast(data.numbers(b), F32)))
-    return failing_unless(b, b.op("logical_not", b.greater(size, math.ldexp(0.9999, 31))), result)
 
 
 def _as_int64(b: Builder, indices: Value) -> Tensor:
@@ -116,7 +106,9 @@ def running_product(b: Builder, data: Tensor, axis: int, *, exclusive: int = 0, 
         along = axis_index(axis, x.rank)
         return cumulative(b, x, along, product=True, exclusive=bool(exclusive), reverse=bool(reverse))
 
-    return Tensor.from_numbers(b, _without_wrapping(b, data, scan(data.numbers(b)), scan), data.element)
+    numbers = data.numbers(b)
+    result = without_wrapping(b, scan(numbers), data.element, lambda: scan(b.cast(numbers, F32)))
+    return Tensor.from_numbers(b, result, data.element)
 
 
 @onnx_op("TopK", since=10)

@@ -1,0 +1,216 @@
+"""If, Loop, Scan, functions and sequences against onnxruntime and the TOSA reference model."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tosaport
+from tests.support.onnx_small import (
+    assert_like_onnxruntime,
+    assert_same,
+    generators,
+    parse,
+    refusal_of,
+    sample,
+)
+from tests.support.tosa_judges import assert_strict_tosa, run_reference_by_name
+
+X = np.array([1, -2, 3], "f4")
+
+
+def op_names(program):
+    return program.module.graph.op_names()
+
+
+def assert_judges_agree(program, feed):
+    assert_strict_tosa(program)
+    assert_same(*run_reference_by_name(program, feed), program.run(feed))
+
+
+BRANCHES = """
+    g (bool c, float[3] x) => (float[3] y, uint8[3] u) {
+        d = Add(x, x)
+        y, u = If(c) <
+            then_branch = t () => (float[3] a, uint8[3] p) { a = Mul(d, x)  p = Cast<to=2>(a) },
+            else_branch = e () => (float[3] b, uint8[3] q) {
+                b = Neg(x)  q = Constant<value = uint8[3] {0, 128, 255}>()
+            }
+        >
+    }
+"""
+
+
+@pytest.mark.parametrize("condition", [True, False])
+def test_if_is_cond_if_at_run_time_and_folds_on_a_constant(condition):
+    feed = {"c": np.array(condition), "x": X}
+    program = assert_like_onnxruntime(parse(BRANCHES), feed)
+    assert "cond_if" in op_names(program)
+    assert_judges_agree(program, feed)
+    folded = assert_like_onnxruntime(parse(BRANCHES), feed, constants={"c": condition})
+    assert "cond_if" not in op_names(folded)
+
+
+def test_a_branch_that_is_never_taken_may_be_unsupported():
+    model = parse("""
+        g (bool c, float[3] x) => (float[3] y) {
+            y = If(c) <
+                then_branch = t () => (float[3] a) { a = Relu(x) },
+                else_branch = e () => (float[3] b) { b = RandomUniformLike(x) }
+            >
+        }
+    """)
+    assert_like_onnxruntime(model, {"c": np.array(True), "x": X}, constants={"c": True})
+    (problem,) = refusal_of(model).problems
+    assert (problem.node, "RandomUniformLike" in problem.found) == ("y", True)
+
+
+def test_branches_of_different_shapes_are_refused():
+    model = parse("""
+        g (bool c, float[3] x) => (float[?] y) {
+            y = If(c) <
+                then_branch = t () => (float[3] a) { a = Relu(x) },
+                else_branch = e () => (float[6] b) { b = Concat<axis=0>(x, x) }
+            >
+        }
+    """)
+    (problem,) = refusal_of(model).problems
+    assert "same types from both" in problem.found
+    assert "--const c=VALUE" in problem.todo
+
+
+def counted_loop(count):
+    text = """
+        g (float[3] x) => (float[3] y, float[?, 3] rows) {
+            y, rows = Loop(count, , x) <body = b (int64 i, bool c, float[3] s) => (bool d, float[3] t, float[3] r) {
+                d = Identity(c)
+                f = Cast<to=1>(i)
+                t = Add(s, x)
+                r = Mul(t, f)
+            }>
+        }
+    """
+    return parse(text, constants={"count": np.array(count)})
+
+
+@pytest.mark.parametrize(("count", "is_unrolled"), [(0, True), (1, True), (5, True), (1500, False)])
+def test_a_loop_unrolls_up_to_a_budget(count, is_unrolled):
+    program = assert_like_onnxruntime(counted_loop(count), {"x": X})
+    if count:
+        assert ("while_loop" not in op_names(program)) == is_unrolled
+        assert_judges_agree(program, {"x": X})
+
+
+def test_a_long_loop_unrolls_for_a_target_without_control_flow():
+    assert_like_onnxruntime(counted_loop(900), {"x": X}, target="TOSA-1.0+INT+FP")
+
+
+UNTIL_LARGE = """
+    g (int64 n, bool go, float[3] x) => (float[3] y %s) {
+        y, rows = Loop(n, go, x) <body = b (int64 i, bool c, float[3] s) => (bool d, float[3] t, float[3] r) {
+            t = Add(s, s)
+            r = Identity(t)
+            top = ReduceMax<keepdims=0>(t)
+            limit = Constant<value_float=50.0>()
+            d = Less(top, limit)
+        }>
+    }
+"""
+
+
+@pytest.mark.parametrize(("count", "go"), [(0, True), (2, True), (99, True), (99, False)])
+def test_a_loop_stops_at_its_count_or_its_condition(count, go):
+    feed = {"n": np.array(count), "go": np.array(go), "x": X}
+    assert_judges_agree(assert_like_onnxruntime(parse(UNTIL_LARGE % ""), feed), feed)
+    endless = feed | {"n": np.array(2**63 - 1)}
+    assert_like_onnxruntime(parse(UNTIL_LARGE % ""), endless, constants={"n": endless["n"], "go": go})
+
+
+def test_scan_outputs_of_unknown_length_are_refused():
+    assert "known only at run time" in str(refusal_of(parse(UNTIL_LARGE % ", float[?, 3] rows")))
+
+
+def test_a_loop_may_grow_a_tensor_and_a_sequence():
+    model = parse("""
+        g (float[3] x) => (float[?] y, float[?, ?] z) {
+            n = Constant<value_int=3>()
+            none = SequenceEmpty()
+            y, all = Loop(n, , x, none) <
+                body = b (int64 i, bool c, float[?] s, seq(float[3]) q) => (bool d, float[?] t, seq(float[3]) r) {
+                    d = Identity(c)
+                    t = Concat<axis=0>(s, x)
+                    f = Cast<to=1>(i)
+                    m = Mul(x, f)
+                    r = SequenceInsert(q, m)
+                }>
+            z = ConcatFromSequence<axis=1, new_axis=1>(all)
+        }
+    """)
+    assert_like_onnxruntime(model, {"x": X})
+
+
+def test_a_product_past_32_bits_in_a_body_is_reported():
+    model = parse("""
+        g (int64 n, int64 x) => (int64 y) {
+            y = Loop(n, , x) <body = b (int64 i, bool c, int64 s) => (bool d, int64 t) {
+                d = Identity(c)  t = Mul(s, s)
+            }>
+        }
+    """)
+    program = assert_like_onnxruntime(model, {"n": np.array(4), "x": np.array(2)})
+    with pytest.raises(tosaport.RunError):
+        program.run({"n": 5, "x": 2})
+
+
+@given(generators, st.lists(st.integers(0, 1), min_size=4, max_size=4), st.sampled_from([2, 3, 1500]))
+def test_scan(rng, flags, length):
+    in_axis, in_direction, out_axis, out_direction = flags
+    shape = (2, length) if in_axis else (length, 2)
+    model = parse(f"""
+        g (float[2] first, float{list(shape)} x) => (float[2] last, float[?, ?] y) {{
+            last, y = Scan(first, x) <
+                num_scan_inputs = 1, scan_input_axes = [{in_axis}], scan_input_directions = [{in_direction}],
+                scan_output_axes = [{-out_axis}], scan_output_directions = [{out_direction}],
+                body = b (float[2] s, float[2] e) => (float[2] t, float[2] r) {{ t = Add(s, e)  r = Mul(t, e) }}
+            >
+        }}
+    """)
+    assert_like_onnxruntime(model, {"first": sample(rng, (2,)), "x": sample(rng, shape)})
+
+
+def test_local_functions_are_inlined_with_their_attributes():
+    model = parse("""
+        g (float[3] x) => (float[3] y) { h = local.Outer<slope=0.5>(x)  y = local.Inner(h) }
+        <domain: "local", opset_import: ["" : 21, "local" : 1]>
+        Outer <slope> (x) => (y) { h = local.Inner<k : float = @slope>(x)  y = Add(h, x) }
+        <domain: "local", opset_import: ["" : 21]>
+        Inner <k : float = 0.25> (x) => (y) { y = LeakyRelu<alpha : float = @k>(x) }
+    """)
+    assert_like_onnxruntime(model, {"x": X})
+
+
+def test_a_function_that_calls_itself_is_refused():
+    model = parse("""
+        g (float[3] x) => (float[3] y) { y = local.Again(x) }
+        <domain: "local", opset_import: ["local" : 1]> Again (x) => (y) { y = local.Again(x) }
+    """)
+    assert "nest more than 32 deep" in str(refusal_of(model))
+
+
+def test_sequences_and_optionals_inside_a_graph():
+    model = parse("""
+        g (float[3, 2] x) => (float[?] y, int64 n, bool has) {
+            rows = SplitToSequence<keepdims=0>(x)
+            at = Constant<value_int=-2>()
+            fewer = SequenceErase(rows, at)
+            mapped = SequenceMap(fewer) <body = b (float[2] e) => (float[2] r) { r = Neg(e) }>
+            middle = SequenceAt(rows, at)
+            maybe = Optional(middle)
+            has = OptionalHasElement(maybe)
+            back = OptionalGetElement(maybe)
+            more = SequenceInsert(mapped, back, at)
+            n = SequenceLength(more)
+            y = ConcatFromSequence<axis=0>(more)
+        }
+    """)
+    assert_like_onnxruntime(model, {"x": np.arange(6, dtype="f4").reshape(3, 2)})

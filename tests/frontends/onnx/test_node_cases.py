@@ -1,0 +1,36 @@
+"""ONNX's node cases. After a change that is meant, run `python -m tests.frontends.onnx.node_suite --update`."""
+
+import pytest
+
+from tests.frontends.onnx import node_suite
+from tests.support.onnx_cases import node_cases
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    return {case.name: node_suite.outcome_of(case) for case in node_cases()}
+
+
+def changes(outcomes):
+    expected = dict.fromkeys(outcomes, "right") | node_suite.expectations()
+    found = {name: outcome.entry for name, outcome in outcomes.items()}
+    return {
+        name: f"{entry} -> {found.get(name)}" for name, entry in expected.items() if found.get(name) != entry
+    }
+
+
+def test_no_case_gets_better_or_worse(outcomes):
+    assert changes(outcomes) == {}
+    assert {outcome.verdict for outcome in outcomes.values()} <= node_suite.ACCEPTABLE
+    assert sum(outcome.verdict == "right" for outcome in outcomes.values()) >= 1500
+
+
+def test_tosa_opt_finds_every_conversion_strictly_valid(outcomes):
+    assert changes(node_suite.judged_by_tosa_opt(outcomes)) == {}
+
+
+def test_the_reference_model_agrees(outcomes):
+    judged = {
+        case.name: node_suite.judged_by_reference_model(case, outcomes[case.name]) for case in node_cases()
+    }
+    assert changes(judged) == {}
