@@ -26,10 +26,6 @@ class Outcome(NamedTuple):
     detail: str = ""
     program: object = None
 
-    @property
-    def entry(self):
-        return f"{self.verdict}: {self.detail}" if self.detail else self.verdict
-
 
 def outcome_of(case):
     try:
@@ -66,7 +62,7 @@ def judged_by_reference_model(case, outcome):
 
 
 def expectations():
-    """The verdict of each case that is not right, and the reason for a refusal."""
+    """The verdict of each case that is not right."""
     return dict(line.split(": ", 1) for line in EXPECTATIONS.read_text().splitlines())
 
 
@@ -74,7 +70,7 @@ def expectations():
 @click.argument("pattern", default="")
 @click.option("--judges", is_flag=True, help="Also validate with tosa-opt and run the reference model.")
 @click.option("--update", is_flag=True, help="Rewrite the list's entries for these cases.")
-@click.option("--verbose", is_flag=True, help="Show the refusals too.")
+@click.option("--verbose", is_flag=True, help="Show the reason for each refusal too.")
 def main(pattern, judges, update, verbose):
     cases = node_cases(pattern)
     outcomes = {case.name: outcome_of(case) for case in cases}
@@ -88,7 +84,7 @@ def main(pattern, judges, update, verbose):
     print(f"{len(cases)} cases:", ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
     if update:
         listed = {name: entry for name, entry in expectations().items() if name not in outcomes}
-        listed |= {name: o.entry for name, o in outcomes.items() if o.verdict in ("near", "refused")}
+        listed |= {name: o.verdict for name, o in outcomes.items() if o.verdict in ("near", "refused")}
         EXPECTATIONS.write_text("".join(f"{name}: {listed[name]}\n" for name in sorted(listed)))
     sys.exit(not counts.keys() <= ACCEPTABLE)
 

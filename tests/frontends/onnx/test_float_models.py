@@ -58,7 +58,7 @@ def test_both_sample_rates_of_silero_vad():
         "state": np.zeros((2, 1, 128), "f4"),
         "sr": np.array(8000),
     }
-    program = tosaport.load(path, shapes={"input": (1, 288)}, constants={"sr": 8000})
+    program = tosaport.load(path, shapes={"input": (1, 288), "state": (2, 1, 128)}, constants={"sr": 8000})
     assert_same(
         program.run({p.name: feed[p.name] for p in program.inputs}),
         onnxruntime_outputs(path, feed),

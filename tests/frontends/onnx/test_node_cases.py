@@ -1,4 +1,4 @@
-"""ONNX's node cases. After a change that is meant, run `python -m tests.frontends.onnx.node_suite --update`."""
+"""ONNX's node cases. After a planned change, run `python -m tests.frontends.onnx.node_suite --update`."""
 
 import pytest
 
@@ -13,9 +13,11 @@ def outcomes():
 
 def changes(outcomes):
     expected = dict.fromkeys(outcomes, "right") | node_suite.expectations()
-    found = {name: outcome.entry for name, outcome in outcomes.items()}
+    assert expected.keys() == outcomes.keys()
     return {
-        name: f"{entry} -> {found.get(name)}" for name, entry in expected.items() if found.get(name) != entry
+        name: (expected[name], o.verdict, o.detail)
+        for name, o in outcomes.items()
+        if o.verdict != expected[name]
     }
 
 

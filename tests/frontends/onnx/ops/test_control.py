@@ -82,7 +82,7 @@ def test_branches_of_different_shapes_are_refused():
 def counted_loop(count):
     text = """
         g (float[3] x) => (float[3] y, float[?, 3] rows) {
-            y, rows = Loop(count, , x) <body = b (int64 i, bool c, float[3] s) => (bool d, float[3] t, float[3] r) {
+            y, rows = Loop(count, , x) <body = b (int64 i, bool c, float[3] s) => (d, t, r) {
                 d = Identity(c)
                 f = Cast<to=1>(i)
                 t = Add(s, x)
@@ -136,7 +136,7 @@ def test_a_loop_may_grow_a_tensor_and_a_sequence():
             n = Constant<value_int=3>()
             none = SequenceEmpty()
             y, all = Loop(n, , x, none) <
-                body = b (int64 i, bool c, float[?] s, seq(float[3]) q) => (bool d, float[?] t, seq(float[3]) r) {
+                body = b (int64 i, bool c, float[?] s, seq(float[3]) q) => (d, t, r) {
                     d = Identity(c)
                     t = Concat<axis=0>(s, x)
                     f = Cast<to=1>(i)
@@ -171,7 +171,7 @@ def test_scan(rng, flags, length):
             last, y = Scan(first, x) <
                 num_scan_inputs = 1, scan_input_axes = [{in_axis}], scan_input_directions = [{in_direction}],
                 scan_output_axes = [{-out_axis}], scan_output_directions = [{out_direction}],
-                body = b (float[2] s, float[2] e) => (float[2] t, float[2] r) {{ t = Add(s, e)  r = Mul(t, e) }}
+                body = b (float[2] s, float[2] e) => (t, r) {{ t = Add(s, e)  r = Mul(t, e) }}
             >
         }}
     """)

@@ -83,9 +83,9 @@ def test_integer_pow_is_exact(types):
     assert_like_onnxruntime(*one_node("Pow", base, np.array([19, 19, 11, 90, 91, -3, -1, 0, 0, 2], types[1])))
 
 
-UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf
-IsNaN LeakyRelu Log Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh
-ThresholdedRelu"""
+UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
+HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
+Softsign Sqrt Tan Tanh ThresholdedRelu"""
 
 
 @pytest.mark.parametrize("op", UNARY.split())
