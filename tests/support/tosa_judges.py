@@ -102,7 +102,8 @@ def deserialize(graph):
     """The MLIR text that `tosa-translate` makes of a flatbuffer."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.tosa").write_bytes(tosa_bytes(graph))
-        return run_tool(tosa_tools("bin/tosa-translate"), "--deserialize", Path(folder, "a.tosa"))
+        run_tool(tosa_tools("bin/tosa-translate"), "--deserialize", "a.tosa", "-o", "a.mlir", cwd=folder)
+        return Path(folder, "a.mlir").read_text()
 
 
 @dataclass

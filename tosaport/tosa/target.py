@@ -48,7 +48,7 @@ DEVICES = tuple(_DEVICE_MACS)
 _DEVICE_NAMES = {device: device for device in DEVICES} | {
     f"{device}-{count}": device for device, counts in _DEVICE_MACS.items() for count in counts
 }
-_ETHOS_EXTENSIONS = frozenset({"int16", "int4", "doubleround", "variable", "controlflow"})
+_ETHOS_EXTENSIONS = frozenset({"int16", "int4", "doubleround", "variable"})
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ class Target:
         if base in _DEVICE_NAMES:
             if words:
                 raise ModelError(f'a device takes no profile or extension; found "{text}"')
-            return cls(frozenset({"INT"}), _ETHOS_EXTENSIONS, _DEVICE_NAMES[base])
+            device = _DEVICE_NAMES[base]
+            control_flow = {"controlflow"} if device == "ethos-u85" else set()
+            return cls(frozenset({"INT"}), _ETHOS_EXTENSIONS | control_flow, device)
         if re.fullmatch(r"tosa-(?!1\.0(\.\d+)?$)\d[\w.]*", base):
             raise ModelError(f'the only TOSA version is 1.0; found target "{text}"')
         if not re.fullmatch(r"tosa-1\.0(\.\d+)?", base):

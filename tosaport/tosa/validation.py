@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tosaport.errors import Problem, UnsupportedError
-from tosaport.ir import I4, Graph, Module, Op, TensorType
+from tosaport.ir import I4, I48, UNKNOWN, Graph, Module, Op, TensorType
 from tosaport.tosa import OPS
+from tosaport.tosa.devices import device_limits
 from tosaport.tosa.levels import argument_excesses, tensor_excess
 from tosaport.tosa.signatures import SIGNATURES, TENSOR_NEEDS, VARIABLE_NEEDS, Types, types_of
 from tosaport.tosa.target import EXTENDED_PROFILE, EXTENSIONS, LEVEL_8K, LEVEL_NONE, PROFILES, Target
@@ -77,10 +78,14 @@ def _ops(graph: Graph, depth: int = 0) -> Iterator[tuple[Op, int]]:
 def _findings(op: Op, target: Target, depth: int) -> Iterator[_Finding]:
     if illegal := _illegal_types(op):
         yield illegal
+    if op.name == "rescale" and (illegal := _illegal_signs(op)):
+        yield illegal
     features = target.features
     for needs, reason in _needs(op):
         if not needs <= features:
             yield _lacking(needs, reason or _describe_types(op), target)
+    if UNKNOWN in (sizes := op.attrs.get("shape") or op.attrs.get("size", ())):
+        yield _Finding(f"the sizes {sizes}; MLIR reads -1 as what remains, and TOSA 1.0 does not")
     values = [*op.inputs, *op.outputs]
     for region in op.regions:
         values += region.outputs
@@ -93,6 +98,10 @@ def _findings(op: Op, target: Target, depth: int) -> Iterator[_Finding]:
             yield _Finding(f"a constant {value.type} that holds -8; TOSA's i4 runs from -7 to 7")
     for excess in argument_excesses(op, target.level, depth):
         yield _beyond_level(excess.describe(target.level), target)
+    if target.device and all(value.type.is_static for value in values):
+        for limit in device_limits(op, target.device):
+            todo = "cut the model before this node with --outputs, and run the rest on the CPU"
+            yield _Finding(f"{limit}, which Vela cannot compile for {target.device}", todo)
 
 
 def _illegal_types(op: Op) -> _Finding | None:
@@ -106,6 +115,14 @@ def _illegal_types(op: Op) -> _Finding | None:
     nearest = max(legal, key=lambda row: sum(a is b for a, b in zip(row, types, strict=False)))
     found = f"{_describe_types(op)}, which TOSA 1.0 does not have"
     return _Finding(f"{found}; the nearest is {_signature(nearest, len(op.outputs))}")
+
+
+def _illegal_signs(op: Op) -> _Finding | None:
+    sides = [side for side in ("input", "output") if op.attrs[f"{side}_unsigned"]]
+    if len(sides) < 2 and not (sides and max(op.inputs[0].dtype.bits, op.output.dtype.bits) > 16):
+        return None
+    found = f"RESCALE from {op.inputs[0].dtype} to {op.output.dtype} with an unsigned {' and '.join(sides)}"
+    return _Finding(f"{found}; TOSA 1.0 allows one unsigned side, and then only 8 or 16 bits on both")
 
 
 def _signature(types: Types, results: int) -> str:
@@ -176,6 +193,9 @@ def _findings_outside_ops(module: Module, target: Target) -> Iterator[tuple[str,
     for where, type in _types_outside_ops(module):
         if finding := _tensor_finding(type, target):
             yield where, finding
+    for port, value in zip(module.interface.outputs, module.graph.outputs, strict=True):
+        if value.dtype is I48 and target.device not in (None, "ethos-u85"):
+            yield f'output "{port.name}"', _Finding(f"{value.type}; {target.device} can only rescale an i48")
     for name, variable in module.variables.items():
         where, needs = f'variable "{name}"', VARIABLE_NEEDS.get(variable.type.dtype, "").split()
         if not needs:

@@ -21,7 +21,7 @@ def finish_import(module: Module, target: Target, *, channels_last: bool = False
         make_channels_last(module)
     remove_transposes(module)
     canonicalize(module)
-    _verify_and_fit(module, target)
+    _verify_and_fit(module, target, reshape_boundary=True)
     if not target.device and any(
         op.name == "concat" and op.output.dtype is I16 for op in module.graph.walk()
     ):
@@ -31,21 +31,21 @@ def finish_import(module: Module, target: Target, *, channels_last: bool = False
 
 
 def accept_tosa(module: Module, target: Target, shapes: Mapping[str, Shape] | None = None) -> None:
-    """Checks a module that was read from a TOSA file. It changes only where `target` needs that."""
+    """Checks a module that was read from a TOSA file. Its ops change only where `target` needs that."""
     verify(module)
     pin_shapes(module, shapes or {})
     make_signless(module)
-    _verify_and_fit(module, target)
+    _verify_and_fit(module, target, reshape_boundary=False)
 
 
-def _verify_and_fit(module: Module, target: Target) -> None:
+def _verify_and_fit(module: Module, target: Target, reshape_boundary: bool) -> None:
     verify(module)
     try:
         validate(module, target)
     except UnsupportedError:
         from tosaport.transforms.fitting import fit
 
-        fit(module, target)
+        fit(module, target, reshape_boundary=reshape_boundary)
     else:
         return
     verify(module)

@@ -47,13 +47,14 @@ def _pinned(ports: Sequence[Port], values: Sequence[Value]) -> tuple[Port, ...]:
 
 def _infer(module: Module, graph: Graph) -> None:
     for op in graph.ops:
+        was_static = all(value.type.is_static for value in op.outputs)
         try:
             _refine(op.outputs, _result_types(module, op))
         except VerifyError as error:
             raise VerifyError(error.rule, error.found, error.where or op.describe()) from None
-        for key in {"shape", "size"}.intersection(op.attrs):  # where -1 stood for "what remains"
-            if op.output.type.is_static:
-                op.attrs[key] = op.output.shape
+        # MLIR lets -1 stand for what remains. In a SLICE whose result was known, it is a fault.
+        if (op.name == "reshape" or (op.name == "slice" and not was_static)) and op.output.type.is_static:
+            op.attrs["shape" if op.name == "reshape" else "size"] = op.output.shape
 
 
 def _result_types(module: Module, op: Op) -> list[TensorType]:

@@ -8,14 +8,18 @@ from tosaport.transforms.canonicalize import RULES as CANONICAL_RULES
 from tosaport.transforms.canonicalize import Canonicalizer
 from tosaport.transforms.canonicalize.chains import merge_reshapes
 from tosaport.transforms.canonicalize.identities import drop_reshape
-from tosaport.transforms.fitting import extensions, lists, ranks, windows  # noqa: F401  (rules)
+from tosaport.transforms.fitting import ethos, extensions, lists, ranks, windows  # noqa: F401  (rules)
 from tosaport.transforms.fitting.driver import Fitter
 from tosaport.transforms.rules import Rewriter, RuleSet, run_until_settled
 
 
-def fit(module: Module, target: Target) -> None:
-    """Changes, in place, only the ops that `target` cannot run."""
-    ranks.lower_boundary_rank(module, target.level.rank)
+def fit(module: Module, target: Target, *, reshape_boundary: bool = False) -> None:
+    """Changes, in place, only the ops that `target` cannot run.
+
+    With `reshape_boundary`, inputs and outputs above the level's rank are held at a lower one too.
+    """
+    if reshape_boundary:
+        ranks.lower_boundary_rank(module, target.level.rank)
     ranks.flatten_variables(module, target.level.rank)
     run_until_settled(lambda: Fitter(module, target), most_passes=12)
     # A tensor of too high a rank now lies only between two reshapes.

@@ -9,7 +9,7 @@ import numpy as np
 
 from tosaport.ir import F32, I8, I16, I32, Op, Shape, Value
 from tosaport.ir.rewrite import Declined
-from tosaport.tosa.levels import kernel_shape
+from tosaport.tosa.levels import argument_excesses, kernel_shape
 from tosaport.tosa.numerics import reciprocal_scale
 from tosaport.tosa.resize import samplings
 from tosaport.tosa_builder.recipes.rescale import FixedScale, rescale
@@ -27,13 +27,19 @@ def replaced(values: Sequence[int], start: int, *new: int) -> Shape:
     return (*values[:start], *new, *values[start + len(new) :])
 
 
+def spatial_sides(pad: Shape) -> list[tuple[int, int]]:
+    """A window's `pad`, as the builder's `pad` takes it."""
+    return [(0, 0), *zip(pad[::2], pad[1::2], strict=True), (0, 0)]
+
+
 def _extents(op: Op) -> list[int]:
     """As the level counts them."""
     kernel = kernel_shape(op)
     return [taps * gap for taps, gap in zip(kernel, op.attrs.get("dilation", (1, 1)), strict=True)]
 
 
-def _again(b: Rewriter, op: Op, *inputs: Value, **attrs: Shape) -> Value:
+def again(b: Rewriter, op: Op, *inputs: Value, **attrs: Shape) -> Value:
+    """`op` with its first inputs and some attributes replaced, and whatever shape results."""
     return b.op(op.name, *inputs, *op.inputs[len(inputs) :], dtype=op.output.dtype, **op.attrs | attrs)
 
 
@@ -42,8 +48,7 @@ def pad_beforehand(b: Rewriter, op: Op) -> Outcome:
     level, pad = b.target.level, op.attrs["pad"]
     if not any(pad) or (max(*pad, *_extents(op)) <= level.kernel and max(op.attrs["stride"]) <= level.stride):
         return Declined("there is no padding, or the window is within the level")
-    sides = [(0, 0), *zip(pad[::2], pad[1::2], strict=True), (0, 0)]
-    return _again(b, op, b.pad(op.inputs[0], sides, op.inputs[3]), pad=(0,) * len(pad))
+    return again(b, op, b.pad(op.inputs[0], spatial_sides(pad), op.inputs[3]), pad=(0,) * len(pad))
 
 
 def _one_position(b: Rewriter, op: Op, axis: int, position: int) -> Value:
@@ -55,7 +60,7 @@ def _one_position(b: Rewriter, op: Op, axis: int, position: int) -> Value:
     changes = {"stride": replaced(attrs["stride"], axis, 1), "pad": replaced(attrs["pad"], 2 * axis, 0, 0)}
     if op.name in POOLS:  # a pool leaves its padding out, so a shorter kernel is the same
         changes["kernel"] = replaced(attrs["kernel"], axis, end - first)
-    return _again(b, op, b.slice_axis(x, 1 + axis, first, end - first), **changes)
+    return again(b, op, b.slice_axis(x, 1 + axis, first, end - first), **changes)
 
 
 @RULES(*CONVOLUTIONS, *POOLS)
@@ -113,7 +118,7 @@ def split_taps(b: Rewriter, op: Op) -> Outcome:
         seen = b.slice_axis(x, 1 + axis, first * gap, span + (count - 1) * gap)
         filters = b.slice_axis(weight, axis + (op.name != "depthwise_conv2d"), first, count)
         sums.append(
-            _again(b, op, seen, filters, b.full([1], 0, bias.dtype) if first else bias, dilation=dilation)
+            again(b, op, seen, filters, b.full([1], 0, bias.dtype) if first else bias, dilation=dilation)
         )
     return reduce(b.add, sums)
 
@@ -121,6 +126,8 @@ def split_taps(b: Rewriter, op: Op) -> Outcome:
 @RULES("resize")
 def resize_by_gathering(b: Rewriter, op: Op) -> Outcome:
     x, scale = op.inputs[0], op.attrs["scale"]
+    if not argument_excesses(op, b.target.level):
+        return Declined("the scale is within the level")
     if op.attrs["mode"] != "NEAREST_NEIGHBOR":
         return Declined("only nearest-neighbour sampling copies elements")
     for axis, sampling in enumerate(samplings(scale, op.attrs["offset"], op.attrs["border"]), start=1):
