@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,14 +17,14 @@ from tosaport.lowering.linalg.scatter import as_scatter
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
 from tosaport.lowering.spirv import fusion
 from tosaport.lowering.spirv.features import Features
-from tosaport.lowering.spirv.kernel import Shift, Target
 from tosaport.lowering.spirv.plan import Branch, KernelProgram, Loop, Tensor
 from tosaport.lowering.spirv.recorder import Recorder
 from tosaport.lowering.spirv.reuse import reuse_buffers
 from tosaport.lowering.spirv.scalar.indices import strides_of
-from tosaport.lowering.spirv.splitting import split_reduction
+from tosaport.lowering.spirv.splitting import Splitter
 from tosaport.lowering.spirv.structured import Structured
 from tosaport.lowering.spirv.terms import Bitcast, Constant, Pad, Slice, Term, reshaped
+from tosaport.lowering.spirv.writer import Shift, Target
 
 
 def compile_module(module: Module, features: Features) -> KernelProgram:
@@ -129,7 +130,7 @@ class _Compiler:
         ]
         if len(set(output_maps)) > 1 and any(result.reads_inits for result in results):
             raise Refusal("a kernel's accumulators need one indexing map, and these have several")
-        return split_reduction(results, lambda term: self._admit(op, term))
+        return Splitter(partial(self._admit, op), self._recorder.features.max_binding_bytes).split(results)
 
     def _from_body(self, op: Op, type: TensorType, body: Graph) -> Term:
         """The term whose every element `body` computes, from what it captures and `linalg.index`."""

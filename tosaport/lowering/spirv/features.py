@@ -1,9 +1,10 @@
-"""What a device has, beyond what Vulkan 1.1 promises."""
+"""What a device has, beyond what Vulkan 1.1 promises. Everything goes by Vulkan's name for it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from tosaport.errors import ModelError, unknown_name
 
@@ -11,8 +12,16 @@ INTEGER_DOT_PRODUCT = "shaderIntegerDotProduct"
 PRESERVE_NAN = "shaderSignedZeroInfNanPreserveFloat32"
 MAX_BINDINGS = "maxPerStageDescriptorStorageBuffers"
 MAX_BINDING_BYTES = "maxStorageBufferRange"
+SUBGROUP_SIZE = "subgroupSize"
 
-_LEAST_LIMITS = {MAX_BINDINGS: 4, MAX_BINDING_BYTES: 1 << 27}
+_FLAGS = {INTEGER_DOT_PRODUCT: "integer_dot_product", PRESERVE_NAN: "preserve_nan"}
+
+# The field, the least that a device may have, and the most that kernels make use of.
+_NUMBERS = {
+    MAX_BINDINGS: ("max_bindings", 4, 64),
+    MAX_BINDING_BYTES: ("max_binding_bytes", 1 << 27, 1 << 30),
+    SUBGROUP_SIZE: ("subgroup_size", 1, 128),
+}
 
 # Users list what their device has, so these are known, though no kernel has a use for them.
 _UNUSED = (
@@ -20,35 +29,36 @@ _UNUSED = (
     "storageBuffer8BitAccess", "storageBuffer16BitAccess", "none",
 )  # fmt: skip
 
+FEATURE_NAMES = (*_FLAGS, *_NUMBERS, *_UNUSED)
+
 
 @dataclass(frozen=True)
 class Features:
+    """The defaults hold on every device. `subgroup_size` only guides the schedule."""
+
     integer_dot_product: bool = False
     preserve_nan: bool = False
-    max_bindings: int = _LEAST_LIMITS[MAX_BINDINGS]
-    max_binding_bytes: int = _LEAST_LIMITS[MAX_BINDING_BYTES]
+    max_bindings: int = 4
+    max_binding_bytes: int = 1 << 27
+    subgroup_size: int = 16
 
     @classmethod
     def parse(cls, given: Iterable[str]) -> Features:
-        """From Vulkan's names for features, and `NAME=NUMBER` for limits. Commas may join them."""
-        text = given if isinstance(given, str) else ",".join(given)
-        names = text.replace(",", " ").split()
-        limits = dict(_LEAST_LIMITS)
-        for item in names:
+        """From `NAME` for a feature and `NAME=NUMBER` for a limit. Commas may join them."""
+        fields: dict[str, Any] = {}
+        for item in (given if isinstance(given, str) else ",".join(given)).replace(",", " ").split():
             name, _, number = item.partition("=")
-            if name in limits:
-                limits[name] = _limit(name, number)
-            elif item not in (INTEGER_DOT_PRODUCT, PRESERVE_NAN, *_UNUSED):
-                raise unknown_name(
-                    "Vulkan feature", item, (INTEGER_DOT_PRODUCT, PRESERVE_NAN, *limits, *_UNUSED)
-                )
-        # Kernels compute addresses in signed 32-bit integers.
-        binding_bytes = min(limits[MAX_BINDING_BYTES], 1 << 30)
-        return cls(INTEGER_DOT_PRODUCT in names, PRESERVE_NAN in names, limits[MAX_BINDINGS], binding_bytes)
+            if name in _NUMBERS:
+                field, least, most = _NUMBERS[name]
+                fields[field] = min(_number(name, number, least), most)
+            elif item in _FLAGS:
+                fields[_FLAGS[item]] = True
+            elif item not in _UNUSED:
+                raise unknown_name("Vulkan feature", item, FEATURE_NAMES)
+        return cls(**fields)
 
 
-def _limit(name: str, number: str) -> int:
-    least = _LEAST_LIMITS[name]
-    if not (number.isdecimal() and len(number) <= 20 and int(number) >= least):
-        raise ModelError(f'{name} takes a number of at least {least}, as in {name}={least}; found "{number}"')
-    return int(number)
+def _number(name: str, text: str, least: int) -> int:
+    if not (text.isdecimal() and len(text) <= 20 and int(text) >= least):
+        raise ModelError(f'{name} takes a number of at least {least}, as in {name}={least}; found "{text}"')
+    return int(text)

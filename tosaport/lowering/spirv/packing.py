@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tosaport.ir import Array
-from tosaport.lowering.spirv.scalar.indices import Index, strides_of
+from tosaport.lowering.spirv.opcodes import BuiltIn
+from tosaport.lowering.spirv.scalar.code import BUILT_IN, Node, reachable
+from tosaport.lowering.spirv.scalar.indices import Index, Terms, combine, strides_of
 from tosaport.lowering.spirv.storage import VECTOR_BYTES
 from tosaport.lowering.spirv.terms import Constant
 
@@ -44,10 +46,12 @@ class ConstantPool:
         low, high = max(low, 0), min(high, constant.type.size - 1)
         if all(at.terms == terms for at in addresses):
             offsets = tuple(dict.fromkeys(at.offset for at in addresses))
+            # With the invocation's own variables last, neighbouring invocations read neighbouring words.
+            terms = tuple(sorted(terms, key=lambda term: _differs_within_workgroup(term[0])))
             counts = [node.high - node.low + 1 for node, _ in terms]
             # Overlapping windows would repeat elements many times.
             if math.prod(counts) * len(offsets) <= 2 * (high - low + 1):
-                return self._packed(constant, addresses, offsets, counts)
+                return self._packed(constant, addresses, terms, offsets, counts)
         key = (constant, low, high)
         if key not in self._pieces:
             self._check_room((high - low + 1) * constant.data.itemsize)
@@ -56,10 +60,15 @@ class ConstantPool:
         return [at.plus(start - low) for at in addresses], bounds
 
     def _packed(
-        self, constant: Constant, addresses: Sequence[Index], offsets: tuple[int, ...], counts: list[int]
+        self,
+        constant: Constant,
+        addresses: Sequence[Index],
+        terms: Terms,
+        offsets: tuple[int, ...],
+        counts: list[int],
     ) -> tuple[list[Index], tuple[int, int] | None]:
         """One row for each value of the addresses' variables, which holds what a tile reads then."""
-        terms, itemsize = addresses[0].terms, constant.data.itemsize
+        itemsize = constant.data.itemsize
         width = len(offsets)
         if width > 2:
             width += -width % (
@@ -78,7 +87,8 @@ class ConstantPool:
         )
         start -= sum(node.low * factor for node, factor in moved)
         columns = {offset: column for column, offset in enumerate(offsets)}
-        return [Index(moved, start + columns[at.offset]) for at in addresses], bounds
+        row = combine([(Index(moved), 1)], start)
+        return [row.plus(columns[at.offset]) for at in addresses], bounds
 
     def _check_room(self, size: int) -> None:
         if self._size + size + VECTOR_BYTES > self._max_bytes:
@@ -94,6 +104,13 @@ class ConstantPool:
         ]
         self._size += elements.nbytes + padding
         return piece
+
+
+def _differs_within_workgroup(node: Node) -> bool:
+    sources = reachable([node]) if node is not node.scope.counter else ()
+    return any(
+        source.opcode == BUILT_IN and source.literal == BuiltIn.LocalInvocationId for source in sources
+    )
 
 
 def _gather(data: Array, rows: Array, columns: Array) -> Array:

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
 from tosaport.errors import Refusal
 from tosaport.ir import Array, SourceTensor, TensorType
 from tosaport.lowering.spirv import fusion
-from tosaport.lowering.spirv.features import MAX_BINDING_BYTES, Features
-from tosaport.lowering.spirv.kernel import CONSTANTS, Box, Kernel, Target, Task, generate_kernel
-from tosaport.lowering.spirv.packing import BindingTooLarge
+from tosaport.lowering.spirv.features import Features
+from tosaport.lowering.spirv.kernel import Kernel, generate_kernels
 from tosaport.lowering.spirv.plan import Buffer, Command, Copy, Dispatch, Mark, Segment, Span, Step, Tensor
 from tosaport.lowering.spirv.scalar.indices import strides_of
 from tosaport.lowering.spirv.storage import VECTOR_BYTES
 from tosaport.lowering.spirv.terms import Constant, Reshape, Term
+from tosaport.lowering.spirv.writer import CONSTANTS, Box, Target, Task
 
 _MAX_ELEMENTS = 1 << 30
 
@@ -129,10 +127,12 @@ class Recorder:
             self._commands.append(Copy(source, Span(target.buffer, target.offset * itemsize, source.size)))
             return
         moved = self._gather_operands([term, *(shift.term for shift in target.shifts)])
-        self._dispatch(Task(term, target, Box((0,) * len(shape), shape), self._sizes, moved, self.features))
+        task = Task(term, target, Box((0,) * len(shape), shape), self._sizes, moved, self.features)
+        for kernel in generate_kernels(task):
+            self._add_dispatch(kernel, term)
 
     def _gather_operands(self, terms: Sequence[Term]) -> dict[int, Span]:
-        """Where one op has more operands than the device has bindings, copies the smallest into one buffer."""
+        """Where an op has more operands than a kernel has bindings, copies the smallest into one buffer."""
         excess = fusion.bindings_needed(terms) - self.features.max_bindings
         if excess <= 0:
             return {}
@@ -144,36 +144,6 @@ class Recorder:
             self._commands.append(Copy(Span(buffer, 0, self._sizes[buffer]), moved[buffer]))
             offset += self._sizes[buffer]
         return moved
-
-    def _dispatch(self, task: Task) -> None:
-        try:
-            kernel = generate_kernel(task)
-            if len(kernel.bindings) > self.features.max_bindings:
-                raise BindingTooLarge
-        except BindingTooLarge:
-            for half in self._halves(task.box):
-                self._dispatch(replace(task, box=half))
-        else:
-            self._add_dispatch(kernel, task.term)
-
-    def _halves(self, box: Box) -> list[Box]:
-        if math.prod(box.shape) == 1:
-            raise Refusal(
-                f"one element depends on more than {self.features.max_binding_bytes:,} bytes of a tensor, "
-                "which is all that a Vulkan binding is sure to hold",
-                f"if the device allows more, pass --vulkan-features {MAX_BINDING_BYTES}=BYTES",
-            )
-        axis = next(axis for axis, size in enumerate(box.shape) if size > 1)
-        size = box.shape[axis]
-        first = 1 << (size - 1).bit_length() - 1
-
-        def along(values: tuple[int, ...], value: int) -> tuple[int, ...]:
-            return (*values[:axis], value, *values[axis + 1 :])
-
-        return [
-            Box(box.start, along(box.shape, first)),
-            Box(along(box.start, box.start[axis] + first), along(box.shape, size - first)),
-        ]
 
     def _add_dispatch(self, kernel: Kernel, term: Term) -> None:
         name = self.kernels.setdefault(kernel.binary, f"k{len(self.kernels):03}")

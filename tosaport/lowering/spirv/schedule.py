@@ -9,15 +9,38 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tosaport.ir import Shape
+from tosaport.lowering.spirv.plan import MAX_WORKGROUPS
+
+_MAX_TILE = 32
+_MAX_TILE_WORK = 1500
+_MAX_UNROLL = 16
+_MAX_UNROLLED_POINTS = 144
+_ENOUGH_SUBGROUPS = 4
+
+# Costs, in units of one arithmetic instruction. Fitted on lavapipe.
+_WORD_COST = 10
+_ACCESS_COST = 16
+_SHARED_DISCOUNT = 0.3
+_ATOMIC_COST = 200
+_TRIP_COST = 10
+_INVOCATION_COST = 60
+_CODE_COST = 1000
+"""Of an instruction in the kernel's text, which both we and the driver must compile."""
 
 
 class Access(NamedTuple):
-    """A load or store, made `repeats` times for a point. It moves with `axes`, and along `dense_axis`
-    from one element to the next."""
+    """A load or store, made `repeats` times for a point.
+
+    It moves with `axes`. It goes from one element to the next along `dense_axis`, or for `dense_trips` trips
+    of some loop. The innermost loop, of `taps` trips, moves it just as `sliding_axis` does, so that
+    neighbouring points share elements.
+    """
 
     axes: frozenset[int]
     dense_axis: int | None
-    is_dense_in_loop: bool
+    dense_trips: int
+    sliding_axis: int | None
+    taps: int
     itemsize: int
     repeats: int
     is_constant: bool = False
@@ -35,90 +58,92 @@ class Schedule:
     workgroup_size: int
 
 
-import os
+@dataclass(frozen=True)
+class Workload:
+    """`work` counts the instructions for a point outside its reduction, and `steps` the steps inside."""
 
-_P = eval(os.environ.get("SPIRV_TUNE", "{}"))
-_MAX_TILE = _P.get("tile", 32)
-_MAX_UNROLLED_POINTS = _P.get("points", 144)
-_MAX_UNROLL = _P.get("unroll", 16)
-_MAX_TILE_WORK = _P.get("work", 1500)
-_SUBGROUP = _P.get("sub", 8)
-_ENOUGH_INVOCATIONS = _P.get("enough", 64)
-_MAX_SHARED = 65_535
+    shape: Shape
+    accesses: Sequence[Access]
+    work: int
+    steps: int
+    subgroup_size: int
 
-# In units of one arithmetic instruction.
-_WORD_COST = _P.get("word", 16)
-_SHARED_WORD_COST = _P.get("shared", 2)
-_ATOMIC_COST = 200
-_INVOCATION_COST = _P.get("inv", 60)
-_CODE_COST = _P.get("code", 200)
-"""Of an instruction in the kernel's text, which is compiled twice and must be fetched."""
+    def best_schedule(self) -> Schedule:
+        return min(self._schedules(), key=self._cost)
 
+    def _schedules(self) -> Iterator[Schedule]:
+        # A load that moves with the shared axes only is the same for a whole workgroup, and so is cheap.
+        in_loops = (access.axes for access in self.accesses if access.repeats > 1)
+        sharing = dict.fromkeys([frozenset[int](), *in_loops])
+        most = min(_MAX_TILE if self.steps > 1 else _MAX_TILE // 2, _MAX_TILE_WORK // self.work)
+        for tile, shared_axes in itertools.product(_tiles(self.shape, max(most, 4)), sharing):
+            shared, lanes = self._counts(tile, shared_axes)
+            if shared <= MAX_WORKGROUPS:
+                yield Schedule(tile, shared_axes, self._unroll(tile), self._workgroup_size(lanes))
 
-def choose_schedule(shape: Shape, accesses: Sequence[Access], work: int, steps: int) -> Schedule:
-    """`work` counts the instructions for a point outside its reduction, and `steps` those steps."""
-    sharing = [frozenset[int]()]
-    if steps > 1 and _P.get("share", 1):
-        sharing += dict.fromkeys(access.axes for access in accesses if access.repeats > 1)
-    candidates = (
-        _schedule(shape, tile, shared, steps)
-        for tile in _tiles(shape, max(min(_MAX_TILE if steps > 1 else 16, _MAX_TILE_WORK // work), 4))
-        for shared in sharing
-        if math.prod(shape[axis] // tile[axis] for axis in shared) <= _MAX_SHARED
-    )
-    return min(candidates, key=lambda schedule: _cost(shape, schedule, accesses, work, steps))
+    def _counts(self, tile: Shape, shared_axes: frozenset[int]) -> tuple[int, int]:
+        """How many tiles there are along the shared axes, and how many along the others."""
+        shared = math.prod(self.shape[axis] // tile[axis] for axis in shared_axes)
+        return shared, math.prod(self.shape) // math.prod(tile) // shared
+
+    def _unroll(self, tile: Shape) -> int:
+        most = _MAX_UNROLLED_POINTS // math.prod(tile)
+        # A short reduction is worth more code, since that leaves no loop at all.
+        return self.steps if self.steps <= min(2 * most, _MAX_UNROLL) else min(max(most, 4), _MAX_UNROLL)
+
+    def _workgroup_size(self, lanes: int) -> int:
+        """The largest that leaves few invocations idle."""
+        sizes = (size for size in (64, 32, 16, 8) if size > self.subgroup_size)
+        return next((size for size in sizes if -lanes % size <= lanes // 8), self.subgroup_size)
+
+    def _cost(self, schedule: Schedule) -> float:
+        points = math.prod(schedule.tile)
+        memory = sum(_access_cost(access, schedule) for access in self.accesses)
+        looping = (self.steps // schedule.unroll - 1) * (_TRIP_COST + points)
+        each = _INVOCATION_COST + memory + looping + points * (self.work + 2 * self.steps)
+        shared, lanes = self._counts(schedule.tile, schedule.shared_axes)
+        invocations = shared * (lanes + -lanes % schedule.workgroup_size)
+        running = each * max(invocations, _ENOUGH_SUBGROUPS * self.subgroup_size)
+        return running + _CODE_COST * points * (self.work + 2 * schedule.unroll)
 
 
 def _tiles(shape: Shape, most: int) -> Iterator[Shape]:
     """Those that divide `shape`, and reach along its last axis and at most one other."""
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     yield (1,) * len(shape)
-    for other in long_axes[::-1]:
+    for other in reversed(long_axes):
         last = long_axes[-1]
         for depth, height in itertools.product(_divisors(shape[last], most), _divisors(shape[other], most)):
             if 1 < depth * height <= most and (height > 1) == (other != last):
-                yield tuple(
-                    depth if axis == last else height if axis == other else 1 for axis in range(len(shape))
-                )
+                yield tuple({other: height, last: depth}.get(axis, 1) for axis in range(len(shape)))
 
 
 def _divisors(size: int, most: int) -> list[int]:
     return [divisor for divisor in range(1, min(size, most) + 1) if size % divisor == 0]
 
 
-def _counts(shape: Shape, tile: Shape, shared_axes: frozenset[int]) -> tuple[int, int]:
-    """How many places there are along the shared axes, and how many along the others."""
-    shared = math.prod(shape[axis] // tile[axis] for axis in shared_axes)
-    return shared, math.prod(shape) // math.prod(tile) // shared
-
-
-def _schedule(shape: Shape, tile: Shape, shared_axes: frozenset[int], steps: int) -> Schedule:
-    lanes = _counts(shape, tile, shared_axes)[1]
-    sizes = [size for size in (64, 32, 16) if -lanes % size <= lanes // 8]
-    unroll = min(max(_MAX_UNROLLED_POINTS // math.prod(tile), 4), _MAX_UNROLL, max(steps, 1))
-    return Schedule(tile, shared_axes, unroll, sizes[0] if sizes else _SUBGROUP)
-
-
-def _cost(shape: Shape, schedule: Schedule, accesses: Sequence[Access], work: int, steps: int) -> float:
-    points = math.prod(schedule.tile)
-    memory = sum(_access_cost(access, schedule) for access in accesses)
-    shared, lanes = _counts(shape, schedule.tile, schedule.shared_axes)
-    invocations = max(shared * (lanes + -lanes % schedule.workgroup_size), _ENOUGH_INVOCATIONS)
-    running = invocations * (_INVOCATION_COST + memory + points * (work + 2 * steps))
-    return running + _CODE_COST * points * (work + 2 * schedule.unroll)
-
-
 def _access_cost(access: Access, schedule: Schedule) -> float:
-    elements = math.prod(schedule.tile[axis] for axis in access.axes)
-    run = 1 if access.dense_axis is None else schedule.tile[access.dense_axis]
-    if access.is_constant:
-        run = elements * (schedule.unroll if access.repeats > 1 else 1)
-    elif access.is_dense_in_loop:
-        run = schedule.unroll
-    if access.is_store:
-        aligned = run * access.itemsize % 4 == 0
-        return elements * (access.itemsize / 4 * _WORD_COST if aligned else _ATOMIC_COST)
-    words = max(access.itemsize / 4, 1 / run)
-    each = _SHARED_WORD_COST if access.axes <= schedule.shared_axes else _WORD_COST
-    # Each element that comes out of a word also takes an instruction or two.
-    return access.repeats * elements * (words * each + (2 if access.itemsize < 4 else 0))
+    distinct = math.prod(schedule.tile[axis] for axis in access.axes)
+    run = access.itemsize * _run_length(access, schedule, distinct)
+    if access.is_store and run % 4:
+        return distinct * _ATOMIC_COST
+    words = max(access.itemsize / 4, access.itemsize / run)
+    memory = words * (_WORD_COST + _ACCESS_COST / (4 if run % 16 == 0 else 1))
+    if access.axes <= schedule.shared_axes:
+        memory *= _SHARED_DISCOUNT
+    unpacking = 2 if access.itemsize < 4 else 0
+    fresh = 1.0
+    if access.sliding_axis is not None and schedule.unroll >= access.taps:
+        fresh = (1 + (access.taps - 1) / schedule.tile[access.sliding_axis]) / access.taps
+    return access.repeats * distinct * fresh * (memory + unpacking)
+
+
+def _run_length(access: Access, schedule: Schedule, distinct: int) -> int:
+    """How many elements in a row an invocation touches at once."""
+    if access.is_constant:  # which is packed
+        return distinct * (schedule.unroll if access.repeats > 1 else 1)
+    if access.dense_trips > schedule.unroll:
+        return math.gcd(access.dense_trips, 4)
+    if access.dense_trips > 1 or access.dense_axis is None:
+        return access.dense_trips
+    return schedule.tile[access.dense_axis]

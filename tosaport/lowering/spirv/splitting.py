@@ -8,19 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TypeAlias
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tosaport.ir import Graph, Op, Value
+from tosaport.ir import BOOL, F8E4M3, DType, Graph, Op, Value
 from tosaport.lowering.linalg.affine import AffineExpr, AffineMap, dim
 from tosaport.lowering.spirv.plan import MAX_ITERATIONS
+from tosaport.lowering.spirv.scalar.indices import strides_of
 from tosaport.lowering.spirv.structured import Structured
 from tosaport.lowering.spirv.terms import Constant, Term
-
-Admit: TypeAlias = Callable[[Term], Term]
-"""Stores what a new term must not fuse, and returns the term."""
 
 _MAX_STEPS = MAX_ITERATIONS // 4
 """Nested loops make up to twice as many trips as their innermost one."""
@@ -29,25 +26,66 @@ _PART_STEPS = 256
 _FEW_RESULTS = 32
 _MAX_PARTIAL_RESULTS = 1 << 20
 
-# The value that each of these ops leaves alone, by the type.
-_NEUTRAL: dict[str, Callable[[Value], float]] = {
-    "arith.addi": lambda _: 0, "arith.ori": lambda _: 0, "arith.xori": lambda _: 0, "arith.addf": lambda _: -0.0,
-    "arith.muli": lambda _: 1, "arith.mulf": lambda _: 1, "arith.andi": lambda _: -1,
-    "arith.maxsi": lambda value: value.dtype.min, "arith.minsi": lambda value: value.dtype.max,
-    "arith.maximumf": lambda _: -math.inf, "arith.minimumf": lambda _: math.inf,
-    "arith.maxnumf": lambda _: math.nan, "arith.minnumf": lambda _: math.nan,
-}  # fmt: skip
+# The value that each of these associative ops leaves alone, by the type.
+_NEUTRAL: dict[str, Callable[[DType], float]] = {
+    **dict.fromkeys(("arith.addi", "arith.ori", "arith.xori"), lambda _: 0),
+    **dict.fromkeys(("arith.muli", "arith.mulf"), lambda _: 1),
+    **dict.fromkeys(("arith.maxnumf", "arith.minnumf"), lambda _: math.nan),
+    "arith.addf": lambda _: -0.0,
+    "arith.andi": lambda _: -1,
+    "arith.maxsi": lambda dtype: -1 if dtype is BOOL else dtype.min,
+    "arith.minsi": lambda dtype: 0 if dtype is BOOL else dtype.max,
+    "arith.maximumf": lambda _: -math.inf,
+    "arith.minimumf": lambda _: math.inf,
+}
 
 
-def split_reduction(results: Sequence[Structured], admit: Admit) -> list[Term]:
-    """Terms equal to the `results` of one op, none of which takes too many steps."""
-    term = results[0]
-    combiner = _combiner(term)
-    if combiner and _gains_from_parts(term):
-        return [_in_parallel(term, combiner, admit)]
-    if term.steps > _MAX_STEPS:
-        return _in_sequence(results, admit)
-    return list(map(admit, results))
+@dataclass(frozen=True)
+class Splitter:
+    """`admit` stores what a new term must not fuse, and returns the term."""
+
+    admit: Callable[[Term], Term]
+    max_binding_bytes: int
+
+    def split(self, results: Sequence[Structured]) -> list[Term]:
+        """Terms equal to the `results` of one op, each of which one kernel can compute."""
+        term = results[0]
+        if term.steps > 1 and _bytes_spanned(term) > self.max_binding_bytes // 2:
+            return self._in_sequence(results, term.steps // 2)
+        if _gains_from_parts(term) and (combiner := _combiner(term)):
+            return [self._in_parallel(term, combiner)]
+        if term.steps > _MAX_STEPS:
+            return self._in_sequence(results, _MAX_STEPS)
+        return list(map(self.admit, results))
+
+    def _in_sequence(self, results: Sequence[Structured], steps: int) -> list[Term]:
+        loop, length = _outer_loop(results[0], steps)
+        extent, so_far = results[0].extents[loop], list(results[0].inits)
+        for start in range(0, extent, length):
+            count = min(length, extent - start)
+            so_far = self.split([_range(result, loop, start, count, so_far) for result in results])
+        return so_far
+
+    def _in_parallel(self, term: Structured, combiner: Op) -> Term:
+        is_small = term.type.size * term.steps <= _MAX_PARTIAL_RESULTS * _PART_STEPS
+        loop, length = _outer_loop(term, _PART_STEPS if is_small else min(_MAX_STEPS, term.steps // 2))
+        count, left_over = divmod(term.extents[loop], length)
+        (parts,) = self.split([_parts(term, combiner, loop, length, count)])
+        (total,) = self.split([_combined(term, combiner, parts)])
+        if left_over:
+            (total,) = self.split([_range(term, loop, count * length, left_over, [total])])
+        return total
+
+
+def _bytes_spanned(term: Structured) -> int:
+    """How far apart the elements of a run-time operand that make one result may lie."""
+    spans = [0]
+    for _, operand, indexing in term.read_inputs:
+        axes = zip(indexing.results, strides_of(operand.type.shape), strict=True)
+        factors = sum((result * stride for result, stride in axes), AffineExpr()).coefficients
+        elements = sum(abs(factors.get(loop, 0)) * (term.extents[loop] - 1) for loop in term.reduction_loops)
+        spans.append(0 if isinstance(operand, Constant) else elements * operand.type.dtype.numpy.itemsize)
+    return max(spans)
 
 
 def _gains_from_parts(term: Structured) -> bool:
@@ -59,12 +97,7 @@ def _gains_from_parts(term: Structured) -> bool:
 
 def _combiner(term: Structured) -> Op | None:
     """The associative op that folds each step into the accumulator, if nothing else reads that."""
-    if (
-        len(term.inits) != 1
-        or term.type.dtype.bits < 8
-        or term.type.dtype.is_float
-        and term.type.dtype.bits < 16
-    ):
+    if len(term.inits) != 1 or term.type.dtype is F8E4M3:  # which has no infinity to start from
         return None
     last, readers = term.body.outputs[0].producer, term.body.users()[term.accumulators[0]]
     return last if last is not None and last.name in _NEUTRAL and readers == [last] else None
@@ -95,35 +128,19 @@ def _range(term: Structured, loop: int, start: int, count: int, inits: Sequence[
     return replace(_substituted(term, loop, dim(loop) + start, extents), inits=inits)
 
 
-def _in_sequence(results: Sequence[Structured], admit: Admit) -> list[Term]:
-    loop, length = _outer_loop(results[0], _MAX_STEPS)
-    extent, so_far = results[0].extents[loop], list(results[0].inits)
-    for start in range(0, extent, length):
-        so_far = split_reduction(
-            [_range(r, loop, start, min(length, extent - start), so_far) for r in results], admit
-        )
-    return so_far
-
-
-def _in_parallel(term: Structured, combiner: Op, admit: Admit) -> Term:
-    is_small = term.type.size * term.steps <= _MAX_PARTIAL_RESULTS * _PART_STEPS
-    loop, length = _outer_loop(term, _PART_STEPS if is_small else min(_MAX_STEPS, term.steps // 2))
-    count, left_over = divmod(term.extents[loop], length)
+def _parts(term: Structured, combiner: Op, loop: int, length: int, count: int) -> Structured:
+    """`count` results along a new first axis, each for the next `length` indices of `loop`."""
     part = len(term.extents)
     extents = (*term.extents[:loop], length, *term.extents[loop + 1 :], count)
     parts = _substituted(term, loop, dim(part) * length + dim(loop), extents)
     holder = term.type.with_shape((count, *term.type.shape))
-    neutral = np.asarray(_NEUTRAL[combiner.name](combiner.output)).astype(holder.dtype.numpy)
-    parts = replace(
+    neutral = np.asarray(_NEUTRAL[combiner.name](holder.dtype)).astype(holder.dtype.numpy)
+    return replace(
         parts,
         type=holder,
         inits=[Constant(holder, np.broadcast_to(neutral, holder.shape))],
         output_map=AffineMap.of(part + 1, (dim(part), *parts.output_map.results)),
     )
-    (total,) = split_reduction([_combined(term, combiner, split_reduction([parts], admit)[0])], admit)
-    if left_over:
-        (total,) = split_reduction([_range(term, loop, count * length, left_over, [total])], admit)
-    return total
 
 
 def _combined(term: Structured, combiner: Op, parts: Term) -> Structured:

@@ -106,7 +106,7 @@ def _to_bits(value: Node, dtype: DType) -> Node:
 def _pack(
     code: Code, binding: int, dtype: DType, addresses: Sequence[Index], values: Sequence[Node]
 ) -> dict[Index, Node]:
-    """Returns the words that these elements fill. Other invocations write to the rest, so that takes atomics."""
+    """Returns the words that these elements fill. It stores the others atomically, as they are shared."""
     size, kind = dtype.numpy.itemsize, _word_kind(dtype)
     fields: dict[Index, list[tuple[Node, Node]]] = defaultdict(list)
     for address, value in zip(addresses, values, strict=True):
@@ -125,7 +125,7 @@ def _pack(
 
 
 def _merged(members: Sequence[tuple[Node, Node]], ones: Node) -> Node:
-    """Each (bit, value) in its place. Fields that were taken from the same places of one word are that word."""
+    """Each (bit, value) in its place. Fields taken from the same places of one word are that word."""
     width = ones.like(ones.low.bit_length())
     extracts = (Opcode.BitFieldSExtract, Opcode.BitFieldUExtract)
     if len(members) * width.low == 32 and all(

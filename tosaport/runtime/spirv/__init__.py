@@ -8,14 +8,14 @@ from tosaport.errors import RunError
 from tosaport.ir import Array
 from tosaport.lowering.spirv.plan import Buffer, Copy, Dispatch, KernelProgram, Segment
 from tosaport.runtime.kernel_plan import PlanExecutor
-from tosaport.runtime.spirv.decoding import decode_kernel
+from tosaport.runtime.spirv.decoding import decode_kernels
 from tosaport.runtime.spirv.lanes import run_kernel
 
 
 class SpirvExecutor(PlanExecutor):
     def __init__(self, program: KernelProgram) -> None:
         super().__init__(program, [_allocate(buffer) for buffer in program.buffers])
-        self._kernels = {name: decode_kernel(name, binary) for name, binary in program.kernels.items()}
+        self._kernels = decode_kernels(program)
 
     def execute(self, segment: Segment, start: int, stop: int) -> None:
         for command in segment.commands[start:stop]:

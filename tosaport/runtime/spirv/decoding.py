@@ -12,6 +12,7 @@ import numpy as np
 from tosaport.errors import ModelError
 from tosaport.lowering.spirv.binary import read_module, read_string
 from tosaport.lowering.spirv.opcodes import Decoration, ExecutionMode, Opcode
+from tosaport.lowering.spirv.plan import KernelProgram
 from tosaport.runtime.spirv.instructions import BOOLEAN, CORE, FLOAT, GLSL, SIGNED, UNSIGNED, Operation
 from tosaport.runtime.spirv.memory import Memory, Pointer
 
@@ -56,7 +57,7 @@ class Block:
 
 @dataclass
 class Kernel:
-    """`buffers` and `built_ins` map variables to their binding and their BuiltIn. The first block is the entry."""
+    """`buffers` and `built_ins` give each variable's binding or BuiltIn. The first block is the entry."""
 
     local_size: tuple[int, ...] = ()
     constants: dict[int, Any] = field(default_factory=dict)
@@ -73,14 +74,23 @@ _SKIPPED = {
 }  # fmt: skip
 
 
-def decode_kernel(name: str, binary: bytes) -> Kernel:
+def decode_kernels(program: KernelProgram) -> dict[str, Kernel]:
+    kernels = {name: _decode_kernel(name, binary) for name, binary in program.kernels.items()}
+    for dispatch in program.dispatches():
+        needed = max(kernels[dispatch.kernel].buffers.values(), default=-1) + 1
+        if needed > len(dispatch.bindings):
+            raise ModelError(f"kernel {dispatch.kernel} has {needed} bindings, and the plan gives it fewer")
+    return kernels
+
+
+def _decode_kernel(name: str, binary: bytes) -> Kernel:
     decoder = _Decoder()
     for position, (opcode, operands) in enumerate(read_module(binary).instructions):
         try:
             decoder.decode(opcode, operands)
         except (LookupError, ValueError, TypeError, AttributeError):
             raise ModelError(
-                f"kernel {name}: instruction {position}, opcode {opcode}, is malformed or not one that kernels use"
+                f"kernel {name}: instruction {position} (opcode {opcode}) is malformed or out of place"
             ) from None
     if not decoder.is_complete():
         raise ModelError(f"kernel {name} is not a whole compute shader")
@@ -117,7 +127,12 @@ class _Decoder:
         return self._block
 
     def _act(self, type_id: int, result: int, function: Callable[..., Any], *operands: int) -> None:
+        self._do(function, *operands, result=result)
         self._types[result] = self._types[type_id]
+
+    def _do(self, function: Callable[..., Any], *operands: int, result: int = 0) -> None:
+        if result in self._types or not all(operand in self._types for operand in operands):
+            raise ValueError("an id is defined twice, or used before it is defined")
         self.block.actions.append(Action(result, function, list(operands)))
 
     def _operate(self, operation: Operation, type_id: int, result: int, *operands: int) -> None:
@@ -210,18 +225,14 @@ class _Decoder:
         self._act(type_id, result, tuple if pointer in self.kernel.built_ins else Pointer.load, pointer)
 
     def store(self, pointer: int, value: int) -> None:
-        self.block.actions.append(Action(0, Pointer.store, [pointer, value]))
+        self._do(Pointer.store, pointer, value)
 
     # These have a result, the word's old value, but it is left unset: a kernel that reads it fails.
-    def atomic_and(self, _: int, __: int, pointer: int, ___: int, ____: int, value: int) -> None:
-        self.block.actions.append(
-            Action(0, lambda to, bits: to.update(np.bitwise_and, bits), [pointer, value])
-        )
+    def atomic_and(self, *operands: int) -> None:
+        self._do(lambda pointer, bits: pointer.update(np.bitwise_and, bits), operands[2], operands[5])
 
-    def atomic_or(self, _: int, __: int, pointer: int, ___: int, ____: int, value: int) -> None:
-        self.block.actions.append(
-            Action(0, lambda to, bits: to.update(np.bitwise_or, bits), [pointer, value])
-        )
+    def atomic_or(self, *operands: int) -> None:
+        self._do(lambda pointer, bits: pointer.update(np.bitwise_or, bits), operands[2], operands[5])
 
     def composite_construct(self, type_id: int, result: int, *parts: int) -> None:
         self._act(type_id, result, lambda *values: values, *parts)

@@ -22,6 +22,7 @@ from tosaport.lowering.spirv.plan import (
     Span,
 )
 from tosaport.runtime.kernel_plan import PlanExecutor
+from tosaport.runtime.spirv.decoding import decode_kernels
 from tosaport.runtime.vulkan.device import Device, open_device, reporting, vk
 
 _ALLOCATION_BYTES = 1 << 28
@@ -45,6 +46,8 @@ class VulkanExecutor(PlanExecutor):
     def __init__(self, program: KernelProgram) -> None:
         self._device = open_device()
         _check_device(self._device, program)
+        # A driver trusts its input, and would crash on what this rejects.
+        decode_kernels(program)
         self._handle = self._device.handle
         self._cleanup = ExitStack()
         # At exit the driver may be gone before this would run, and the system frees everything anyway.
@@ -107,8 +110,7 @@ class VulkanExecutor(PlanExecutor):
         self._fence = self._create(vk.vkCreateFence, vk.vkDestroyFence, vk.VkFenceCreateInfo())
         request = vk.VkCommandPoolCreateInfo(queueFamilyIndex=self._device.queue_family)
         self._command_pool = self._create(vk.vkCreateCommandPool, vk.vkDestroyCommandPool, request)
-        binding_counts = {dispatch.kernel: len(dispatch.bindings) for dispatch in dispatches}
-        self._pipelines = {name: self._pipeline(name, count) for name, count in binding_counts.items()}
+        self._pipelines = {key: self._pipeline(*key) for key in dict.fromkeys(map(_signature, dispatches))}
         total = sum(len(dispatch.bindings) for dispatch in dispatches)
         sizes = [vk.VkDescriptorPoolSize(type=_STORAGE, descriptorCount=total + 1)]
         request = vk.VkDescriptorPoolCreateInfo(maxSets=len(dispatches) + 1, pPoolSizes=sizes)
@@ -141,7 +143,7 @@ class VulkanExecutor(PlanExecutor):
         return _Pipeline(pipeline, layout, set_layout)
 
     def _descriptor_set(self, pool: Any, dispatch: Dispatch) -> Any:
-        layouts = [self._pipelines[dispatch.kernel].set_layout]
+        layouts = [self._pipelines[_signature(dispatch)].set_layout]
         request = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=layouts)
         (descriptors,) = vk.vkAllocateDescriptorSets(self._handle, request)
         ranges = [vk.VkDescriptorBufferInfo(*self._place(span), span.size) for span in dispatch.bindings]
@@ -178,10 +180,14 @@ class VulkanExecutor(PlanExecutor):
                 recording, source, target, 1, [vk.VkBufferCopy(start, target_start, command.source.size)]
             )
             return
-        pipeline = self._pipelines[command.kernel]
+        pipeline = self._pipelines[_signature(command)]
         vk.vkCmdBindPipeline(recording, _COMPUTE, pipeline.handle)
         vk.vkCmdBindDescriptorSets(recording, _COMPUTE, pipeline.layout, 0, 1, [self._sets[command]], 0, None)
         vk.vkCmdDispatch(recording, *command.workgroups)
+
+
+def _signature(dispatch: Dispatch) -> tuple[str, int]:
+    return dispatch.kernel, len(dispatch.bindings)
 
 
 def _barrier(recording: Any, stages: int, accesses: int) -> None:

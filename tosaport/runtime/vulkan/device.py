@@ -10,7 +10,12 @@ from functools import cache
 from typing import Any
 
 from tosaport.errors import ModelError, unknown_name
-from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, MAX_BINDING_BYTES, MAX_BINDINGS
+from tosaport.lowering.spirv.features import (
+    INTEGER_DOT_PRODUCT,
+    MAX_BINDING_BYTES,
+    MAX_BINDINGS,
+    PRESERVE_NAN,
+)
 
 DEVICE_VARIABLE = "TOSAPORT_VULKAN_DEVICE"
 
@@ -25,7 +30,8 @@ except OSError:
     raise ModelError(f"the Vulkan loader is missing; {_INSTALL}") from None
 
 _VERSION_1_1, _VERSION_1_3 = vk.VK_MAKE_VERSION(1, 1, 0), vk.VK_MAKE_VERSION(1, 3, 0)
-_DOT_PRODUCT_EXTENSION = "VK_KHR_shader_integer_dot_product"
+_DOT_PRODUCT = "VK_KHR_shader_integer_dot_product"
+_FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
 _PORTABILITY = "VK_KHR_portability_enumeration"
 _BEST_FIRST = (
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
@@ -57,15 +63,18 @@ class Device:
         self._memory = vk.vkGetPhysicalDeviceMemoryProperties(physical)
         self.queue_family = _compute_families(physical)[0]
         offered = {entry.extensionName for entry in vk.vkEnumerateDeviceExtensionProperties(physical, None)}
-        extensions = sorted(offered & {_DOT_PRODUCT_EXTENSION, "VK_KHR_portability_subset"})
-        has_dot_product = _DOT_PRODUCT_EXTENSION in offered or self._properties.apiVersion >= _VERSION_1_3
-        self.features = (INTEGER_DOT_PRODUCT,) if has_dot_product else ()
+        extensions = sorted(offered & {_DOT_PRODUCT, _FLOAT_CONTROLS, "VK_KHR_portability_subset"})
+        has_dot_product = _DOT_PRODUCT in offered or self._properties.apiVersion >= _VERSION_1_3
+        preserves_nan = _FLOAT_CONTROLS in offered and _preserves_nan(physical)
+        self.features = [INTEGER_DOT_PRODUCT] * has_dot_product + [PRESERVE_NAN] * preserves_nan
         dot_product = vk.VkPhysicalDeviceShaderIntegerDotProductFeatures(shaderIntegerDotProduct=True)
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=self.queue_family, pQueuePriorities=[1.0])
         request = vk.VkDeviceCreateInfo(
             pNext=dot_product if has_dot_product else None,
             pQueueCreateInfos=[queue],
             ppEnabledExtensionNames=extensions,
+            # Every device has this. It keeps a damaged kernel inside its buffers.
+            pEnabledFeatures=vk.VkPhysicalDeviceFeatures(robustBufferAccess=True),
         )
         self.handle = vk.vkCreateDevice(physical, request, None)
         self.queue = vk.vkGetDeviceQueue(self.handle, self.queue_family, 0)
@@ -81,6 +90,12 @@ class Device:
             index for index, have in enumerate(flags) if allowed >> index & 1 and have & needed == needed
         ]
         return sorted(usable, key=lambda index: not flags[index] & vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+
+
+def _preserves_nan(physical: Any) -> bool:
+    controls = vk.VkPhysicalDeviceFloatControlsProperties()
+    vk.vkGetPhysicalDeviceProperties2(physical, vk.VkPhysicalDeviceProperties2(pNext=controls))
+    return bool(controls.shaderSignedZeroInfNanPreserveFloat32)
 
 
 def _compute_families(physical: Any) -> list[int]:

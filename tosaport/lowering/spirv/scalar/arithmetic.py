@@ -232,7 +232,7 @@ def _halves_of_product(dtype: DType, a: Scalar, b: Scalar) -> Sequence[Scalar]:
     if isinstance(a, Wide) or isinstance(b, Wide):
         raise Refusal(f"kernels have no product of more than 64 bits, and arith.mulsi_extended has {dtype}")
     product = wide.signed_product(a, b)
-    upper = wide.shift_right(product, a.like(min(dtype.bits, 32)))
+    upper = product.upper if dtype.bits >= 32 else wide.shift_right(product, a.like(dtype.bits))
     return [wrap(product, dtype), wrap(upper, dtype)]
 
 

@@ -299,7 +299,7 @@ class Code:
     def loop(
         self, trips: int, initial: Sequence[Node], step: Callable[[Node, list[Node]], Sequence[Node]]
     ) -> list[Node]:
-        """The values after `step`, given the counter and the values so far, has been applied `trips` times."""
+        """The values after `trips` applications of `step`, which takes the counter and the values so far."""
         if trips == 1:
             return list(step(self.constant(0), list(initial)))
         outer = self.innermost

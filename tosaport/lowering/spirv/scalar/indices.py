@@ -93,7 +93,7 @@ def _outer_first(term: tuple[Node, int]) -> tuple[int, int]:
 
 
 def _divided_at_run_time(index: Index, divisor: int) -> tuple[Index, Index]:
-    """For an index that is never negative. Of 4 * g + j, with j < 4, only g needs dividing by a multiple of 4."""
+    """For an index that is never negative. To divide 4 * g + j by 12, with j < 4, only g is divided."""
     for step in sorted({math.gcd(factor, divisor) for _, factor in index.terms} - {1}, reverse=True):
         fine = Index(tuple(term for term in index.terms if term[1] % step), index.offset % step)
         if fine.low >= 0 and fine.high < step:

@@ -82,6 +82,12 @@ def _less(a: Ranged, b: Ranged) -> Range:
     return int(a.high < b.low), int(a.low < b.high)
 
 
+def _below(a: Ranged, b: Ranged) -> Range:
+    if b.low == b.high == 0:
+        return 0, 0
+    return _less(a, b) if min(a.low, b.low) >= 0 else ANY_BOOL
+
+
 def _equal(a: Ranged, b: Ranged) -> Range:
     overlap = int(a.low <= b.high and b.low <= a.high)
     return overlap and int(_are_constant(a, b)), overlap
@@ -106,7 +112,7 @@ RULES: dict[int, Callable[..., Range]] = {
     Opcode.Select: lambda _, a, b: (min(a.low, b.low), max(a.high, b.high)),
     Opcode.SLessThan: _less,
     Opcode.SLessThanEqual: lambda a, b: (int(a.high <= b.low), int(a.low <= b.high)),
-    Opcode.ULessThan: lambda a, b: _less(a, b) if min(a.low, b.low) >= 0 else ANY_BOOL,
+    Opcode.ULessThan: _below,
     Opcode.IEqual: _equal,
     Opcode.LogicalAnd: lambda a, b: (a.low & b.low, a.high & b.high),
     Opcode.LogicalOr: lambda a, b: (a.low | b.low, a.high | b.high),

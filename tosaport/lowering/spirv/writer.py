@@ -1,0 +1,134 @@
+"""What a kernel is to compute, and the loads and stores that connect its terms to buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tosaport.ir import Shape
+from tosaport.lowering.spirv import storage
+from tosaport.lowering.spirv.features import Features
+from tosaport.lowering.spirv.packing import BindingTooLarge, ConstantPool
+from tosaport.lowering.spirv.plan import BINDING_ALIGNMENT, Span
+from tosaport.lowering.spirv.scalar import arithmetic
+from tosaport.lowering.spirv.scalar.code import Code, Node, Scope
+from tosaport.lowering.spirv.scalar.indices import Index, Point, combine
+from tosaport.lowering.spirv.scalar.wide import Scalar
+from tosaport.lowering.spirv.terms import Constant, Term, as_index, flat_addresses
+
+CONSTANTS = Span(-1, 0, 0)
+"""Stands for a kernel's own constants among its bindings."""
+
+
+class Shift(NamedTuple):
+    """Moves a point's address by `stride` times an index below `size`, which `term` gives for the point's
+    leading axes."""
+
+    term: Term
+    size: int
+    stride: int
+
+
+class Target(NamedTuple):
+    """Where points are stored. `offset` and `strides` count elements."""
+
+    buffer: int
+    strides: Sequence[int]
+    offset: int = 0
+    shifts: Sequence[Shift] = ()
+
+
+class Box(NamedTuple):
+    start: Shape
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Task:
+    """`moved` has the place to read a buffer from, where that is not the buffer itself."""
+
+    term: Term
+    target: Target
+    box: Box
+    sizes: Sequence[int]
+    moved: Mapping[int, Span]
+    features: Features
+
+
+class Writer:
+    """The `Reader` that terms write their code through."""
+
+    def __init__(self, task: Task, unroll: int) -> None:
+        self.task, self.unroll = task, unroll
+        self.dot_products = task.features.integer_dot_product
+        self.code = Code()
+        self.pool = ConstantPool(task.features.max_binding_bytes)
+        self.bindings: dict[Span, int] = {}
+        self._values: dict[tuple[Term, tuple[Point, ...], Scope], list[Scalar]] = {}
+
+    def write(self, points: Sequence[Point]) -> None:
+        target = self.task.target
+        values = self.read(self.task.term, points)
+        addresses = [combine(zip(point, target.strides, strict=True), target.offset) for point in points]
+        for term, size, stride in target.shifts:
+            indices = self.read(term, [point[: term.type.rank] for point in points])
+            addresses = [
+                combine([(at, 1), (as_index(i, size), stride)])
+                for at, i in zip(addresses, indices, strict=True)
+            ]
+        self.store(addresses, values)
+
+    def store(self, addresses: Sequence[Index], values: Sequence[Scalar]) -> None:
+        dtype = self.task.term.type.dtype
+        binding, addresses = self._bind(self.task.target.buffer, dtype.numpy.itemsize, addresses)
+        storage.store(self.code, binding, dtype, addresses, values)
+
+    def read(self, term: Term, points: Sequence[Point]) -> list[Scalar]:
+        if isinstance(term, Constant) and term.is_uniform:
+            return [self._immediate(term, 0)] * len(points)
+        numbers: dict[Point, int] = {}
+        order = [numbers.setdefault(point, len(numbers)) for point in points]
+        distinct = tuple(numbers)
+        key = (term, distinct, self.code.innermost)
+        if key in self._values:
+            values = self._values[key]
+        elif term.is_loaded:
+            values = self._values[key] = self.load(term, flat_addresses(term.type.shape, distinct))
+        else:
+            values = self._values[key] = term.compute(self, distinct)
+        return [values[number] for number in order]
+
+    def load(self, term: Term, addresses: Sequence[Index]) -> list[Scalar]:
+        dtype = term.type.dtype
+        if not isinstance(term, Constant):
+            assert term.buffer is not None
+            binding, addresses = self._bind(term.buffer, dtype.numpy.itemsize, addresses)
+            return storage.load(self.code, binding, dtype, addresses)
+        if not any(at.terms for at in addresses):
+            return [self._immediate(term, at.offset) for at in addresses]
+        addresses, bounds = self.pool.place(term, addresses)
+        values = storage.load(
+            self.code, self.bindings.setdefault(CONSTANTS, len(self.bindings)), dtype, addresses
+        )
+        return [value.within(*bounds) if bounds and isinstance(value, Node) else value for value in values]
+
+    def _immediate(self, term: Constant, position: int) -> Scalar:
+        return arithmetic.constant(
+            self.code, term.data.flat[position] if term.data.size else 0, term.type.dtype
+        )
+
+    def _bind(self, buffer: int, itemsize: int, addresses: Sequence[Index]) -> tuple[int, Sequence[Index]]:
+        """The binding that has these elements, and their addresses in it."""
+        buffer, offset, _ = self.task.moved.get(buffer, Span(buffer, 0, 0))
+        span, limit = Span(buffer, 0, self.task.sizes[buffer]), self.task.features.max_binding_bytes
+        if span.size > limit:
+            start = offset + max(min(at.low for at in addresses), 0) * itemsize
+            end = min(offset + (max(at.high for at in addresses) + 1) * itemsize, span.size)
+            start -= start % BINDING_ALIGNMENT
+            span = Span(buffer, start, end + -end % storage.VECTOR_BYTES - start)
+            if span.size > limit:
+                raise BindingTooLarge
+        if offset != span.offset:
+            addresses = [at.plus((offset - span.offset) // itemsize) for at in addresses]
+        return self.bindings.setdefault(span, len(self.bindings)), addresses
