@@ -12,7 +12,9 @@ import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_indices
+from tosaport.frontends.onnx.binding import NotConstant
 from tosaport.frontends.onnx.channels_first import to_first, to_last
+from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.limits import check_shape
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Ints
@@ -107,8 +109,14 @@ class Resizing:
     extrapolation_value: float = 0.0
 
     @classmethod
-    def decode(cls, shape: Shape, node: Node, parameters: Sequence[Array | None]) -> Resizing:
-        """`parameters` are the node's inputs after the data."""
+    def decode(cls, shape: Shape, node: Node, inputs: Sequence[Item]) -> Resizing:
+        """`inputs` are those after the data: roi, scales and sizes, or before opset 11 only the scales."""
+        parameters = [item.array if isinstance(item, Tensor) else None for item in inputs]
+        for name, item, array in zip(node.inputs[1:], inputs, parameters, strict=False):
+            if isinstance(item, Tensor) and array is None:
+                raise NotConstant(
+                    f'"{name}" is known only at run time; TOSA needs it to be constant', item.value
+                )
         if node.op_type == "Resize" and node.opset >= 11:
             return cls._decode(shape, *parameters, **node.attrs)
         old = {

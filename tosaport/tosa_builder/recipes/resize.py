@@ -111,13 +111,15 @@ def blend(b: Builder, x: Value, axis: int, indices: Array, weights: Array) -> Va
 
 
 def _checked(numerator: int, denominator: int, offset: int, source: int, size: int) -> AxisSampling | None:
+    if numerator > MAX_SCALE * denominator:
+        return None
     border = (size - 1) * denominator - (source - 1) * numerator + offset
     fit = AxisSampling(numerator, denominator, offset, border)
     try:
         fit.extent(source)
     except VerifyError:
         return None
-    return fit if denominator > 0 and numerator <= MAX_SCALE * denominator else None
+    return fit
 
 
 def _fit_positions(source: int, sampling: Sampling) -> AxisSampling | None:

@@ -12,6 +12,7 @@ from tosaport.errors import Problem, UnsupportedError
 from tosaport.frontends.onnx import boundary
 from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.quantized.operands import Operands
+from tosaport.frontends.onnx.quantized.products import PRODUCTS
 from tosaport.ir import Graph, Interface, Module, Op, Port, SourceNode, SourceTensor, Value
 from tosaport.ir.rewrite import inherit, remove_dead_ops
 from tosaport.tosa_builder import Builder
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 _VIEWS = ("identity", "reshape", "transpose")
 _MOVING = frozenset((*_VIEWS, "concat", "cond_if", "gather", "pad", "reverse", "slice", "tile", "while_loop"))
-_PRODUCTS = ("conv2d", "conv3d", "depthwise_conv2d", "matmul", "transpose_conv2d")
+_TOSA_PRODUCTS = ("conv2d", "conv3d", "depthwise_conv2d", "matmul", "transpose_conv2d")
+_MOST_LISTED = 10
 _NO_ROUNDING = "it does not lie between a DequantizeLinear and a QuantizeLinear"
 
 
@@ -132,18 +134,20 @@ def _require_integers(module: Module, reasons: Mapping[str, str]) -> None:
 
 
 def _float_notes(graph: Graph, reasons: Mapping[str, str]) -> list[str]:
-    """One note for each kind of operator."""
+    """One note for each kind of operator. It names every product, and the first few of any other kind."""
     by_type: dict[str, list[str]] = {}
     # A product that only scales its int32 accumulators in float counts as an integer layer.
     integer_products = {
-        op.origin for op in graph.walk() if op.name in _PRODUCTS and not op.output.dtype.is_float
+        op.origin for op in graph.walk() if op.name in _TOSA_PRODUCTS and not op.output.dtype.is_float
     }
     for node in _float_nodes(graph, _MOVING):
         if node.op_type not in _CONVERSIONS and node not in integer_products:
             by_type.setdefault(node.op_type, []).append(node.name)
     notes = []
     for op_type, names in by_type.items():
-        listed = ", ".join(f'"{name}"' for name in names)
+        shown = names if op_type in PRODUCTS else names[:_MOST_LISTED]
+        listed = ", ".join(f'"{name}"' for name in shown)
+        listed += f" and {len(names) - len(shown)} more" if len(names) > len(shown) else ""
         reason = next((f" ({reasons[name]})" for name in names if name in reasons), "")
         notes.append(f"stays in float: {op_type} {listed}{reason}")
     return notes

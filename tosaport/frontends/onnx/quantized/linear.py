@@ -8,7 +8,6 @@ import numpy as np
 
 from tosaport.frontends.onnx.axes import axis_indices
 from tosaport.frontends.onnx.channels_first import softmax_axes
-from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized import averages
 from tosaport.frontends.onnx.quantized.grid import Quantized, StaysFloat
@@ -134,10 +133,7 @@ def _reduce(operands: Operands, node: Node) -> Sum:
 
 def _resize(operands: Operands, node: Node) -> Sum:
     x = _narrow(operands, node.inputs[0])
-    parameters = [
-        item.array if isinstance(item := operands.scope[name], Tensor) else None for name in node.inputs[1:]
-    ]
-    resizing = Resizing.decode(x.value.shape, node, parameters)
+    resizing = Resizing.decode(x.value.shape, node, [operands.scope[name] for name in node.inputs[1:]])
     if resizing.mode == "nearest":
         raise StaysFloat("it crops its input")
     return averages.interpolated(operands.b, x, resizing)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import onnx_op
 from tosaport.frontends.onnx.resizing import ResizedAxis, Resizing
-from tosaport.ir import F32, I8, Array, Value
+from tosaport.ir import F32, I8, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.normalization import at_least_f32
 from tosaport.tosa_builder.recipes.resize import blend, fit_linear, resize2d, resize_linear, resize_nearest
@@ -21,13 +21,8 @@ from tosaport.tosa_builder.recipes.resize import blend, fit_linear, resize2d, re
 
 @onnx_op("Resize", since=10, limits="constant roi, scales and sizes")
 @onnx_op("Upsample", since=7, limits="constant scales")
-def resize(
-    b: Builder, x: Tensor, first: Array | None = None, scales: Array | None = None,
-    sizes: Array | None = None,
-    *, node: Node, **_: Any,
-) -> Tensor:  # fmt: skip
-    """The `first` parameter is roi from opset 11 on, and scales before."""
-    resizing = Resizing.decode(x.shape, node, (first, scales, sizes))
+def resize(b: Builder, x: Tensor, *parameters: Item, node: Node, **_: Any) -> Tensor:
+    resizing = Resizing.decode(x.shape, node, parameters)
     if 0 in resizing.shape:
         return x.holding(b.full(resizing.shape, 0, x.value.dtype))
     if resizing.mode == "nearest":

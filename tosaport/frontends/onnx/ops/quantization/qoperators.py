@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tosaport.errors import ModelError
-from tosaport.frontends.onnx.channels_first import to_first, to_last
+from tosaport.frontends.onnx.channels_first import pool_window, to_first, to_last
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.nodes import GraphDef, Node
 from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
@@ -137,8 +137,13 @@ def qlinear_unary(
     *, node: Node, scope: Scope, channels_last: int = 0, **attrs: Any,
 ) -> Tensor:  # fmt: skip
     pattern = _Pattern(scope, node)
-    operand = pattern.real(_first(b, x, channels_last), x_scale, x_zero)
-    result = pattern.node(node.op_type.removeprefix("QLinear"), operand, **attrs)
+    x = _first(b, x, channels_last)
+    if attrs.get("count_include_pad") and attrs.get("ceil_mode"):
+        # Unlike AveragePool, this one divides by the whole kernel, also where that passes the padding.
+        geometry = {name: value for name, value in attrs.items() if name != "count_include_pad"}
+        before, after = zip(*pool_window(x.shape[2:], **geometry)[0].padding, strict=True)
+        attrs |= {"pads": before + after, "ceil_mode": 0, "auto_pad": "NOTSET"}
+    result = pattern.node(node.op_type.removeprefix("QLinear"), pattern.real(x, x_scale, x_zero), **attrs)
     return _restored(b, pattern.rounded(result, scale, zero, x), channels_last)
 
 

@@ -1,0 +1,135 @@
+"""Products, normalizations, softmax and recurrent layers against onnxruntime."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+from tests.support.onnx_layers import Net, nets
+from tosaport.tosa_builder.recipes.recurrent import UNROLL_LIMIT
+
+
+@given(nets(9, 13))
+def test_matmul(net):
+    batch, (rows, depth, columns) = net.sizes(3, 2, 3), net.sizes(3, 1, 4)
+
+    def operand(*matrix):
+        shape = [*(net.pick(size, 1) for size in batch), *matrix][net.choose.randrange(4) :]
+        return (net.normal(*(shape if net.pick(1, 1, 0) else [depth])) * 9).astype(dtype)
+
+    dtype = net.pick(np.float32, np.float32, np.int32, np.int64)
+    net.assert_matches(
+        net.MatMul(net.input(operand(rows, depth)), net.pick(net.input, np.asarray)(operand(depth, columns)))
+    )
+
+
+def test_a_long_half_precision_product_accumulates_in_single():
+    net = Net()
+    ones = np.ones((1, 4096), np.float16)
+    net.assert_matches(net.MatMul(net.input(ones), ones.T))
+
+
+@given(nets(7, 11, 13))
+def test_gemm(net):
+    (rows, depth, columns), flips = net.sizes(3, 1, 4), net.sizes(2, 0, 1)
+    left, right = (
+        net.normal(*shape[:: 1 - 2 * flip])
+        for shape, flip in zip([(rows, depth), (depth, columns)], flips, strict=True)
+    )
+    addend = net.normal(*net.pick((), (columns,), (1, columns), (rows, 1), (rows, columns)))
+    attrs = {
+        "transA": flips[0],
+        "transB": flips[1],
+        "alpha": net.pick(1.0, -0.5),
+        "beta": net.pick(1.0, 0.0, 2.0),
+    }
+    net.assert_matches(net.Gemm(net.input(left), net.pick(net.input, np.asarray)(right), addend, **attrs))
+
+
+@given(nets(12))
+def test_einsum(net):
+    sizes = dict(zip("abcDe", net.sizes(5, 1, 4), strict=True))
+    terms = [
+        "".join(net.choose.choices(list(sizes), k=count)) for count in net.sizes(net.pick(1, 2, 2, 3), 1, 3)
+    ]
+    used = sorted(set("".join(terms)))
+    output = "".join(net.choose.sample(used, net.choose.randint(0, len(used))))
+    leading, dots = net.pick(((), ""), ((2,), "..."))
+    arrays = [net.normal(*leading, *(sizes[label] for label in term)) for term in terms]
+    equation = ",".join(dots + term for term in terms) + net.pick("", f"->{dots}{output}")
+    _, runs = net.results(net.Einsum(*map(net.input, arrays), equation=equation))
+    for run in runs:
+        np.testing.assert_allclose(*run.values(), np.einsum(equation, *arrays), atol=1e-4, strict=True)
+
+
+@given(nets(7, 11, 13))
+def test_softmaxes(net):
+    shape = net.sizes(net.pick(2, 3, 4), 1, 4)
+    x = net.input(net.pick(1, 50) * net.normal(*shape))
+    attrs = net.pick({}, {"axis": net.choose.randrange(-len(shape) if net.opset > 7 else 0, len(shape))})
+    net.assert_matches(net.Softmax(x, **attrs), net.LogSoftmax(x, **attrs), net.Hardmax(x, **attrs))
+
+
+@given(nets(7, 9, 15, 21, 23))
+def test_normalizations(net):
+    shape = (2, 6, *net.sizes(net.pick(1, 2, 3), 2, 4))
+    x, (scale, bias, mean) = net.input(net.normal(*shape) + 1), net.normal(3, 6)
+    axis = net.choose.randrange(-len(shape), len(shape))
+    outputs = [
+        net.BatchNormalization(x, scale, bias, mean, np.abs(net.normal(6)), epsilon=0.01),
+        net.InstanceNormalization(x, scale, bias, epsilon=0.01),
+    ]
+    if net.opset < 22:
+        outputs.append(net.LpNormalization(x, axis=axis, p=net.pick(1, 2)))
+    if len(shape) == 4:
+        outputs.append(net.LRN(x, size=net.pick(1, 3, 5), alpha=0.5, beta=0.6, bias=2.0))
+    if net.opset >= 21:
+        outputs += net.LayerNormalization(
+            x, *net.normal(2, *shape[axis:]), axis=axis, epsilon=0.01, outputs=3
+        )
+        outputs.append(net.GroupNormalization(x, scale, bias, num_groups=net.pick(1, 2, 6), epsilon=0.01))
+    if net.opset >= 23:
+        outputs.append(net.RMSNormalization(x, net.normal(*shape[axis:]), axis=axis))
+    net.assert_matches(*outputs, tolerance=1e-4)
+
+
+def recurrent(net, op_type, steps):
+    gates, states, functions = {"RNN": (1, 1, 1), "GRU": (3, 1, 2), "LSTM": (4, 2, 3)}[op_type]
+    batch, features, hidden = net.sizes(3, 1, 3)
+    direction = net.pick("forward", "reverse", "bidirectional")
+    count = 1 + (direction == "bidirectional")
+    attrs = {"direction": direction, "hidden_size": hidden} | net.pick({}, {"clip": 0.7})
+    if steps < UNROLL_LIMIT and net.pick(0, 1):
+        names = [net.pick("Tanh", "Softsign", "HardSigmoid", "ScaledTanh") for _ in range(functions * count)]
+        taken = (
+            sum(name in ("HardSigmoid", "ScaledTanh") for name in names) if op_type != "RNN" else len(names)
+        )
+        attrs["activations"] = names
+        if taken:
+            attrs |= {"activation_alpha": [0.3] * taken, "activation_beta": [0.6] * taken}
+    attrs |= {"GRU": {"linear_before_reset": net.pick(0, 1)}, "LSTM": {"input_forget": net.pick(0, 1)}}.get(
+        op_type, {}
+    )
+    lengths = net.rng.integers(0, steps + 1, batch, np.int32)
+    operands = [
+        net.input(net.normal(steps, batch, features)),
+        net.normal(count, gates * hidden, features),
+        net.normal(count, gates * hidden, hidden) / 2,
+        net.pick(None, net.normal(count, 2 * gates * hidden)),
+        net.pick(lambda _: None, np.asarray, net.input)(lengths),
+        *(net.input(net.normal(count, batch, hidden)) if net.pick(0, 1) else None for _ in range(states)),
+        *([net.pick(None, net.normal(count, 3 * hidden) / 2)] if op_type == "LSTM" else []),
+    ]
+    return getattr(net, op_type)(*operands, outputs=1 + states, **attrs)
+
+
+@pytest.mark.parametrize("op_type", ["RNN", "GRU", "LSTM"])
+@given(net=nets(7, 14))
+def test_recurrent_layers(op_type, net):
+    net.assert_matches(*recurrent(net, op_type, net.pick(1, 2, 5)))
+
+
+@pytest.mark.parametrize(("op_type", "seed"), [("RNN", 0), ("GRU", 1), ("LSTM", 5)])
+def test_a_long_sequence_is_a_loop(op_type, seed):
+    net = Net(seed, 14)
+    program = net.assert_matches(*recurrent(net, op_type, UNROLL_LIMIT + 1), tolerance=1e-4)
+    assert "while_loop" in program.module.graph.op_names()

@@ -1,0 +1,190 @@
+"""DequantizeLinear, float operators, QuantizeLinear: each pattern must become integer TOSA."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+from tests.support.onnx_layers import Net, nets, window_attributes
+from tosaport.frontends.onnx.quantized.sums import BIAS_TOLERANCE
+
+BYTES = (np.int8, np.uint8)
+INTEGERS = (*BYTES, *BYTES, np.int16, np.uint16)
+ROUNDED_BIAS = BIAS_TOLERANCE + 2e-3
+
+
+def weights(net, shape, axis, depth):
+    """Per tensor or per channel; as integers, or as floats that the graph quantizes."""
+    dtype, count = net.pick(np.int8, np.int8, np.uint8), net.pick((), (shape[axis],))
+    scale = np.float32(net.rng.uniform(0.5, 1.5, count) / 100 / np.sqrt(depth))
+    zero_point = net.pick(np.full(count, 128 * (dtype is np.uint8), dtype), net.integers(dtype, *count))
+    stored = net.integers(dtype, *shape)
+    if net.pick(0, 0, 1):
+        stored = net.QuantizeLinear(
+            net.normal(*shape) / np.float32(np.sqrt(depth)), scale, zero_point, axis=axis
+        )
+    return net.DequantizeLinear(stored, scale, zero_point, axis=axis)
+
+
+def activated(net, x):
+    return net.pick(lambda x: x, net.Relu, lambda x: net.Clip(x, np.float32(-1), np.float32(2.5)))(x)
+
+
+def width_for(dtype):
+    return ROUNDED_BIAS if dtype in BYTES else None
+
+
+@given(nets())
+def test_convolutions(net):
+    attrs, spatial = window_attributes(net, net.pick(1, 2, 2, 3))
+    (groups, inputs, outputs), kernel, dtype = net.sizes(3, 1, 3), attrs["kernel_shape"], net.pick(*INTEGERS)
+    x, depth = net.quantized_input(2, groups * inputs, *spatial, dtype=dtype), inputs * np.prod(kernel)
+    bias = net.pick(None, net.normal(groups * outputs))
+    if net.pick(0, 0, 1):
+        attrs["pads"], attrs["auto_pad"] = [taps // 2 for taps in kernel] + [0] * len(kernel), "NOTSET"
+        y = net.ConvTranspose(
+            x, weights(net, (groups * inputs, outputs, *kernel), 1, depth), bias, group=groups, **attrs
+        )
+    else:
+        y = net.Conv(
+            x, weights(net, (groups * outputs, inputs, *kernel), 0, depth), bias, group=groups, **attrs
+        )
+    net.assert_integer_layer(activated(net, y), dtype=dtype, width=width_for(dtype))
+
+
+@given(nets())
+def test_dense_layers(net):
+    (rows, depth, columns), dtype, flipped = net.sizes(3, 1, 9), net.pick(*INTEGERS), net.pick(0, 1)
+    w = weights(net, (columns, depth) if flipped else (depth, columns), 1 - flipped, depth)
+    if net.pick(0, 1):
+        x, bias = net.quantized_input(rows, depth, dtype=dtype), net.normal(*net.pick((columns,), (rows, 1)))
+        y = net.Gemm(x, w, bias, transB=flipped, alpha=net.pick(1.0, -0.7), beta=net.pick(1.0, 0.5))
+    else:
+        product = net.MatMul(
+            net.quantized_input(2, rows, depth, dtype=dtype), net.Transpose(w) if flipped else w
+        )
+        y = net.Add(product, net.normal(columns))
+    net.assert_integer_layer(activated(net, y), dtype=dtype, width=width_for(dtype))
+
+
+@given(nets())
+def test_product_of_two_activations(net):
+    left, right = (net.quantized_input(*shape, dtype=net.pick(*BYTES)) for shape in ((2, 3, 4, 5), (3, 6, 5)))
+    scores = net.MatMul(left, net.Transpose(right, perm=[0, 2, 1]))
+    net.assert_integer_layer(net.Div(scores, np.float32(5**0.5)), reach=12)
+
+
+@given(nets())
+def test_what_may_follow_a_convolution_before_it_is_quantized(net):
+    x = net.quantized_input(1, 4, 5, 5)
+    y = net.Conv(x, weights(net, (4, 4, 3, 3), 0, 36), pads=[1] * 4)
+    y = net.BatchNormalization(y, *net.normal(3, 4), np.abs(net.normal(4)) + 1)
+    y = net.pick(
+        lambda y: net.Relu(net.Add(y, x)), net.LeakyRelu, lambda y: net.MaxPool(y, kernel_shape=[2, 2])
+    )(y)
+    net.assert_integer_layer(net.Flatten(y), width=ROUNDED_BIAS)
+
+
+def test_a_dead_channel_whose_bias_overflows_its_accumulator():
+    net = Net()
+    w = net.DequantizeLinear(
+        net.integers(np.int8, 2, 3, 1, 1), np.float32([1e-12, 0.01]), np.int8([0, 0]), axis=0
+    )
+    net.assert_integer_layer(net.Conv(net.quantized_input(1, 3, 4, 4), w, np.float32([1.5, -0.3])))
+
+
+def test_a_result_that_saturates_by_far():
+    net = Net()
+    y = net.Conv(net.quantized_input(1, 64, 4, 4), weights(net, (3, 64, 3, 3), 0, 1))
+    net.assert_integer_layer(y, reach=1e-6)
+
+
+@given(nets())
+def test_arithmetic(net):
+    dtype, shape = net.pick(*INTEGERS), (2, 3, 4, 5)
+    other = net.pick(shape, (3, 1, 1), (5,), ())
+    x = net.quantized_input(*shape, dtype=dtype)
+    y = net.pick(net.quantized_input(*other, dtype=dtype, reach=net.pick(0.1, 4, 9)), net.normal(*other))
+    result = net.pick(net.Add, net.Sub, net.Mul)(*net.pick((x, y), (y, x)))
+    net.assert_integer_layer(activated(net, result), reach=6, dtype=dtype)
+
+
+FUNCTIONS = {
+    "requantize": lambda net, x: x,
+    "relu": lambda net, x: net.Relu(x),
+    "silu": lambda net, x: net.Mul(x, net.Sigmoid(x)),
+    "hard_swish": lambda net, x: net.HardSwish(x),
+    "gelu": lambda net, x: net.Mul(
+        net.Mul(x, np.float32(0.5)), net.Add(net.Erf(net.Div(x, np.float32(2**0.5))), np.float32(1))
+    ),
+    "prelu": lambda net, x: net.PRelu(x, net.normal(3, 1)),
+    "batch_norm": lambda net, x: net.BatchNormalization(x, *net.normal(3, 3), np.abs(net.normal(3)) + 1),
+    "pad": lambda net, x: net.Pad(x, np.array([0, 0, 1, 0, 0, 2]), net.pick(None, np.float32(0.7))),
+    "concat": lambda net, x: net.Concat(
+        x, net.quantized_input(1, 1, 256, reach=9), net.normal(1, 2, 256), axis=1
+    ),
+    "split": lambda net, x: net.Split(x, np.array([1, 2]), axis=1, outputs=2)[1],
+    "maximum": lambda net, x: net.Max(x, net.quantized_input(256)),
+    "mean": lambda net, x: net.ReduceMean(x, np.array(net.pick([1], [-1], [0, 2])), keepdims=net.pick(0, 1)),
+    "global_average": lambda net, x: net.GlobalAveragePool(x),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_functions_of_one_tensor(name, dtype):
+    net = Net(len(name))
+    net.assert_integer_layer(FUNCTIONS[name](net, net.quantized_input(1, 3, 256, dtype=dtype)), dtype=dtype)
+
+
+@given(nets())
+def test_average_pool(net):
+    attrs, spatial = window_attributes(net, net.pick(1, 2, 2, 3), dilated=False, pads_below_kernel=True)
+    dtype, ceil_mode = net.pick(*INTEGERS), net.pick(0, int("pads" in attrs))
+    x = net.quantized_input(1, 3, *spatial, dtype=dtype)
+    net.assert_integer_layer(
+        net.AveragePool(x, count_include_pad=net.pick(0, 1), ceil_mode=ceil_mode, **attrs), dtype=dtype
+    )
+
+
+@given(nets())
+def test_resize(net):
+    dtype, sizes = net.pick(*INTEGERS), np.array([1, 2, *net.sizes(2, 1, 40)])
+    attrs = {"mode": net.pick("nearest", "linear", "linear", "cubic")}
+    attrs["coordinate_transformation_mode"] = net.pick("half_pixel", "align_corners", "asymmetric")
+    y = net.Resize(net.quantized_input(1, 2, 5, 7, dtype=dtype), None, None, sizes, **attrs)
+    net.assert_integer_layer(y, dtype=dtype)
+
+
+@given(nets(11, 21))
+def test_softmax(net):
+    dtype = net.pick(*(INTEGERS if net.opset == 21 else BYTES))
+    shape = net.pick((2, 1000), (3, 16, 5), (4, 1, 2), (1, 50_000))
+    x = net.quantized_input(*shape, dtype=dtype, reach=net.pick(0.1, 4, 40))
+    net.assert_integer_layer(net.Softmax(x, axis=1), reach=net.pick(1, 0.1), dtype=dtype)
+
+
+def test_a_cast_between_quantize_and_dequantize():
+    net = Net()
+    parameters = net.parameters(dtype=np.uint8)
+    stored = net.Cast(net.QuantizeLinear(net.Tanh(net.quantized_input(4, 9)), *parameters), to=2)
+    net.assert_integer_layer(net.Sigmoid(net.Cast(net.DequantizeLinear(stored, *parameters), to=1)))
+
+
+@pytest.mark.parametrize("name", ["int4", "uint4"])
+def test_four_bit_weights(name):
+    net = Net()
+    w = net.DequantizeLinear(
+        net.rng.integers(0, 8, (3, 4, 3, 3)).astype(name),
+        np.float32([0.02] * 3),
+        np.full(3, 4).astype(name),
+        axis=0,
+    )
+    net.assert_integer_layer(net.Conv(net.quantized_input(1, 4, 6, 6), w))
+
+
+def test_a_product_with_a_float_result_still_multiplies_integers():
+    net = Net()
+    y = net.Conv(net.quantized_input(1, 4, 6, 6), weights(net, (3, 4, 3, 3), 0, 36), net.normal(3))
+    program = net.assert_matches(y)
+    assert {op.output.dtype.name for op in program.module.graph.ops if op.name == "conv2d"} == {"i32"}
+    assert not program.module.notes
