@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tosaport.ir import constant
-from tosaport.program import TosaProgram
+from tosaport.program import LinalgProgram, SpirvProgram, TosaProgram
 
 CONVOLUTIONS = ("conv2d", "depthwise_conv2d")
 
@@ -87,7 +87,7 @@ def all_tensors(program, inputs):
 
 
 def plant_live(program, kind, rng, samples):
-    """As `plant`, but draws again while the fault changes nothing, as in a dead channel. Also returns how often."""
+    """As `plant`, with how often it drew again because the fault changed nothing, as in a dead channel."""
     clean = [all_tensors(program, inputs) for inputs in samples]
     for redraws in range(50):
         damaged, node = plant(program, kind, rng)
@@ -96,3 +96,28 @@ def plant_live(program, kind, rng, samples):
             if any(not np.array_equal(before[name], after[name]) for name in before):
                 return damaged, node, redraws
     raise AssertionError(f"no {kind} fault changes any tensor")
+
+
+def damage_linalg_body(program, old, new):
+    """A copy with the scalar op `new` for `old`, in the last body that has one, and that body's node."""
+    module = program.module.copy()
+    for op in reversed(module.graph.ops):
+        for inner in (inner for region in op.regions for inner in region.ops if inner.name == old):
+            inner.name = new
+            return LinalgProgram(module), op.origin.name
+    raise AssertionError(f"no body has {old}")
+
+
+def damage_spirv_instruction(program, old, new):
+    """A copy in which the last instruction with opcode `old`, in the first kernel that has one, is `new`."""
+    for dispatch in program.kernels.dispatches():
+        words = np.frombuffer(program.kernels.kernels[dispatch.kernel], "<u4").copy()
+        starts, position = [], 5
+        while position < words.size:
+            starts += [position] if words[position] & 0xFFFF == old else []
+            position += int(words[position] >> 16)
+        if starts:
+            words[starts[-1]] = words[starts[-1]] & 0xFFFF0000 | new
+            kernels = program.kernels.kernels | {dispatch.kernel: words.tobytes()}
+            return SpirvProgram(replace(program.kernels, kernels=kernels))
+    raise AssertionError(f"no kernel has opcode {old}")

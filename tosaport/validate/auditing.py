@@ -104,7 +104,7 @@ def _audit_layer(source: SourceModel, layer: Weighted, table: list[Headroom]) ->
 
 
 def _bias_scale_mismatch(layer: Weighted, units: Array) -> str:
-    quantization = layer.bias and layer.bias.quantization
+    quantization = layer.bias.quantization if layer.bias else None
     if quantization is None or (
         len(quantization.scales) != units.size and 1 not in (len(quantization.scales), units.size)
     ):

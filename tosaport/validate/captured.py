@@ -14,7 +14,7 @@ from tosaport.ir import Array, Port
 from tosaport.validate.cases import Reference
 from tosaport.validate.data import DataLike, count_samples
 from tosaport.validate.lanes import Case
-from tosaport.validate.ports import source_name, source_view
+from tosaport.validate.ports import output_view, source_name
 from tosaport.validate.report import StageReport
 from tosaport.validate.rules import Rule, find_fault
 from tosaport.validate.sources import Cut, Runtime, Tensors
@@ -85,7 +85,7 @@ class CapturedTrial:
             )
         for run in stored.parts(count):
             array = _in_type(key, run.reshape(shape), port.dtype if port else like.dtype)
-            yield source_view(port, array) if port else array
+            yield output_view(port, array, like) if port else array
 
     def judge(self, case: Case) -> bool:
         if not self._streams:

@@ -83,7 +83,9 @@ class Evidence:
         for name, array in case.expected.items():
             if name in self._changed or not array.size:
                 continue
-            digest = zlib.crc32(array.tobytes())
+            # The sign of a zero or of a NaN is no change.
+            plain = np.nan_to_num(as_numbers(array)) + 0 if is_float(array.dtype) else array
+            digest = zlib.crc32(plain.tobytes())
             if self._first.setdefault(name, digest) != digest:
                 self._changed.add(name)
             if array.size == 1 or (as_numbers(array) != as_numbers(array.flat[:1])).any():

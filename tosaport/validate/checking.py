@@ -80,7 +80,7 @@ def check(
     for case in session.run(progress):
         for meter in meters:
             meter.add(case)
-    report.against = loss and loss.report()
+    report.against = loss.report() if loss else None
     report.unmet += gates.unmet(report)
     return report
 

@@ -67,7 +67,7 @@ def read_samples(
 ) -> Samples:
     """Opens a path, "NAME=PATH", a mapping of arrays, or a list of those. With `real`, floats given for a
     quantized input are real values, and are quantized. A `dump` holds source tensors, not ports' arrays."""
-    items = list(data) if isinstance(data, list | tuple) else [data]
+    items: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
     reader = _Reader(tuple(ports), images or ImageOptions(), real, dump)
     named = [pair for item in items if (pair := reader.assignment(item))]
     if not named:

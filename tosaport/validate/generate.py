@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tosaport.ir import UNKNOWN, Array, Port, Quantization, Shape
+from tosaport.ir import UNKNOWN, Array, Port, Shape
 from tosaport.validate.images import image_layout
 from tosaport.validate.ports import source_name
 from tosaport.validate.sources.model import is_float
@@ -124,11 +124,13 @@ class _Input:
     def _quantized_range(self) -> tuple[float, float] | None:
         for node, position in self._uses():
             assert self._source is not None
-            quantization = (
-                self._source.quantization(node.outputs[0]) if node.rounds and not position else None
+            if not node.rounds or position:
+                continue
+            quantization, dtype = (
+                self._source.quantization(node.outputs[0]),
+                self._source.dtype(node.outputs[0]),
             )
-            dtype = quantization and self._source.dtype(node.outputs[0])
-            if isinstance(quantization, Quantization) and dtype is not None:
+            if quantization and dtype is not None and not is_float(dtype):
                 scale, zero_point = quantization.scales[0], quantization.zero_points[0]
                 low, high = _limits(dtype)
                 return (low - zero_point) * scale, (high - zero_point) * scale
@@ -159,7 +161,7 @@ class _Input:
         if any(node.op in DIVISIONS and position == 1 for node, position in uses):
             zero = port.quantization.zero_points[0] if port.quantization else 0
             values = np.where(values == zero, zero + (1 if zero < most else -1), values)
-        return values
+        return np.asarray(values)
 
     def _index_limit(self, uses: Sequence[tuple[Node, int]]) -> Array | None:
         """The size that every use allows: one, or one for each place along the last axis."""
@@ -174,10 +176,7 @@ class _Input:
 
 
 def _limits(dtype: np.dtype[np.generic]) -> tuple[int, int]:
-    if dtype.kind in "iu":
-        limits = np.iinfo(dtype.name)
-    else:
-        import ml_dtypes
-
-        limits = ml_dtypes.iinfo(dtype)
-    return int(limits.min), int(limits.max)
+    """Also for the 2-bit and 4-bit types that ml_dtypes adds."""
+    bits = int(dtype.name.rpartition("int")[2])
+    least = 0 if dtype.name.startswith("u") else -(1 << bits - 1)
+    return least, least + (1 << bits) - 1

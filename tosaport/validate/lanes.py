@@ -12,7 +12,7 @@ from tosaport.errors import ModelError
 from tosaport.ir import Array, SourceTensor
 from tosaport.program import Program
 from tosaport.validate.data import Sample
-from tosaport.validate.ports import port_view, source_name, source_view
+from tosaport.validate.ports import output_view, port_view, source_name
 from tosaport.validate.rules import precision_of
 from tosaport.validate.sources import Tensors
 from tosaport.validate.sources.model import is_float
@@ -111,8 +111,8 @@ class Lanes:
             seen.error = str(error)
             return seen
         for port in program.outputs:
-            if source_name(port) in expected:
-                record(source_name(port), source_view(port, outputs[port.name]))
+            if (name := source_name(port)) in expected:
+                record(name, output_view(port, outputs[port.name], expected[name]))
         return seen
 
 

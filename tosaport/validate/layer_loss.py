@@ -182,7 +182,8 @@ class LayerMeter:
             return None, None
         ratio, quantization = Ratio(ours.channel_axis), ours.weight.quantization
         ratio.add(ours.weight.real, theirs.weight.real)
-        return ratio.db, quantization and ratio.worst_channel("weight channel", np.array(quantization.scales))
+        scales = np.array(quantization.scales if quantization else [0.0])
+        return ratio.db, ratio.worst_channel("weight channel", scales)
 
     def result(self) -> LayerLoss:
         weight_sqnr, weight_channel = self._weights()

@@ -130,7 +130,7 @@ class LossMeter:
                 self._meters.append(LayerMeter(source, self._exact, layer, pairing, ours[layer.tensor].dtype))
         by_position = dict(zip(source.outputs, self._exact.outputs, strict=False))
         for name in subject.outputs:
-            twin = pairing.tensors.get(name) or by_position.get(name)
+            twin = pairing.tensors.get(name) or by_position.get(name, "")
             if twin in theirs and theirs[twin].shape == ours[name].shape:
                 self._outputs[name] = (twin, Ratio())
         if not any(meter.layer.nodes for meter in self._meters):

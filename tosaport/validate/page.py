@@ -35,7 +35,7 @@ class Plot(NamedTuple):
 class Bar(NamedTuple):
     height: float
     label: str
-    count: int
+    total: int
 
 
 def plot(layers: Sequence[tuple[str, float, float, bool]]) -> Plot:

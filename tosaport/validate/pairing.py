@@ -99,8 +99,8 @@ class Pairing:
         if ours and theirs:
             a, b = ours.weight.real, theirs.weight.real
             gap = float(np.abs(a - b).sum()) if a.shape == b.shape else np.inf
-        names = (f"{each.name} {_DECORATIONS.sub('', each.outputs[0])}" for each in (node, other))
-        return -gap, SequenceMatcher(None, *names).ratio()
+        name, other_name = (f"{each.name} {_DECORATIONS.sub('', each.outputs[0])}" for each in (node, other))
+        return -gap, SequenceMatcher(None, name, other_name).ratio()
 
     def _past_folded(self, ours: str, theirs: str) -> str:
         """Skips the float model's activations and normalizations that the quantizer folded away."""

@@ -14,6 +14,15 @@ def source_view(port: Port, array: Array) -> Array:
     return port.source.from_value(array) if port.source and array.dtype.kind != "c" else array
 
 
+def output_view(port: Port, array: Array, like: Array) -> Array:
+    """As `source_view`, for a source tensor of the type of `like`. With --quantized-io, a port may hold the
+    integers for a tensor that the model has only as floats."""
+    array, quantization = source_view(port, array), (port.source or port).quantization
+    if quantization and like.dtype.kind == "f" and array.dtype.kind in "iu":
+        return quantization.dequantize(array).astype(like.dtype)
+    return array
+
+
 def port_view(port: Port, array: Array) -> Array:
     """A source tensor as the port takes it."""
     if port.source is None or array.dtype.kind == "c":

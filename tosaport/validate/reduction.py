@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar, Unpack
 
@@ -180,7 +180,7 @@ class _Reducer:
         except TosaportError:
             return False
         if failure is not None:
-            self._best = Reduced(**vars(reduced) | {"failure": failure})
+            self._best = replace(reduced, failure=failure)
         return failure is not None
 
     def _build(self, nodes: Sequence[Node], with_program: bool) -> tuple[Reduced, Callable[[], Session]]:

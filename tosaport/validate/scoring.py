@@ -150,7 +150,7 @@ class Gates(NamedTuple):
                     f'output "{name}" has an SQNR of {outputs[name]:.1f} dB, below {self.min_sqnr:g}'
                 )
         if self.min_agreement is not None:
-            agreement = report.scores and report.scores.agreement
+            agreement = report.scores.agreement if report.scores else None
             if agreement is None:
                 found.append("the first output holds no class scores, so top-1 agreement cannot be measured")
             elif not agreement >= self.min_agreement:

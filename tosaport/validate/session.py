@@ -48,7 +48,7 @@ class Session:
         self.report = Report(name, self.reference.runtime.name, generated=given is None, seed=seed)
         self.report.notes += subject.program.notes
         self._evidence = Evidence(subject)
-        self.tosa = subject.tosa and self._trial(subject.tosa, "numpy", None)
+        self.tosa = self._trial(subject.tosa, "numpy", None) if subject.tosa else None
         self._trials: list[StageTrial | CapturedTrial] = [self.tosa] if self.tosa else []
         for each in stages:
             self._add_stage(each, device if each == "spirv" else "numpy", may_refuse=len(stages) > 1)

@@ -53,7 +53,7 @@ def in_memory(data: ArrayLike) -> Stored:
 
 
 def open_npy(path: Path) -> Stored:
-    return _open_array(path, partial(path.open, "rb"))
+    return _open_array(path, lambda: path.open("rb"))
 
 
 def open_npz(path: Path) -> dict[str, Stored]:

@@ -70,7 +70,7 @@ class OnnxModel(SourceModel):
         if tensor is None and (node := self.producers.get(name)) and node.op == "Constant":
             tensor = helper.get_attribute_value(self._protos[node.index].attribute[0])
         if isinstance(tensor, onnx.TensorProto):
-            return self._weights.dense(tensor).array
+            return self._read(tensor)
         return np.array(tensor) if isinstance(tensor, int | float | list) else None
 
     def quantization(self, name: str) -> Quantization | None:
@@ -91,6 +91,8 @@ class OnnxModel(SourceModel):
             code = self._initializers[name].data_type
         else:
             code = self._type(name).elem_type
+        if not code and (zero_point := quantized.zero_point_of(self, name)) in self._initializers:
+            code = self._initializers[zero_point].data_type  # inference stops at onnxruntime's own operators
         return helper.tensor_dtype_to_np_dtype(code) if code else None
 
     def shape(self, name: str) -> Shape | None:
@@ -151,12 +153,15 @@ class OnnxModel(SourceModel):
         self.embed_weights(model)
         model = onnx.shape_inference.infer_shapes(model)
         del model.graph.value_info[:]
-        return model.SerializeToString()
+        return bytes(model.SerializeToString())
 
     def embed_weights(self, model: onnx.ModelProto) -> None:
         for tensor in model.graph.initializer:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                tensor.CopyFrom(numpy_helper.from_array(self._weights.dense(tensor).array, tensor.name))
+                tensor.CopyFrom(numpy_helper.from_array(self._read(tensor), tensor.name))
+
+    def _read(self, tensor: onnx.TensorProto) -> Array:
+        return np.asarray(self._weights.dense(tensor).array)
 
     def cut(self, cut: Cut, *, exposed: bool) -> onnx.ModelProto:
         """If `exposed`, every varying tensor is an output, as is what quantized operators round."""

@@ -112,10 +112,17 @@ def fixed_quantizations(model: OnnxModel) -> dict[str, Quantization]:
                     model, node, start + 1, _weight_axis(model, node) % rank
                 )
             found[node.outputs[0]] = _constants_at(model, node, _QOPERATORS[node.op][2], 0)
-        elif node.inputs and (node.op in MOVEMENT or node.op == "MaxPool"):
-            if (carried := found.get(node.inputs[0])) and carried.axis is None:
+        elif node.op in MOVEMENT or node.op == "MaxPool":
+            carried = found.get(_operand(node, 0))
+            if carried and carried.axis is None:
                 found |= dict.fromkeys(node.outputs[:1] if node.op == "MaxPool" else node.outputs, carried)
     return {name: quantization for name, quantization in found.items() if quantization}
+
+
+def zero_point_of(model: OnnxModel, name: str) -> str:
+    """The zero point that a QOperator reads beside the tensor, or ""."""
+    readers = (node for node in model.readers.get(name, ()) if node.op in _QOPERATORS)
+    return next((_operand(n, at + 2) for n in readers for at in _triples(n) if n.inputs[at] == name), "")
 
 
 def _axis_resolved(model: OnnxModel, node: Node, name: str) -> Quantization | None:
@@ -228,5 +235,5 @@ def _spread(model: OnnxModel, node: Node, parameter: Array, real: Array) -> Arra
         return parameter.reshape(())
     axis = model.attribute(node, "axis", 1) % real.ndim
     if block := model.attribute(node, "block_size", 0):
-        return parameter.take(np.arange(real.shape[axis]) // block, axis)
+        return np.asarray(parameter.take(np.arange(real.shape[axis]) // block, axis))
     return parameter.reshape([-1 if index == axis else 1 for index in range(real.ndim)])

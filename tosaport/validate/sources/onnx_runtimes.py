@@ -76,7 +76,7 @@ def _to_ort(array: Array) -> Any:
     from onnxruntime import OrtValue
 
     if array.dtype.type.__module__ == "numpy":
-        return OrtValue.ortvalue_from_numpy(np.require(array, requirements="CA"))
+        return OrtValue.ortvalue_from_numpy(np.require(array, requirements=["C", "A"]))
     # numpy lacks the type, and onnxruntime packs the narrow ones.
     tensor = numpy_helper.from_array(array)
     value = OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)

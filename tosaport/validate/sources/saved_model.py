@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,8 @@ class SavedModel(SourceModel):
                 origin = value.producer.origin if value.producer else None
                 label = (origin.name, origin.op_type) if origin else (name, "")
                 reads = tuple(sorted(ancestors.get(value, ())))
-                flags = {"has_effect": self.is_stateful, "hides_floats": value in after_float}
-                self.nodes.append(Node(len(self.nodes), *label, reads, (name,), (), **flags))
+                node = Node(len(self.nodes), label[0], label[1], reads, (name,), has_effect=self.is_stateful)
+                self.nodes.append(replace(node, hides_floats=value in after_float))
             made.add(name)
 
         def show(value: Value) -> None:

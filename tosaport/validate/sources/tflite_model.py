@@ -78,7 +78,7 @@ class TfliteModel(SourceModel):
         input_at, weight_at, bias_at, axis = _WEIGHTED[node.op]
         weight = self._parameter(node.inputs[weight_at])
         bias = self._parameter(node.inputs[bias_at]) if bias_at < len(node.inputs) else None
-        return weight and Weighted(node, node.inputs[input_at], node.outputs[0], weight, bias, axis)
+        return Weighted(node, node.inputs[input_at], node.outputs[0], weight, bias, axis) if weight else None
 
     def _parameter(self, name: str) -> Parameter | None:
         if (node := self.producers.get(name)) and node.op == "DEQUANTIZE":

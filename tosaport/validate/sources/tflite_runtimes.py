@@ -128,7 +128,7 @@ class TfliteRuntime:
             (overrides or {})[name] for name in self._overridden
         ]
         self._is_used = True
-        results = self._ask("run", [np.require(array, requirements="CA") for array in arrays])
+        results = self._ask("run", [np.require(array, requirements=["C", "A"]) for array in arrays])
         named = zip(self._outputs, results, strict=True)
         return {**{name: np.asarray(array) for name, array in named if array is not None}, **inputs}
 

@@ -1,0 +1,124 @@
+"""The reference follows every load option, and is always named."""
+
+import numpy as np
+import onnx
+import pytest
+
+import tosaport
+from tests.support.onnx_small import parse
+from tests.support.outside import shared_model
+from tosaport import ModelError
+from tosaport.loading import load_options, open_model
+from tosaport.validate.sources import Cut, open_source
+from tosaport.validate.sources.model import RuntimeRefusal
+
+
+def checked_tensors(model, **keywords):
+    report = tosaport.check(model, samples=2, **keywords)
+    assert report.ok, report
+    return [layer.tensor for layer in report.stages[0].layers]
+
+
+def test_onnx_cuts(float_model):
+    assert checked_tensors(float_model, inputs=["c"], outputs=["r"]) == ["r"]
+
+
+def test_tflite_cuts():
+    names = checked_tensors(shared_model("tiny_resnet_int8"))
+    assert (
+        checked_tensors(shared_model("tiny_resnet_int8"), inputs=[names[3]], outputs=[names[7]]) == names[4:8]
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{"layout": "nhwc"}, {"quantized_io": True}, {"layout": "nhwc", "quantized_io": True}]
+)
+def test_ports_that_are_views_of_source_tensors(qdq_model, options):
+    assert "qb" in checked_tensors(qdq_model, stage="all", **options)
+    saved = tosaport.load(qdq_model, **options).lower("linalg")
+    assert "qb" in checked_tensors(qdq_model, program=saved)
+
+
+def test_a_quantized_port_for_a_tensor_that_the_model_has_only_as_floats():
+    model = parse(
+        "g (int8[32] x) => (float[32] y) { d = DequantizeLinear (x, s, z)  y = Relu (d) }",
+        constants={"s": np.array(0.5, np.float32), "z": np.array(3, np.int8)},
+    )
+    assert "y" in checked_tensors(model, quantized_io=True)
+
+
+def test_frozen_shaped_and_empty_inputs():
+    model = parse(
+        """g (float[n,4] x, float[past,4] cache, float[4] k) => (float[m,4] y) {
+            c = Concat <axis = 0> (cache, x)  y = Mul (c, k)
+        }"""
+    )
+    options = {"dims": {"n": 3, "past": 0}, "constants": {"k": 2}}
+    assert "y" in checked_tensors(model, **options)
+    with pytest.raises(ModelError, match="add the same --const k="):
+        tosaport.check(model, program=tosaport.load(model, **options), dims=options["dims"])
+
+
+def test_external_data_and_unsorted_nodes(float_model, tmp_path):
+    nodes = list(float_model.graph.node)[::-1]
+    float_model.graph.ClearField("node")
+    float_model.graph.node.extend(nodes)
+    onnx.save(float_model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    assert checked_tensors(tmp_path / "m.onnx")[-1] == "y"
+
+
+@pytest.mark.parametrize("code", [onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT8E4M3FN])
+def test_types_that_numpy_lacks(code):
+    model = parse(f"g (float[32] x) => (float[32] y) {{ n = Cast <to = {code}> (x)  y = Cast <to = 1> (n) }}")
+    assert checked_tensors(model) == ["n", "y"]
+
+
+def test_onnx_falls_back_to_the_named_evaluator():
+    report = tosaport.check(parse("g (int16[32] x) => (int16[32] y) { y = Relu (x) }"))
+    assert report.ok
+    assert "reference evaluator" in report.reference
+
+
+@pytest.mark.parametrize("signature", ["signature_1", "signature_2"])
+def test_signatures(signature):
+    assert len(checked_tensors(shared_model("toy_kv_cache"), signature=signature)) > 20
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "reference"),
+    [
+        ("person_detect_int8", {}, "reference kernels"),
+        ("selfie_seg", {}, "XNNPACK"),
+        ("tiny_ad_int8", {"match": "tflite-micro"}, "TFLite Micro"),
+        ("okay_nabu", {"match": "tflite-micro"}, "TFLite Micro"),
+    ],
+)
+def test_the_verdict_names_its_reference(name, options, reference):
+    report = tosaport.check(shared_model(name), samples=2, **options)
+    assert report.ok, report
+    assert reference in report.to_json()["reference"]
+    assert reference in str(report).splitlines()[-1]
+
+
+def test_a_conversion_for_one_runtime_fails_against_the_other():
+    path = shared_model("tiny_ad_int8")
+    assert not tosaport.check(path, program=tosaport.load(path), match="tflite-micro", samples=8).ok
+
+
+def test_a_kernel_that_aborts_does_not_take_the_process_with_it():
+    source = open_source(open_model(shared_model("mbv2_int8")), load_options())
+    softmax = next(node for node in source.nodes if node.op == "SOFTMAX")
+    flat = {softmax.inputs[0]: np.zeros((1, 1001), np.int8)}
+    runtime = source.reference(Cut(flat, softmax.outputs))
+    with pytest.raises(RuntimeRefusal, match="crashed"):
+        runtime.run(flat)
+    peaked = {softmax.inputs[0]: np.where(np.arange(1001) == 7, 127, -128).astype(np.int8)[None]}
+    assert runtime.run(peaked)[softmax.outputs[0]].argmax() == 7
+
+
+def test_kernel_sets_are_compared_with_the_reference():
+    report = tosaport.check(shared_model("tiny_resnet_int8"), runtimes=True)
+    xnnpack = next(kernels for kernels in report.runtimes if "XNNPACK" in kernels.name)
+    assert report.ok
+    assert xnnpack.first_differing in {layer.tensor for layer in report.stages[0].layers}
+    assert xnnpack.outputs["Identity_int8"].elements == 30
