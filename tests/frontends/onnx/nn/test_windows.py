@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import assume, given
+from onnx.reference import ReferenceEvaluator
 
 import tosaport
 from tests.support.onnx_layers import Net, nets, window_attributes
@@ -100,7 +101,11 @@ def test_col2im(net):
     extents = (np.array(block) - 1) * attrs.get("dilations", 1) + 1
     padded = spatial + np.reshape(attrs.get("pads", [0] * 2 * rank), (2, -1)).sum(0)
     x = net.input(net.normal(2, 2 * np.prod(block), np.prod((padded - extents) // attrs["strides"] + 1)))
-    net.assert_matches(net.Col2Im(x, np.array(spatial), np.array(block), **attrs))
+    y = net.Col2Im(x, np.array(spatial), np.array(block), **attrs)
+    # In three dimensions, onnxruntime disagrees with ONNX's own evaluator for some windows.
+    expected = net.expected(y) if rank == 2 else ReferenceEvaluator(net.model(y)).run(None, net.feed)
+    for run in net.results(y)[1]:
+        np.testing.assert_allclose(run[y], expected[0], atol=1e-5, strict=True)
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def _quantize_inputs(module: Module, roundings: Mapping[Value, list[Tensor]]) ->
         if len({(tensor.element, tensor.value.quantization) for tensor in rounded}) != 1:
             continue
         source = _source_after(rounded[0].value, users)
-        tensor = boundary.graph_input(head, port.name, rounded[0].element, port.shape)
+        tensor = boundary.graph_input(head, rounded[0].element, port.shape)
         for old in rounded:
             inherit(tensor.value, old.value)
             replacements[old.value] = tensor.value
