@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tosaport.errors import ModelError
-from tosaport.frontends.onnx.elements import BOOLEAN, FLOAT8E8M0, UINT32, Element, Tensor
+from tosaport.frontends.onnx.elements import BOOLEAN, FLOAT8E8M0, UINT32, Element, Tensor, float_facts
 from tosaport.ir import F32, I32, I64, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.elementwise import logical_or, widened
@@ -41,9 +41,7 @@ def cast_tensor(
 
 
 def _small_float(b: Builder, x: Value, to: Element, saturate: bool) -> Value:
-    import ml_dtypes
-
-    facts = ml_dtypes.finfo(to.numpy)
+    facts = float_facts(to.numpy)
     largest, smallest = float(facts.max), float(facts.smallest_subnormal)
     if saturate or to.bits < 8:
         x = b.clamp(x, -largest, largest)

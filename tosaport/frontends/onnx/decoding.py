@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import AttributeProto
 
 from tosaport.errors import ModelError, Refusal
@@ -51,7 +51,7 @@ class Model:
 
 def _parse(data: memoryview) -> onnx.ModelProto:
     try:
-        return onnx.ModelProto.FromString(without_weights(data))
+        return onnx.load_model_from_string(without_weights(data))
     except DecodeError as error:
         raise ModelError(
             f"the file is not a valid ONNX model ({error}); download or export it again"

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from tosaport.errors import ModelError, Refusal
@@ -105,6 +106,11 @@ _BY_DTYPE = {element.held: element for element in _NATIVE}
 _BY_CODE = {element.code: element for element in (*_NATIVE, *_OTHERS)}
 _BY_NAME = {element.name: element for element in _BY_CODE.values()}
 _WITHOUT_TOSA_FORM = {8: "string", 14: "complex64", 15: "complex128"}
+
+
+def float_facts(dtype: np.dtype[Any]) -> np.finfo[Any]:
+    """numpy's finfo, for the narrow floats too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def element_coded(code: int) -> Element:

@@ -19,6 +19,7 @@ from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.exactness import rounded_tensors
 from tosaport.frontends.onnx.inference import inferred_types
 from tosaport.frontends.onnx.input_shapes import InputShapes
+from tosaport.frontends.onnx.limits import check_shape
 from tosaport.frontends.onnx.nodes import Declared, Node
 from tosaport.frontends.onnx.problems import Problems
 from tosaport.frontends.onnx.quantized.finish import finish_quantized
@@ -113,7 +114,9 @@ class _Importer:
                     self.notes.append(
                         f'left out the input "{name}", which is empty: TOSA has no such tensors'
                     )
-                    self.scope.bind(name, Tensor.from_array(np.zeros(shapes[name], element.numpy)))
+                    self.scope.bind(
+                        name, Tensor.from_array(np.zeros(check_shape(shapes[name]), element.numpy))
+                    )
                 else:
                     inputs[name] = boundary.graph_input(self.scope.b, element, shapes[name])
                     self.scope.bind(name, inputs[name])

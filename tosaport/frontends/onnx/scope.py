@@ -161,6 +161,8 @@ def _naming(node: Node, is_nested: bool) -> Iterator[None]:
         if is_nested:
             refusal.add_note(f'at node "{node.name}" ({node.describe_op()}) of its body')
         raise
+    except MemoryError:
+        raise Refusal("the constants that it needs do not fit in memory") from None
     except ModelError as error:
         raise ModelError(f'node "{node.name}" ({node.describe_op()}): {error}') from None
     except _MISFITS as error:

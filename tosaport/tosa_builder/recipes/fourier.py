@@ -78,7 +78,7 @@ def _fits_fft(length: int) -> bool:
 def _roots(rows: int, columns: int, length: int, inverse: bool) -> Array:
     turns = np.outer(np.arange(rows), np.arange(columns)) % length / length
     # Rounding leaves the zeros at quarter turns exact.
-    return np.exp((2j if inverse else -2j) * np.pi * turns).round(15)
+    return np.asarray(np.exp((2j if inverse else -2j) * np.pi * turns)).round(15)
 
 
 def _product(b: Builder, x: Complex, factor: Array, *, as_matrix: bool) -> tuple[Value, Value]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.ir import BOOL, I8, I32, Array, Value
 from tosaport.tosa_builder.builder import Builder
+
+EdgeMode: TypeAlias = Literal["reflect", "symmetric", "edge", "wrap"]
 
 _MOST_RUNS = 4
 """Indices in more evenly spaced runs than this are gathered, not sliced and joined."""
@@ -81,6 +83,12 @@ def stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
     return b.concat([b.reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
 
 
+def expand(b: Builder, x: Value, shape: Sequence[int]) -> Value:
+    """Broadcasts `x`. Past the limit on folding even a constant becomes a TILE, which keeps files small."""
+    x = b.with_rank(x, len(shape))
+    return b.tile(x, [wanted if size == 1 else 1 for size, wanted in zip(x.shape, shape, strict=True)])
+
+
 def gather_rows(b: Builder, values: Value, rows: Value) -> Value:
     """TOSA's GATHER, for booleans too."""
     if values.dtype is BOOL:
@@ -110,7 +118,7 @@ def _runs(indices: Array) -> list[Array] | None:
     steps = np.diff(indices)
     if len(indices) > 2 and (steps == steps[0]).all():
         return [indices]
-    runs = []
+    runs: list[Array] = []
     while len(indices) and len(runs) < _MOST_RUNS:
         steps = np.diff(indices)
         breaks = np.flatnonzero((steps != steps[:1]) | (np.abs(steps) > 1))
@@ -132,7 +140,7 @@ def pad_from_edges(
     b: Builder,
     x: Value,
     sides: Sequence[tuple[int, int]],
-    mode: Literal["reflect", "symmetric", "edge", "wrap"],
+    mode: EdgeMode,
 ) -> Value:
     """Pads with the tensor's own elements, as numpy's modes do. A negative amount crops first."""
     x = b.pad(x, [(min(before, 0), min(after, 0)) for before, after in sides])

@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import math
 
-import ml_dtypes
 import numpy as np
 
-from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.elements import Tensor, float_facts
 from tosaport.frontends.onnx.narrowing import is_checked_by_executor, without_wrapping
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
@@ -107,7 +106,7 @@ def _bounded(b: Builder, operands: tuple[Value, ...], low: int, high: int) -> li
 @onnx_op("Clip", since=11)
 def clip(b: Builder, x: Stored, low: Stored | None = None, high: Stored | None = None) -> Value:
     """An absent bound is the largest finite number, so an infinity does not pass it."""
-    largest = float(ml_dtypes.finfo(x.dtype.numpy).max) if x.dtype.is_float else math.inf
+    largest = float(float_facts(x.dtype.numpy).max) if x.dtype.is_float else math.inf
     lower, upper = _known_bound(low, -largest), _known_bound(high, largest)
     if lower is not None and upper is not None:
         return clip_6(b, x, min=lower, max=upper)

@@ -15,13 +15,13 @@ from tosaport.frontends.onnx.registry import Ints, Stored, onnx_op
 from tosaport.frontends.onnx.unsupported import shape_depends_on
 from tosaport.ir import Array, Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes.slicing import take
+from tosaport.tosa_builder.recipes.slicing import expand, take
 
 
 @onnx_op("ConstantOfShape", since=9)
 def constant_of_shape(b: Builder, shape: Ints, *, value: Tensor | None = None) -> Tensor:
     fill = value or Tensor(b.const(0, FLOAT.held), FLOAT)
-    return fill.holding(b.broadcast_to(b.reshape(fill.value, ()), check_shape(shape)))
+    return fill.holding(expand(b, b.reshape(fill.value, ()), check_shape(shape)))
 
 
 @onnx_op("Range", since=11)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tosaport.errors import ModelError
@@ -27,7 +29,8 @@ def _transform(
     b: Builder, scope: Scope, parts: list[Value], length: int, inverse: bool, onesided: bool
 ) -> list[Value]:
     use_fft = "fft" in scope.conversion.options.target.extensions
-    check_constant([length])
+    if check_constant([length]) == (0,):
+        raise ModelError("a transform of length 0")
     if onesided and len(parts) != 1 + inverse:
         raise ModelError(f"a one-sided transform takes a {'complex' if inverse else 'real'} input")
     if onesided and inverse:
@@ -69,6 +72,7 @@ def stft(
     length = frame_length or (signal.shape[1] if window is None else window.size)
     if frame_step < 1 or not 0 < length <= signal.shape[1]:
         raise ModelError(f"frames of {length} every {frame_step} do not fit a signal of {signal.shape[1]}")
+    check_constant([(signal.shape[1] - length) // frame_step + 1, length // math.gcd(length, frame_step)])
     components = [signal] if signal.rank == 2 else _components(b, signal)
     parts = [frames(b, component, 1, length, frame_step) for component in components]
     parts = parts if window is None else [b.mul(part, window) for part in parts]

@@ -14,6 +14,8 @@ from tosaport.ir import I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import slicing
 
+_EDGE_MODES: dict[str, slicing.EdgeMode] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
+
 
 @onnx_op("Slice", since=10)
 def slice_tensor(
@@ -51,7 +53,7 @@ def split_2(b: Builder, x: Stored, *, node: Node, axis: int = 0, **attrs: Ints) 
 
 @onnx_op("Expand", since=8)
 def expand(b: Builder, x: Stored, shape: Ints) -> Value:
-    return b.broadcast_to(x, check_shape(np.broadcast_shapes(x.shape, check_shape(shape))))
+    return slicing.expand(b, x, check_shape(np.broadcast_shapes(x.shape, check_shape(shape))))
 
 
 @onnx_op("Tile", since=6)
@@ -77,11 +79,11 @@ def pad(
     sides = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
     check_shape(size + sum(side) for size, side in zip(x.shape, sides, strict=True))
     if mode == "constant":
-        is_given = constant_value is not None and constant_value.size > 0
-        return data.holding(slicing.pad_with(b, x, sides, constant_value if is_given else _zero(b, data)))
-    if mode not in ("reflect", "edge", "wrap"):
+        fill = constant_value if constant_value is not None and constant_value.size else _zero(b, data)
+        return data.holding(slicing.pad_with(b, x, sides, fill))
+    if mode not in _EDGE_MODES:
         raise ModelError(f'mode must be "constant", "reflect", "edge" or "wrap"; found "{mode}"')
-    return data.holding(slicing.pad_from_edges(b, x, sides, mode))
+    return data.holding(slicing.pad_from_edges(b, x, sides, _EDGE_MODES[mode]))
 
 
 @onnx_op("Pad", since=2)

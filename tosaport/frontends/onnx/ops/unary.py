@@ -39,11 +39,11 @@ _enter_recipe("Round", 11, rounding.round_half_even)
 _enter_recipe("Expm1", 29, powers.expm1)
 
 
-@onnx_op("Atanh", since=9, limits="no float64 at run time")
-@onnx_op("Log1p", since=29, limits="no float64 at run time")
+@onnx_op("Atanh", since=9, limits="not directly on a float64 input")
+@onnx_op("Log1p", since=29, limits="not directly on a float64 input")
 def with_pole_at_one(b: Builder, x: Tensor, *, node: Node) -> Tensor:
-    if x.element is DOUBLE and x.value.data is None:
-        found = "float64, whose values near a magnitude of 1 would give infinity once narrowed to float32"
+    if x.element is DOUBLE and x.value.data is None and x.value.producer is None:
+        found = "a float64 input, which narrowing to float32 alone can move onto this function's pole"
         raise Refusal(found, "export the model in float32")
     return x.holding((trigonometry.atanh if node.op_type == "Atanh" else powers.log1p)(b, x.value))
 
