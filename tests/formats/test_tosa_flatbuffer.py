@@ -226,7 +226,7 @@ def test_a_region_that_contains_itself_is_refused(tmp_path):
     path = edited(
         tmp_path, module, lambda _, block: block["operators"][0]["attribute"].update(then_graph="main")
     )
-    with pytest.raises(ModelError, match="contains itself|unfold"):
+    with pytest.raises(ModelError, match=r"contains itself|unfold"):
         tosaport.load(path)
 
 

@@ -38,9 +38,10 @@ def _verify(case, results, folder):
     for port, result in zip(case.module().interface.outputs, results, strict=True):
         save_npy(folder / "ours.npy", result, dtype_of(result.dtype))
         bounds = folder / f"bounds_{files[port.name]}"
+        with_bounds = ["--bnd_result_file", bounds] if bounds.exists() else []
         error = run(
             "tosa_verify", "--ofm_name", port.name, "--imp_result_file", folder / "ours.npy",
-            "--ref_result_file", folder / files[port.name], *(("--bnd_result_file", bounds) * bounds.exists()),
+            "--ref_result_file", folder / files[port.name], *with_bounds,
         )  # fmt: skip
         if error:
             return error

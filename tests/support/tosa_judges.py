@@ -93,7 +93,12 @@ def assert_strict_tosa(*graphs, target=None):
 def serialize(graph):
     """The flatbuffer that `tosa-translate` makes of MLIR."""
     with tempfile.TemporaryDirectory() as folder:
-        text = run_tool(tosa_tools("bin/tosa-opt"), attach_target(), input=mlir_text(graph))
+        text = run_tool(
+            tosa_tools("bin/tosa-opt"),
+            attach_target(),
+            "--tosa-convert-integer-type-to-signless",
+            input=mlir_text(graph),
+        )
         run_tool(tosa_tools("bin/tosa-translate"), "--serialize", "-o", Path(folder, "a.tosa"), input=text)
         return Path(folder, "a.tosa").read_bytes()
 

@@ -45,14 +45,16 @@ def broadcasting(g, x, dtype):
 
 
 @draws(
-    "abs bitwise_not cast ceil clz cos erf exp floor identity log logical_not reciprocal rsqrt sigmoid sin tanh"
+    "abs bitwise_not cast ceil clz cos erf exp floor identity log logical_not "
+    "reciprocal rsqrt sigmoid sin tanh"
 )
 def _unary(g, x, row):
     return [x], {}
 
 
 @draws(
-    "add bitwise_and bitwise_or bitwise_xor equal greater greater_equal intdiv sub logical_and logical_or logical_xor"
+    "add bitwise_and bitwise_or bitwise_xor equal greater greater_equal intdiv sub "
+    "logical_and logical_or logical_xor"
 )
 def _binary(g, x, row):
     return [x, broadcasting(g, x, x.dtype)][:: g.pick([1, -1])], {}

@@ -94,12 +94,17 @@ FOLDS = {
     "times one, shifted": (lambda b: b.mul(b.input((9,), I32), 8, shift=3), []),
     "widen and narrow": (lambda b: b.cast(b.cast(b.input((9,), I8), F32), I8), []),
     "widen twice": (lambda b: b.cast(b.cast(b.input((9,), I8), I16), I32), ["cast"]),
-    "rescale by one": (lambda b: rescale(b, b.input((9,), I8), FixedScale.nearest(1), I8, input_zp=4, output_zp=4), []),
-    "sign flips": (
-        lambda b: flip_sign_bit(b, flip_sign_bit(b, b.input((99,), I8), from_unsigned=True), from_unsigned=False),
+    "rescale by one": (
+        lambda b: rescale(b, b.input((9,), I8), FixedScale.nearest(1), I8, input_zp=4, output_zp=4),
         [],
     ),
-}  # fmt: skip
+    "sign flips": (
+        lambda b: flip_sign_bit(
+            b, flip_sign_bit(b, b.input((99,), I8), from_unsigned=True), from_unsigned=False
+        ),
+        [],
+    ),
+}
 
 
 @pytest.mark.parametrize("name", FOLDS)
@@ -116,18 +121,36 @@ REFUSALS = {
     "an axis scales: 2/2 and 2/1": lambda b: resize(b, b.input(IMAGE, F32), scale=(2, 2, 2, 1)),
     "an axis scales: 2/1 and 1/1": lambda b: resize(b, unknown(b, (1, None, None, 2)), scale=(2, 1, 1, 1)),
     "it has an offset or a border": lambda b: resize(b, b.input(IMAGE, F32), offset=(1, 0), border=(1, 0)),
-    "from tensor<1x4x6x2xi32> to tensor<1x4x6x2xi8>": lambda b: resize(b, b.input(IMAGE, I8), mode="BILINEAR"),
+    "from tensor<1x4x6x2xi32> to tensor<1x4x6x2xi8>": lambda b: resize(
+        b, b.input(IMAGE, I8), mode="BILINEAR"
+    ),
     "to tensor<*xf32>": lambda b: resize(b, unknown(b, None), type=tensor(IMAGE, F32)),
-    "from tensor<4xf32> to tensor<*xf32>": lambda b: clamp(b, unknown(b, None), -math.inf, math.inf, type=tensor((4,), F32)),
-    "it turns a NaN into its lower bound": lambda b: clamp(b, b.input((2,), F32), -math.inf, math.inf, nan_mode="IGNORE"),
-    "nan_mode differs": lambda b: clamp(b, clamp(b, b.input((2,), F32), 0.0, 6.0, nan_mode="IGNORE"), 1.0, 9.0),
+    "from tensor<4xf32> to tensor<*xf32>": lambda b: clamp(
+        b, unknown(b, None), -math.inf, math.inf, type=tensor((4,), F32)
+    ),
+    "it turns a NaN into its lower bound": lambda b: clamp(
+        b, b.input((2,), F32), -math.inf, math.inf, nan_mode="IGNORE"
+    ),
+    "nan_mode differs": lambda b: clamp(
+        b, clamp(b, b.input((2,), F32), 0.0, 6.0, nan_mode="IGNORE"), 1.0, 9.0
+    ),
     "lower bound 2.0 exceeds upper bound 1.0": lambda b: b.clamp(b.clamp(b.input((2,), F32), 0, 1), 2, 3),
-    "the shape may change": lambda b: b.raw("reshape", unknown(b, (None, None)), shape=(2, -1), type=tensor((None, None), F32)),
-    "it may not take everything": lambda b: b.raw("slice", unknown(b, (None,)), start=(0,), size=(3,), type=tensor((None,), F32)),
-    "may broadcast tensor<?xi32>": lambda b: b.raw("add", unknown(b, (None,), I32), b.const([0, 0], I32), type=tensor((None,), I32)),
+    "the shape may change": lambda b: b.raw(
+        "reshape", unknown(b, (None, None)), shape=(2, -1), type=tensor((None, None), F32)
+    ),
+    "it may not take everything": lambda b: b.raw(
+        "slice", unknown(b, (None,)), start=(0,), size=(3,), type=tensor((None,), F32)
+    ),
+    "may broadcast tensor<?xi32>": lambda b: b.raw(
+        "add", unknown(b, (None,), I32), b.const([0, 0], I32), type=tensor((None,), I32)
+    ),
     "neither operand is neutral": lambda b: b.add(b.input((2,), F32), 0.0),
-    "a constant cannot have the type tensor<?xf32>": lambda b: b.raw("exp", b.const([1], F32), type=tensor((None,), F32)),
-    "unpredictable: the divisor must not be 0": lambda b: b.raw("intdiv", b.const([1], I32), b.const([0], I32)),
+    "a constant cannot have the type tensor<?xf32>": lambda b: b.raw(
+        "exp", b.const([1], F32), type=tensor((None,), F32)
+    ),
+    "unpredictable: the divisor must not be 0": lambda b: b.raw(
+        "intdiv", b.const([1], I32), b.const([0], I32)
+    ),
     "would grow": lambda b: b.raw("tile", b.const([[1, 2]], I8), multiples=(5000, 5000)),
     "stored twice": lambda b: [w := b.const(np.zeros((300, 300)), I8), b.raw("transpose", w, perms=(1, 0))],
     "f16 cannot hold every f32": lambda b: b.cast(b.cast(b.input((2,), F32), F16), F32),
@@ -137,7 +160,7 @@ REFUSALS = {
     "not the input's zero point": lambda b: conv(b, pad(b, b.input(IMAGE, I8), 0), -7),
     "it pads the batch or the channels": lambda b: conv(b, pad(b, b.input(IMAGE, I8), 0, (1, *[0] * 7)), 0),
     "not the least of its type": lambda b: pool(b, "max_pool2d", pad(b, b.input(IMAGE, F32), 0)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("reason", REFUSALS)

@@ -15,13 +15,23 @@ from tosaport.transforms.canonicalize import canonicalize
 
 FAMILIES = {
     "all": {"operators": OPERATORS},
-    "movement": {"operators": ["concat", "pad", "reshape", "reverse", "slice", "tile", "transpose", "identity"]},
+    "movement": {
+        "operators": ["concat", "pad", "reshape", "reverse", "slice", "tile", "transpose", "identity"]
+    },
     "slices": {"operators": ["concat", "pad", "slice"], "ranks": (1, 2)},
-    "clamps": {"operators": ["abs", "cast", "clamp", "max_pool2d", "table", "transpose"], "dtypes": [I8, I16, F32]},
+    "clamps": {
+        "operators": ["abs", "cast", "clamp", "max_pool2d", "table", "transpose"],
+        "dtypes": [I8, I16, F32],
+    },
     "casts": {"operators": ["cast", "rescale", "negate", "floor", "ceil"]},
-    "neutral": {"operators": ["add", "sub", "mul", "intdiv", "select", "logical_not", "logical_and", "bitwise_or"]},
-    "windows": {"operators": ["pad", "conv2d", "depthwise_conv2d", "max_pool2d", "avg_pool2d", "resize"], "ranks": (4,)},
-}  # fmt: skip
+    "neutral": {
+        "operators": ["add", "sub", "mul", "intdiv", "select", "logical_not", "logical_and", "bitwise_or"]
+    },
+    "windows": {
+        "operators": ["pad", "conv2d", "depthwise_conv2d", "max_pool2d", "avg_pool2d", "resize"],
+        "ranks": (4,),
+    },
+}
 SEEDS = st.integers(0, 2**32)
 
 

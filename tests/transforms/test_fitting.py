@@ -19,8 +19,9 @@ from tosaport.transforms.pipeline import accept_tosa, finish_import
 PLAIN = Target.parse("TOSA-1.0+INT")
 SEEDS = st.integers(0, 2**32)
 ANY_RANK = [
-    "add", "argmax", "cast", "clamp", "concat", "greater", "mul", "negate", "pad", "reduce_any", "reduce_sum",
-    "rescale", "reverse", "select", "slice", "table", "tile", "transpose", "cond_if", "while_loop", "variable",
+    "add", "argmax", "cast", "clamp", "concat", "greater", "mul", "negate", "pad", "reduce_any",
+    "reduce_sum", "rescale", "reverse", "select", "slice", "table", "tile", "transpose", "cond_if",
+    "while_loop", "variable",
 ]  # fmt: skip
 
 
@@ -140,18 +141,24 @@ def resize(b, shape, scale, offset, border, mode="NEAREST_NEIGHBOR"):
 
 
 BEYOND_THE_LEVEL = {
-    "long kernel": lambda b: convolution(b, "conv2d", (1, 1, 9005, 2), (1, 9000), pad=(0, 0, 2, 1), stride=(1, 2)),
+    "long kernel": lambda b: convolution(
+        b, "conv2d", (1, 1, 9005, 2), (1, 9000), pad=(0, 0, 2, 1), stride=(1, 2)
+    ),
     "long depthwise": lambda b: convolution(b, "depthwise_conv2d", (1, 17002, 1, 2), (17000, 1)),
     "dilation": lambda b: convolution(b, "conv2d", (1, 2, 18004, 1), (2, 3), dilation=(1, 9000)),
     "padding": lambda b: convolution(b, "conv2d", (1, 2, 3, 1), (1, 2), pad=(0, 0, 9000, 0)),
-    "stride": lambda b: convolution(b, "conv2d", (1, 2, 18002, 1), (1, 3), stride=(1, 9000), pad=(0, 0, 1, 0)),
+    "stride": lambda b: convolution(
+        b, "conv2d", (1, 2, 18002, 1), (1, 3), stride=(1, 9000), pad=(0, 0, 1, 0)
+    ),
     "global max": lambda b: pool(b, "max_pool2d", (1, 2, 9000, 2), (2, 9000)),
     "global average": lambda b: pool(b, "avg_pool2d", (2, 2, 9000, 2), (2, 9000)),
-    "sliding max": lambda b: pool(b, "max_pool2d", (1, 3, 9003, 1), (2, 9000), pad=(0, 0, 2, 1), stride=(1, 2)),
+    "sliding max": lambda b: pool(
+        b, "max_pool2d", (1, 3, 9003, 1), (2, 9000), pad=(0, 0, 2, 1), stride=(1, 2)
+    ),
     "sliding average": lambda b: pool(b, "avg_pool2d", (1, 3, 9003, 1), (2, 9000), pad=(1, 0, 2, 1)),
     "pool stride": lambda b: pool(b, "avg_pool2d", (1, 9002, 2, 1), (2, 1), stride=(9000, 1)),
     "resize": lambda b: resize(b, (2, 2, 3, 2), (300, 1, 3, 2), (-150, 0), (149, 0)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", BEYOND_THE_LEVEL)
@@ -243,8 +250,12 @@ BEYOND_THE_U55 = {
     "nearest 2x": lambda b: resize(b, (1, 4, 5, 2), (2, 1, 2, 1), (-1, -1), (0, 0)),
     "nearest 3x by 3/2": lambda b: resize(b, (2, 4, 5, 2), (6, 2, 3, 2), (-2, 0), (2, 0)),
     "bilinear": lambda b: resize(b, (1, 4, 5, 2), (4, 2, 8, 2), (-1, -3), (1, 3), "BILINEAR"),
-    "transposed": lambda b: convolution(b, "transpose_conv2d", (1, 3, 4, 2), (3, 2), stride=(3, 1), out_pad=(-1, 1, 0, -1)),
-    "transposed i16": lambda b: narrowed(b, convolution(b, "transpose_conv2d", (1, 3, 4, 2), (2, 2), I16, stride=(2, 2))),
+    "transposed": lambda b: convolution(
+        b, "transpose_conv2d", (1, 3, 4, 2), (3, 2), stride=(3, 1), out_pad=(-1, 1, 0, -1)
+    ),
+    "transposed i16": lambda b: narrowed(
+        b, convolution(b, "transpose_conv2d", (1, 3, 4, 2), (2, 2), I16, stride=(2, 2))
+    ),
     "depthwise": lambda b: convolution(b, "depthwise_conv2d", (1, 11, 13, 2), (3, 3), stride=(4, 5)),
     "max pool": lambda b: pool(b, "max_pool2d", (1, 7, 7, 2), (5, 5), (4, 4), (1, 1, 1, 1)),
     "others": lambda b: [
@@ -253,7 +264,7 @@ BEYOND_THE_U55 = {
         b.op("argmax", x, axis=1),
         b.binary("logical_left_shift", x, 3),
     ],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", BEYOND_THE_U55)

@@ -64,7 +64,7 @@ def _u55_window_limits(op: Op) -> Iterator[str]:
         if flat is None or (op.inputs[0].shape[flat], op.inputs[1].shape[flat]) != (1, 1):
             yield f"{name} with stride {stride}"
     if op.name == "resize" and not _is_plain_repeat(op):
-        yield f"{name} in mode {op.attrs['mode']} with scale {op.attrs['scale']} and offset {op.attrs['offset']}"
+        yield f"{name} ({op.attrs['mode']}) with scale {op.attrs['scale']} and offset {op.attrs['offset']}"
 
 
 def repeating(count: int) -> AxisSampling:

@@ -14,16 +14,18 @@ from tosaport.transforms.rules import Rewriter, RuleSet, run_until_settled
 
 
 def fit(module: Module, target: Target, *, reshape_boundary: bool = False) -> None:
-    """Changes, in place, only the ops that `target` cannot run.
+    """Replaces, in place, the ops that `target` cannot run.
 
     With `reshape_boundary`, inputs and outputs above the level's rank are held at a lower one too.
     """
     if reshape_boundary:
         ranks.lower_boundary_rank(module, target.level.rank)
     ranks.flatten_variables(module, target.level.rank)
+    tidying = CANONICAL_RULES.only(merge_reshapes, drop_reshape)
+    # Folding constants can be all that an op needs, as with a RESHAPE of i4 weights.
+    run_until_settled(lambda: Canonicalizer(module, tidying))
     run_until_settled(lambda: Fitter(module, target), most_passes=12)
     # A tensor of too high a rank now lies only between two reshapes.
-    tidying = CANONICAL_RULES.only(merge_reshapes, drop_reshape)
     run_until_settled(lambda: Canonicalizer(module, tidying))
 
 
