@@ -78,9 +78,8 @@ def main():
         quantization.quantize_static(exported, OUTPUT, Calibration(seen), per_channel=True)
     session = onnxruntime.InferenceSession(OUTPUT)
     guesses = [session.run(None, {"image": image[None]})[0].argmax() for image in unseen]
-    print(
-        f"{OUTPUT.stat().st_size} bytes; {np.mean(guesses == unseen_labels):.1%} of {len(unseen)} held-out digits"
-    )
+    accuracy = np.mean(guesses == unseen_labels)
+    print(f"{OUTPUT.stat().st_size} bytes; {accuracy:.1%} right on {len(unseen)} held-out digits")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from tosaport.errors import ModelError, TosaportError, unknown_name
 from tosaport.formats.detect import detect_format
-from tosaport.formats.files import map_file
+from tosaport.formats.files import map_file, noting_mapped_files
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Module
 from tosaport.program import LinalgProgram, Program, SpirvGraphProgram, SpirvProgram, TosaProgram
@@ -114,7 +114,10 @@ def load(model: ModelLike, **keywords: Unpack[LoadKeywords]) -> Program:
 
     Raises UnsupportedError, with every node that cannot be converted exactly, or ModelError.
     """
-    return load_file(open_model(model), load_options(**keywords))
+    with noting_mapped_files() as mapped:
+        program = load_file(open_model(model), load_options(**keywords))
+    program.mapped_files = tuple(mapped)
+    return program
 
 
 def load_file(file: ModelFile, options: LoadOptions) -> Program:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from numpy.typing import ArrayLike
 
 from tosaport.errors import ModelError, unknown_name
-from tosaport.formats.files import writing
+from tosaport.formats.files import MappedFile, writing
 from tosaport.ir import Array, Interface, Module, Port, Shape, TensorType
 from tosaport.ir.interpreter import Executor, Probe
 from tosaport.runtime.boundary import graph_inputs, user_outputs
@@ -28,6 +28,7 @@ class Program:
     """What `load` returns. A stateful program keeps its state between `run` calls until `reset()`."""
 
     stage: str
+    mapped_files: tuple[MappedFile, ...] = ()
 
     def __init__(
         self, interface: Interface, input_types: Iterable[TensorType], notes: Iterable[str] = ()
@@ -49,6 +50,7 @@ class Program:
         self, inputs: Mapping[str, ArrayLike], device: str = "numpy", probe: Probe | None = None
     ) -> dict[str, Array]:
         """Outputs by name, in the model's order and dtypes. `probe` sees every source tensor on the way."""
+        self._require_files_unchanged()
         arrays = graph_inputs(self.interface, self._input_types, inputs)
         if device not in DEVICES:
             raise unknown_name("device", device, DEVICES)
@@ -70,9 +72,21 @@ class Program:
         """This program at a later stage, with fresh state."""
         if stage not in STAGES:
             raise unknown_name("stage", stage, STAGES)
-        return self if stage == self.stage else self._lower(stage, vulkan_features)
+        self._require_files_unchanged()
+        lowered = self if stage == self.stage else self._lower(stage, vulkan_features)
+        lowered.mapped_files = self.mapped_files
+        return lowered
 
     def save(self, path: str | os.PathLike[str], *, quant_types: bool = False) -> None:
+        """Writes the whole file or folder, or nothing. `quant_types` is for TOSA in MLIR."""
+        self._require_files_unchanged()
+        self._save(Path(path), quant_types)
+
+    def _require_files_unchanged(self) -> None:
+        for file in self.mapped_files:
+            file.require_unchanged()
+
+    def _save(self, path: Path, quant_types: bool) -> None:
         raise NotImplementedError
 
     def _numpy_executor(self) -> Executor:
@@ -109,12 +123,12 @@ class _ModuleProgram(Program):
 class TosaProgram(_ModuleProgram):
     stage = "tosa"
 
-    def save(self, path: str | os.PathLike[str], *, quant_types: bool = False) -> None:
-        if self._check_suffix(Path(path), ".tosa", ".mlir") == ".mlir":
-            return self._save_mlir(Path(path), quant_types)
+    def _save(self, path: Path, quant_types: bool) -> None:
+        if self._check_suffix(path, ".tosa", ".mlir") == ".mlir":
+            return self._save_mlir(path, quant_types)
         from tosaport.formats.tosa_flatbuffer import write_tosa
 
-        with writing(Path(path)) as stream:
+        with writing(path) as stream:
             return write_tosa(self.module, stream)
 
     def _numpy_executor(self) -> Executor:
@@ -135,9 +149,9 @@ class TosaProgram(_ModuleProgram):
 class LinalgProgram(_ModuleProgram):
     stage = "linalg"
 
-    def save(self, path: str | os.PathLike[str], *, quant_types: bool = False) -> None:
-        self._check_suffix(Path(path), ".mlir")
-        self._save_mlir(Path(path), quant_types=False)
+    def _save(self, path: Path, quant_types: bool) -> None:
+        self._check_suffix(path, ".mlir")
+        self._save_mlir(path, quant_types=False)
 
     def _numpy_executor(self) -> Executor:
         from tosaport.runtime.linalg import LinalgExecutor
@@ -159,10 +173,10 @@ class SpirvProgram(Program):
         super().__init__(kernels.interface, kernels.input_types)
         self.kernels = kernels
 
-    def save(self, path: str | os.PathLike[str], *, quant_types: bool = False) -> None:
+    def _save(self, path: Path, quant_types: bool) -> None:
         from tosaport.formats.kernel_folder import write_kernel_folder
 
-        write_kernel_folder(self.kernels, Path(path))
+        write_kernel_folder(self.kernels, path)
 
     def _numpy_executor(self) -> Executor:
         from tosaport.runtime.spirv import SpirvExecutor
@@ -187,11 +201,11 @@ class SpirvGraphProgram(Program):
             self.decoded.interface, (value.type for value in self.decoded.graph.inputs), self.decoded.notes
         )
 
-    def save(self, path: str | os.PathLike[str], *, quant_types: bool = False) -> None:
+    def _save(self, path: Path, quant_types: bool) -> None:
         from tosaport.formats.vgf import write_vgf
 
-        self._check_suffix(Path(path), ".vgf")
-        with writing(Path(path)) as stream:
+        self._check_suffix(path, ".vgf")
+        with writing(path) as stream:
             write_vgf(self.graph, stream)
 
     def _numpy_executor(self) -> Executor:

@@ -5,13 +5,18 @@ from __future__ import annotations
 import mmap
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from tosaport.errors import ModelError
+
+MAPPED_FROM_BYTES = 1 << 23
+"""A smaller file is read instead, which costs little and frees the program from it."""
 
 
 @contextmanager
@@ -23,10 +28,42 @@ def reporting(verb: str, path: Path) -> Iterator[None]:
         raise ModelError(f"cannot {verb} {path}: {error.strerror or error}") from None
 
 
+class MappedFile(NamedTuple):
+    """A file whose bytes a program reads in place, as it was when it was mapped."""
+
+    path: Path
+    status: os.stat_result
+
+    def require_unchanged(self) -> None:
+        """Deleting or replacing the file leaves the mapping as it was. Writing into it does not."""
+        try:
+            now, then = self.path.stat(), self.status
+        except OSError:
+            return
+        if os.path.samestat(now, then) and (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
+            raise ModelError(f"{self.path} was overwritten after it was loaded; load it again")
+
+
+_mapped: ContextVar[list[MappedFile] | None] = ContextVar("mapped", default=None)
+
+
+@contextmanager
+def noting_mapped_files() -> Iterator[list[MappedFile]]:
+    mapped: list[MappedFile] = []
+    token = _mapped.set(mapped)
+    try:
+        yield mapped
+    finally:
+        _mapped.reset(token)
+
+
 def map_file(path: Path) -> memoryview:
     with reporting("read", path), path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size == 0:
-            return memoryview(file.read())  # mmap refuses an empty file or a pipe
+        status = os.fstat(file.fileno())
+        if status.st_size < MAPPED_FROM_BYTES:
+            return memoryview(file.read(MAPPED_FROM_BYTES if stat.S_ISCHR(status.st_mode) else -1))
+        if (mapped := _mapped.get()) is not None:
+            mapped.append(MappedFile(path.absolute(), status))
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
