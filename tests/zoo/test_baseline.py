@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from tests.support.cli import tosaport
+from tosaport.zoo.baseline import compare_runs, write_baseline
+from tosaport.zoo.results import ModelResult, StageResult, read_results
+
+
+def result(status, name="m", **fields):
+    return ModelResult(name, {"tosa": StageResult(status, **fields)})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "direction"),
+    [
+        (result("ok"), result("ok"), None),
+        (result("unsupported"), result("unsupported"), None),
+        (result("timeout"), result("out of memory"), None),
+        (result("ok"), result("unsupported"), "worse"),
+        (result("unsupported"), result("mismatch"), "worse"),
+        (result("mismatch"), result("ok"), "better"),
+        (result("ok", bit_exact=True), result("ok", bit_exact=False), "worse"),
+        (result("ok", quality={"sqnr_db": 30}), result("ok", quality={"sqnr_db": 29.9}), None),
+        (result("ok", quality={"sqnr_db": 30}), result("ok", quality={"sqnr_db": 20}), "worse"),
+        (result("error"), ModelResult.not_run("m", ["tosa"], "download failed"), "worse"),
+    ],
+)
+def test_what_counts_as_a_change(before, after, direction):
+    assert [change.direction for change in compare_runs([before], [after])] == [direction] * bool(direction)
+
+
+def test_a_new_model_is_worse_only_if_it_fails():
+    changes = compare_runs([result("ok", "old")], [result("ok", "a"), result("error", "b")])
+    assert [(change.model, change.direction) for change in changes] == [
+        ("a", "new"),
+        ("b", "worse"),
+        ("old", "gone"),
+    ]
+
+
+def test_a_model_that_did_not_run_keeps_its_old_record(tmp_path):
+    absent = [ModelResult.not_run(name, ["tosa"], "lost worker") for name in ("old", "new")]
+    write_baseline(tmp_path / "b.json", [result("ok", "old")], absent)
+    assert read_results(tmp_path / "b.json") == [result("ok", "old")]
+
+
+def test_diff_compares_two_files(tmp_path):
+    good, bad, newer = (tmp_path / name for name in ("good.json", "bad.json", "newer.json"))
+    write_baseline(good, [], [result("ok")])
+    write_baseline(bad, [], [result("mismatch")])
+    newer.write_text(json.dumps({"version": 2}))
+    assert tosaport("zoo", "diff", good, bad, status=1).stdout == "worse: m [tosa]: was ok, now mismatch\n"
+    assert tosaport("zoo", "diff", bad, good).stdout.startswith("better: m")
+    assert "has version 2" in tosaport("zoo", "diff", good, newer, status=2).stderr

@@ -1,0 +1,1 @@
+"""Regression runs over many models: manifests, isolated checks, baselines and reports."""
