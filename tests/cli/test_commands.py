@@ -1,0 +1,164 @@
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.support.cli import tosaport
+from tests.support.onnx_small import onnxruntime_outputs, parse
+from tests.support.outside import run_tool
+from tosaport import demo, load
+
+ODD_NAME = 'caf\N{LATIN SMALL LETTER E WITH ACUTE}/in:0="a,b"'
+
+
+@pytest.fixture
+def digits(tmp_path):
+    path = tmp_path / "my digits.BIN"
+    path.write_bytes(demo.model_bytes())
+    return path
+
+
+@pytest.fixture
+def scaling(tmp_path):
+    """y = x * gain, where x has two unknown sizes and an awkward name."""
+    model = parse("g (float[batch, width] x, float gain) => (y) { y = Mul(x, gain) }")
+    model.graph.input[0].name = model.graph.node[0].input[0] = ODD_NAME
+    onnx.save(model, tmp_path / "scaling.onnx")
+    return tmp_path / "scaling.onnx"
+
+
+def test_the_demo_writes_and_checks_every_stage_with_no_driver(tmp_path, monkeypatch):
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "none.json"))
+    lines = tosaport("demo", "-o", tmp_path).stdout.splitlines()
+    assert "is 2 is 0 is 7" in " ".join(" ".join(lines).split())
+    assert [line.split()[0] for line in lines if "layers match onnxruntime" in line] == [
+        "tosa", "tosa", "linalg", "spirv", "spirv-graph",
+    ]  # fmt: skip
+    assert {load(path).stage for path in tmp_path.glob("digits.*")} == {
+        "tosa",
+        "linalg",
+        "spirv",
+        "spirv-graph",
+    }
+    assert len(demo.model_bytes()) < 100_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stage"),
+    [(["m.tosa"], "tosa"), (["m.MLIR"], "tosa"), (["m.mlir", "--to", "linalg"], "linalg"), (["m"], "spirv"),
+     (["m.v2", "--to", "spirv"], "spirv"), (["m.vgf"], "spirv-graph")],
+)  # fmt: skip
+def test_the_extension_picks_the_stage(digits, tmp_path, arguments, stage):
+    result = tosaport("convert", digits, "-o", tmp_path / arguments[0], *arguments[1:])
+    assert load(tmp_path / arguments[0]).stage == stage
+    assert "image   1x1x8x8  float32" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["m.txt"], ["m.tosa", "--to", "linalg"], ["m.tosa", "--quant-types"], ["m.tosa", "--interface", "m.c"],
+     ["m.tosa", "--target", "TOSA-1.0+IMT"]],
+)  # fmt: skip
+def test_bad_usage_writes_nothing(digits, tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    tosaport("convert", digits, "-o", *arguments, status=2)
+    assert list(tmp_path.iterdir()) == [digits]
+
+
+def test_quantized_io_gives_an_integer_interface_file(digits, tmp_path):
+    tosaport(
+        "convert", digits, "-o", tmp_path / "m.tosa", "--quantized-io", "--interface", tmp_path / "m.json"
+    )
+    (port,) = json.loads((tmp_path / "m.json").read_text())["inputs"]
+    assert (port["dtype"], port["zero_point"], port["scale"]) == ("int8", -128, pytest.approx(1 / 255))
+
+
+def test_every_unsupported_node_is_listed_at_once(tmp_path):
+    onnx.save(parse("g (float[3] x) => (a, b) { a = NonZero(x) b = custom.Secret(x) }"), tmp_path / "m.onnx")
+    errors = tosaport("convert", tmp_path / "m.onnx", "-o", tmp_path / "m.tosa", status=3).stderr
+    assert errors.count(f"error: {tmp_path / 'm.onnx'}: node") == 2
+    assert "NonZero" in errors and "Secret" in errors
+
+
+@pytest.mark.parametrize("shape", ["2,3", "2x3", "[2, 3]", "(2,3,)", "2 X 3"])
+def test_a_shape_is_read_as_people_type_it(scaling, shape):
+    summary = json.loads(tosaport("inspect", scaling, "--json", "--shape", f"{ODD_NAME}={shape}").stdout)
+    assert (summary["inputs"][0]["name"], summary["inputs"][0]["shape"]) == (ODD_NAME, [2, 3])
+
+
+def test_an_unknown_batch_is_pinned_and_another_unknown_size_shows_its_flag(scaling):
+    assert "batch" in tosaport("inspect", scaling, "--dim", "width=3").stderr
+    assert "--dim width=" in tosaport("inspect", scaling, status=2).stderr
+    assert 'did you mean "width"' in tosaport("inspect", scaling, "--dim", "widht=3", status=2).stderr
+    assert "expected NAME=SIZE" in tosaport("inspect", scaling, "--dim", "width=-1", status=2).stderr
+
+
+@pytest.mark.parametrize("gain", ["0.5", ".5", "5e-1", "a=b.npy"])
+def test_run_with_a_frozen_input(scaling, tmp_path, monkeypatch, gain):
+    monkeypatch.chdir(tmp_path)
+    np.save("a=b.npy", np.float32(0.5))
+    np.save("x.npy", np.array([[2, 4]], np.float32))
+    tosaport("run", scaling, "--dim", "width=2", "--const", f"gain={gain}", "-i", "x.npy", "-o", "y.npz")
+    assert np.load("y.npz")["y"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("stage", ["tosa", "linalg", "spirv", "spirv-graph"])
+def test_run_stacks_several_samples_and_dumps_every_tensor(digits, tmp_path, stage):
+    np.save(tmp_path / "x.npy", demo.drawn_images())
+    tosaport("run", digits, "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npz", "--stage", stage, "--dump")
+    saved = np.load(tmp_path / "y.npz")
+    expected = [onnxruntime_outputs(digits, {"image": image})["scores"] for image in demo.drawn_images()]
+    np.testing.assert_array_equal(saved["scores"], expected)
+    assert sum(saved[name].dtype == np.int8 for name in saved) >= 8
+
+
+def test_run_generates_inputs_from_the_seed(digits, tmp_path):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        tosaport("run", digits, "-o", tmp_path / name, "--seed", seed)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() != (tmp_path / "c").read_bytes()
+
+
+def test_inspect_shows_ops_quantization_and_the_least_target(digits):
+    text = tosaport("inspect", digits, "--quantized-io").stdout
+    assert "1  depthwise_conv2d" in text and "i8 x i8 in i32" in text
+    assert "least target: TOSA-1.0+INT" in text and "+FP" not in text
+
+
+DOUBLE_TRANSPOSE = """func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
+  %0 = tosa.transpose %x {perms = array<i32: 1, 0>} : (tensor<2x3xf32>) -> tensor<3x2xf32>
+  %1 = tosa.transpose %0 {perms = array<i32: 1, 0>} : (tensor<3x2xf32>) -> tensor<2x3xf32>
+  %2 = tosa.exp %1 : (tensor<2x3xf32>) -> tensor<2x3xf32>
+  return %2 : tensor<2x3xf32>
+}"""
+
+
+def test_opt_runs_passes_in_order():
+    folded = tosaport("opt", "-", "--pass", "canonicalize", input=DOUBLE_TRANSPOSE).stdout
+    assert "tosa.exp" in folded and "transpose" not in folded
+    lowered = tosaport("opt", "-", "--pass", "verify,to-linalg,generalize", input=DOUBLE_TRANSPOSE).stdout
+    assert "math.exp" in lowered and '"tosa.' not in lowered
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--pass", "canonicalise"], 2, 'did you mean "canonicalize"'),
+        (["--pass", "specialize"], 2, "works on linalg"),
+        (["--pass", "validate", "--target", "TOSA-1.0+INT"], 3, "FP"),
+    ],
+)
+def test_opt_says_why_it_stops(arguments, status, message):
+    assert message in tosaport("opt", "-", *arguments, input=DOUBLE_TRANSPOSE, status=status).stderr
+
+
+def test_help_lists_every_command_without_importing_numpy():
+    script = "import sys, tosaport.cli as c; c.main(['-h'], standalone_mode=False); "
+    script += "print('numpy' in sys.modules)"
+    *help_text, has_numpy = run_tool(sys.executable, "-c", script).splitlines()
+    listed = [line.split()[0] for line in help_text[help_text.index("Commands:") + 1 :]]
+    assert (listed, has_numpy) == (
+        ["demo", "convert", "run", "check", "inspect", "opt", "reduce", "zoo"],
+        "False",
+    )

@@ -1,0 +1,40 @@
+import errno
+import os
+
+import pytest
+
+from tosaport.errors import ModelError
+from tosaport.formats.files import staged, write_text, writing
+
+
+def test_a_full_disk_keeps_the_old_file_and_leaves_no_litter(tmp_path):
+    path = tmp_path / "out"
+    path.write_text("old")
+    with pytest.raises(ModelError, match=r"cannot write .*No space left"), writing(path) as stream:
+        stream.write(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+def test_a_folder_is_replaced_whole(tmp_path):
+    folder = tmp_path / "kernels"
+    folder.mkdir()
+    (folder / "stale").touch()
+    with staged(folder) as draft:
+        draft.mkdir()
+        (draft / "fresh").touch()
+        assert (folder / "stale").exists()
+    assert [path.name for path in tmp_path.rglob("*")] == ["kernels", "fresh"]
+
+
+def test_writing_keeps_a_link_and_the_files_mode(tmp_path):
+    real, link = tmp_path / "real", tmp_path / "link"
+    real.touch(0o600)
+    link.symlink_to(real)
+    write_text(link, "new")
+    assert (link.is_symlink(), real.read_text(), real.stat().st_mode & 0o777) == (True, "new", 0o600)
+
+
+def test_a_file_never_replaces_a_folder(tmp_path):
+    with pytest.raises(ModelError, match="Is a directory"):
+        write_text(tmp_path, "text")

@@ -1,0 +1,79 @@
+"""Chains run at sizes where their fast paths switch on, against the TOSA reference model."""
+
+import numpy as np
+import pytest
+
+from tests.support.tosa_judges import run_reference
+from tosaport.errors import RunError
+from tosaport.ir import I8, I16, I32, Module, SourceTensor
+from tosaport.runtime.tosa import TosaExecutor
+from tosaport.runtime.tosa_chains import with_chains
+from tosaport.tosa import window_sums
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.convolution import convolve
+from tosaport.tosa_builder.recipes.rescale import FixedScale, rescale
+from tosaport.tosa_builder.recipes.window import Window
+
+
+def assert_matches_reference(graph, inputs, steps):
+    module = Module.of(graph)
+    assert len(with_chains(graph)[0].ops) == steps
+    (found,) = TosaExecutor(module).run(inputs)
+    np.testing.assert_array_equal(found, run_reference(module, inputs)[0])
+    assert len(np.unique(found)) > 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "weight_shape", "stride", "least"),
+    [
+        (I8, (2, 17, 17, 8), (16, 3, 3, 8), 2, -128),
+        (I8, (1, 16, 16, 8), (16, 3, 3, 1), 1, -128),
+        (I8, (1, 17, 17, 24), (24, 5, 5, 1), 2, -128),
+        (I8, (1, 9, 9, 256), (16, 3, 3, 256), 1, 100),  # sums pass 2^24
+        (I16, (1, 12, 12, 8), (16, 3, 3, 8), 1, -128),
+        (I16, (1, 12, 12, 8), (8, 3, 3, 1), 1, 100),
+    ],
+)
+def test_a_quantized_convolution_is_one_exact_step(monkeypatch, dtype, shape, weight_shape, stride, least):
+    monkeypatch.setattr(window_sums, "PATCH_ELEMENTS", 3000)
+    random, b = np.random.default_rng(0), Builder()
+    weight = b.const(random.integers(least, 128, weight_shape), I8)
+    window = Window.valid(weight_shape[1:3], (stride, stride)).same_padded(shape[1:3])
+    zero_point = -128 if dtype is I8 else 0
+    total = convolve(b, b.input(shape, dtype), weight, None, window, input_zp=zero_point)
+    scales = random.uniform(0.5, 1, weight_shape[0]) / (
+        np.prod(weight_shape[1:]) * (160 if least > 0 else 16)
+    )
+    scale = FixedScale.nearest(scales, 32 if dtype is I8 else 16)
+    result = rescale(b, total, scale, dtype, rounding="DOUBLE_ROUND" if dtype is I8 else "SINGLE_ROUND")
+    image = random.integers(dtype.min, dtype.max + 1, shape).astype(dtype.numpy)
+    assert_matches_reference(b.finish(b.clamp(result, dtype.min + 9, dtype.max - 9)), [image], steps=1)
+
+
+def test_a_quantized_add_is_one_lookup():
+    b = Builder()
+    terms = [
+        rescale(b, b.input((512, 256), I8), FixedScale.nearest(s), I32, input_zp=5) for s in (900.5, 777.0)
+    ]
+    graph = b.finish(rescale(b, b.add(*terms), FixedScale.nearest(1 / 1500), I8, output_zp=-3))
+    assert_matches_reference(
+        graph, list(np.random.default_rng(0).integers(-128, 128, (2, 512, 256), np.int8)), 1
+    )
+
+
+def test_a_chain_stops_at_a_source_tensor():
+    b = Builder()
+    inner = rescale(b, b.input((4096,), I8), FixedScale.nearest(0.5), I8)
+    inner.origins = (SourceTensor("inner", (4096,), "int8"),)
+    seen = []
+    executor = TosaExecutor(Module.of(b.finish(b.clamp(inner, 0, 9))))
+    executor.run([np.zeros(4096, np.int8)], lambda tensor, _: seen.append(tensor.name))
+    assert seen == ["inner"]
+
+
+def test_an_undefined_input_is_an_error_only_when_it_comes():
+    b = Builder()
+    executor = TosaExecutor(Module.of(b.finish(b.binary("intdiv", 100, b.input((4096,), I8)))))
+    assert executor.run([np.full(4096, 7, np.int8)])[0][0] == 14
+    with pytest.raises(RunError, match="divisor must not be 0"):
+        executor.run([np.zeros(4096, np.int8)])

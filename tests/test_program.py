@@ -1,0 +1,121 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tosaport
+from tests.support.onnx_small import parse
+from tosaport import demo
+
+STAGE_FILES = [
+    ("tosa", "m.tosa"),
+    ("tosa", "m.mlir"),
+    ("linalg", "m.mlir"),
+    ("spirv", "m"),
+    ("spirv-graph", "m.vgf"),
+]
+
+
+@pytest.fixture(scope="module")
+def squares():
+    return tosaport.load(
+        parse("g (int64[2] count, uint8[2] byte) => (y, z) { y = Mul(count, count) z = Neg(y) }")
+    )
+
+
+def feed(**changed):
+    return {"count": [1, 2], "byte": [0, 255]} | changed
+
+
+def test_run_takes_and_returns_the_sources_dtypes_in_order(squares):
+    outputs = squares.run(feed())
+    assert [(name, array.dtype, array.tolist()) for name, array in outputs.items()] == [
+        ("y", np.int64, [1, 4]),
+        ("z", np.int64, [-1, -4]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (feed(count=[1, 2**31]), 'input "count" is narrowed to int32, which cannot hold 2147483648'),
+        (feed(count=[1, 2**16]), "Mul.*int64 value.*found 4294967296"),
+        (feed(count=[1.5, 2]), 'input "count" is int64, which cannot hold 1.5'),
+        (feed(byte=[0, 256]), 'input "byte" is uint8, which cannot hold 256'),
+        (feed(count=[[1, 2]]), r"must have shape \(2,\); found \(1, 2\)"),
+        (feed(count=["1", "2"]), "must be int64"),
+        (feed(cuont=[1, 2]), 'did you mean "count"'),
+        ({"count": [1, 2]}, 'no data for input "byte"'),
+    ],
+)
+def test_bad_data_is_named(squares, inputs, message):
+    with pytest.raises(tosaport.ModelError, match=message):
+        squares.run(inputs)
+
+
+def test_outputs_are_the_callers_to_change():
+    program = tosaport.load(
+        parse("g (float[2] x) => (y, z) { y = Identity(x) z = Constant<value_floats=[1.0]>() }")
+    )
+    x = np.zeros(2, np.float32)
+    for array in program.run({"x": x}).values():
+        array += 5
+    assert (x.tolist(), program.run({"x": x})["z"].tolist()) == ([0, 0], [1])
+
+
+def saved_bytes(path):
+    return {file.name: file.read_bytes() for file in path.iterdir()} if path.is_dir() else path.read_bytes()
+
+
+@pytest.mark.parametrize(("stage", "name"), STAGE_FILES)
+def test_every_stage_saves_the_same_bytes_twice_and_loads_back(tmp_path, stage, name):
+    first, second = tmp_path / "mod\N{LATIN SMALL LETTER E WITH GRAVE}le one" / name, tmp_path / "two" / name
+    for path in (first, second):
+        tosaport.load(demo.model_bytes()).lower(stage).save(path)
+    assert saved_bytes(first) == saved_bytes(second)
+    loaded = tosaport.load(first)
+    assert (loaded.stage, loaded.interface) == (stage, tosaport.load(demo.model_bytes()).interface)
+    assert [loaded.run({"image": image})["scores"].argmax() for image in demo.drawn_images()] == [2, 0, 7]
+
+
+def test_separate_programs_work_in_separate_threads():
+    def classify(stage):
+        program = tosaport.load(demo.model_bytes()).lower(stage)
+        return [program.run({"image": image})["scores"].argmax() for image in demo.drawn_images()]
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(classify, ["tosa", "linalg", "spirv", "spirv-graph"] * 2)) == [[2, 0, 7]] * 8
+
+
+def test_a_mapped_file_that_is_overwritten_is_an_error_and_not_other_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr("tosaport.formats.files.MAPPED_FROM_BYTES", 1)
+    path = tmp_path / "model.onnx"
+    path.write_bytes(demo.model_bytes())
+    program = tosaport.load(path).lower("linalg")
+    path.write_bytes(b"exported again, in place")
+    with pytest.raises(tosaport.ModelError, match="overwritten after it was loaded"):
+        program.run({"image": demo.drawn_images()[0]})
+
+
+def test_a_small_program_outlives_its_file(tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(demo.model_bytes())
+    program = tosaport.load(path)
+    path.write_bytes(b"exported again, in place")
+    assert program.run({"image": demo.drawn_images()[0]})["scores"].argmax() == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda p: p.lower("linlag"), 'did you mean "linalg"'),
+        (lambda p: p.lower("linalg").lower("tosa"), "cannot become tosa"),
+        (lambda p: p.save("model.txt"), "saved as .tosa or .mlir"),
+        (lambda p: p.run({"image": demo.drawn_images()[0]}, device="vulkan"), "only the spirv stage"),
+        (lambda p: tosaport.load(demo.model_bytes(), shape={}), 'did you mean "shapes"'),
+        (lambda p: tosaport.load(42), "a path, bytes or an onnx.ModelProto"),
+    ],
+)
+def test_a_mistaken_call_says_what_is_wrong(call, message):
+    with pytest.raises(tosaport.ModelError, match=message):
+        call(tosaport.load(demo.model_bytes()))
