@@ -1,18 +1,28 @@
 """CPU time of one inference as TOSA, as named linalg and as generalized linalg.
 
-Usage: OPENBLAS_NUM_THREADS=1 python benchmarks/linalg_speed.py MODEL...
+Usage: OPENBLAS_NUM_THREADS=1 python benchmarks/linalg_speed.py MODELS_FOLDER [NAME...]
 """
 
+import json
 import statistics
 import sys
 import time
 from pathlib import Path
+
+import numpy as np
 
 import tosaport
 from tosaport.lowering.linalg import generalize
 from tosaport.validate.generate import generate_inputs
 
 ROUNDS = 9
+
+
+def sample_inputs(program, entry):
+    inputs = generate_inputs(program.inputs, seed=0)
+    for name in inputs.keys() & entry.get("values", {}):
+        inputs[name] = np.clip(inputs[name], *entry["values"][name]).astype(inputs[name].dtype)
+    return inputs
 
 
 def least_times(programs, inputs):
@@ -26,18 +36,17 @@ def least_times(programs, inputs):
     return [1e3 * min(own) for own in times]
 
 
-def main(paths):
+def main(folder, names):
     print(f"{'model':32}{'TOSA':>9}{'linalg':>9}{'generic':>9}{'linalg/TOSA':>13}{'generic/named':>15}")
     ratios = []
-    for path in map(Path, paths):
-        try:
-            program = tosaport.load(path)
-        except (tosaport.ModelError, tosaport.UnsupportedError):
-            print(f"{path.name:32}does not convert without options")
+    for entry in json.loads((folder / "index.json").read_text()):
+        path = folder / entry["file"]
+        if path.parent.name == "bad" or (names and path.stem not in names):
             continue
+        program = tosaport.load(path, shapes=entry.get("shapes", {}))
         named, generic = program.lower("linalg"), program.lower("linalg")
         generalize(generic.module)
-        times = least_times([program, named, generic], generate_inputs(program.inputs, seed=0))
+        times = least_times([program, named, generic], sample_inputs(program, entry))
         ratios.append((times[1] / times[0], times[2] / times[1]))
         print(f"{path.name:32}" + "{:9.2f}{:9.2f}{:9.2f}{:13.2f}{:15.2f}".format(*times, *ratios[-1]))
     for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", max)):
@@ -45,4 +54,4 @@ def main(paths):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(Path(sys.argv[1]), sys.argv[2:])

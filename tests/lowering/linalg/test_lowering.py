@@ -169,20 +169,22 @@ def test_iree_runs_an_unsigned_rescale():
     np.testing.assert_array_equal(found.view(np.uint8), np.maximum(every.astype(int) - 197, 0))
 
 
-def test_fusion_keeps_quantized_tensors_and_values_with_several_users():
-    b = Builder()
-    x = b.input((8,), F32)
-    shared = b.op("tanh", b.op("abs", x))
-    hidden = b.add(shared, 1.0)
-    quantized = b.cast(b.mul(hidden, hidden), I8)
-    for name, value in {"x": x, "shared": shared, "hidden": hidden, "quantized": quantized}.items():
-        quantization = Quantization.of(0.5) if value is quantized else None
+def test_fusion_keeps_what_a_per_layer_check_needs():
+    b, tensors = Builder(), {}
+    tensors["input"] = b.input((8,), F32)
+    tensors["hidden"] = b.op("abs", tensors["input"])
+    tensors["shared"] = b.op("tanh", tensors["hidden"])
+    tensors["hidden too"] = b.add(tensors["shared"], 1.0)
+    tensors["to be rounded"] = b.mul(tensors["hidden too"], tensors["hidden too"])
+    tensors["quantized"] = b.cast(b.mul(tensors["to be rounded"], 2.0), I8)
+    for name, value in tensors.items():
+        quantization = Quantization.of(0.5) if value.dtype is I8 else None
         value.origins = (SourceTensor(name, value.shape, value.dtype.storage, quantization),)
-    module = Module.of(b.finish(b.clamp(quantized, 0, 2), b.op("exp", shared)))
+    module = Module.of(b.finish(b.clamp(tensors["quantized"], 0, 2), b.op("exp", tensors["shared"])))
     lowered, seen = assert_lowers(module, *random_inputs(module)), []
     LinalgExecutor(lowered).run(random_inputs(module), lambda origin, _: seen.append(origin.name))
-    assert seen == ["x", "shared", "quantized"]
-    assert top_level(lowered) == ["linalg.generic"] * 4
+    assert seen == ["input", "shared", "to be rounded", "quantized"]
+    assert top_level(lowered) == ["linalg.generic"] * 5
 
 
 def test_a_value_that_is_broadcast_is_not_computed_again_for_each_use():
@@ -262,7 +264,7 @@ def test_an_unknown_size_is_inferred_from_static_inputs_and_refused_in_an_input(
     result.type = TensorType((), F32, ranked=False)
     assert lower_to_linalg(module).graph.outputs[0].shape == (2, 3)
     module.graph.inputs[0].type = TensorType((UNKNOWN, 3), F32)
-    with pytest.raises(UnsupportedError, match=r'(?s)input "input0".*tensor<\?x3xf32>.*static'):
+    with pytest.raises(UnsupportedError, match=r"(?s)input 0.*tensor<\?x3xf32>.*static"):
         lower_to_linalg(module)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+import tosaport
 from tests.support.linalg_judges import assert_same, from_text, mlir_opt, random_inputs, to_text
 from tests.support.linalg_loops import run_literally
 from tosaport.errors import ModelError
@@ -123,6 +124,28 @@ def test_a_near_miss_stays_generic_and_says_why(case):
     module, (found,) = specialized(edited(QUANTIZED, edits))
     assert [op.name for op in module.graph.ops] == ["linalg.generic"]
     assert reason in found
+
+
+UNKNOWN_SIZES = {"1x7x7x3x": "?x?x?x?x", "2x2x3x4x": "?x?x?x?x", "1x3x3x4x": "?x?x?x?x"}
+
+
+def test_unknown_sizes_go_through_both_passes_and_load_pins_them():
+    module = edited(QUANTIZED, UNKNOWN_SIZES)
+    assert specialize(module) == []
+    assert module.graph.op_names() == ["linalg.conv_2d_nhwc_hwcf_q"]
+    generalize(module)
+    text, static = mlir_opt(to_text(module)).encode(), from_text(QUANTIZED)
+    with pytest.raises(ModelError, match="--shape"):
+        tosaport.load(text)
+    shapes = {port.name: port.shape for port in static.interface.inputs if port.shape}
+    program, inputs = tosaport.load(text, shapes=shapes), random_inputs(static)
+    outputs = program.run({port.name: array for port, array in zip(program.inputs, inputs, strict=True)})
+    assert_same(list(outputs.values()), run_literally(static, inputs))
+
+
+def test_with_unknown_sizes_a_cast_cannot_move_out():
+    (miss,) = specialize(edited(QUANTIZED, UNKNOWN_SIZES | {"extsi %i ": "extui %i "}))
+    assert "cannot do arith.extui" in miss.reason
 
 
 POOL = """

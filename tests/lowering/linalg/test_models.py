@@ -35,8 +35,8 @@ def load(name):
     types, calls = [value.type for value in program.module.graph.inputs], []
     for seed in range(2):
         data, rng = generate_inputs(program.inputs, seed=seed), np.random.default_rng(seed)
-        for port, (low, high) in entry.get("values", {}).items():
-            data[port] = np.asarray(rng.uniform(low, high, data[port].shape), data[port].dtype)
+        for port in sorted(data.keys() & entry.get("values", {})):
+            data[port] = np.asarray(rng.uniform(*entry["values"][port], data[port].shape), data[port].dtype)
         calls.append(graph_inputs(program.interface, types, data))
     return program.module, program.lower("linalg").module, calls
 
@@ -51,15 +51,16 @@ def named_ops(module):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_matches_tosa_and_its_convolutions_survive_mlirs_generalization(name):
     source, lowered, calls = load(name)
-    module = from_text(mlir_opt(to_text(lowered), "--linalg-generalize-named-ops"))
-    assert not named_ops(module)
-    specialize(module)
-    assert named_ops(module) == named_ops(lowered)
-    tosa, ours, recovered = TosaExecutor(source), LinalgExecutor(lowered), LinalgExecutor(module)
+    generic = from_text(mlir_opt(to_text(lowered), "--linalg-generalize-named-ops"))
+    recovered = generic.copy()
+    specialize(recovered)
+    assert (named_ops(generic), named_ops(recovered)) == ({}, named_ops(lowered))
+    executors = TosaExecutor(source), *map(LinalgExecutor, (lowered, generic, recovered))
     for inputs in calls:
-        outputs = ours.run(inputs)
-        assert_same(outputs, tosa.run(inputs), slack=10)
-        assert_same(recovered.run(inputs), outputs, slack=0)
+        expected, ours, before, after = (executor.run(inputs) for executor in executors)
+        assert_same(ours, expected, slack=10)
+        assert_same(before, expected, slack=10)
+        assert_same(after, before, slack=0)
 
 
 @pytest.mark.parametrize("name", IREE_MODELS)

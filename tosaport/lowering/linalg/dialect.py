@@ -1,9 +1,10 @@
-"""The ops of the linalg stage. Names and operand order are MLIR's; all shapes are static.
+"""The ops of the linalg stage. Names and operand order are MLIR's.
 
 A region's terminator is implicit: its operands are `Graph.outputs`. Regions may read the values around
 them. Scalar ops (`scalars.py`) and `tensor.extract` appear both in bodies and among the tensor ops.
 Structured ops (`structured.py`) take their inputs and then one init per result. Of them, only
-`linalg.generic` and `linalg.reduce` hold a region.
+`linalg.generic` and `linalg.reduce` hold a region. Shapes are static, except that structured ops which
+are only being rewritten, and not run or compiled, may have sizes of `?`.
 """
 
 from __future__ import annotations

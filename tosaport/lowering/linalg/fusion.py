@@ -12,6 +12,8 @@ from tosaport.lowering.linalg.affine import AffineMap
 MAX_OPERANDS = 10
 MAX_BODY_OPS = 128
 
+_ROUNDINGS = {"math.floor", "math.ceil", "math.roundeven"}
+
 
 @dataclass
 class _Chain:
@@ -24,7 +26,7 @@ class _Chain:
 
 def fuse_elementwise(graph: Graph) -> None:
     """Takes the generics that the lowering makes: one result, into a fresh init, by the identity map."""
-    users = graph.users()
+    users, observed = graph.users(), _observed(graph)
     chains: dict[Value, _Chain] = {}
     for op in graph.ops:
         if op.name.startswith("scf."):
@@ -34,7 +36,7 @@ def fuse_elementwise(graph: Graph) -> None:
             continue
         chain = _Chain([op], set(op.inputs[:-1]), len(op.regions[0].ops))
         for value in dict.fromkeys(op.inputs[:-1]):
-            if value in chains and _can_vanish(value, op, users[value]):
+            if value in chains and value not in observed and _is_read_once(value, op, users[value]):
                 before = chains[value]
                 operands = chain.operands - {value} | before.operands
                 if len(operands) <= MAX_OPERANDS and chain.body_ops + before.body_ops <= MAX_BODY_OPS:
@@ -47,10 +49,27 @@ def fuse_elementwise(graph: Graph) -> None:
     remove_dead_ops(graph)
 
 
-def _can_vanish(value: Value, consumer: Op, users: list[Op | None]) -> bool:
-    """The source's integer tensors stay, so that `check` can compare quantized layers one by one."""
-    if any(origin.quantization or "float" not in origin.dtype for origin in value.origins):
-        return False
+def _observed(graph: Graph) -> set[Value]:
+    """The source tensors that `check` needs to judge layers one by one.
+
+    Those are the integer ones, and each float that is about to be rounded or compared: there the least
+    error before would look like a whole step.
+    """
+    observed: set[Value] = set()
+    decisive: set[Value] = set()
+    for op in reversed(graph.ops):
+        for value in op.outputs:
+            is_discrete = any(origin.quantization or "float" not in origin.dtype for origin in value.origins)
+            if is_discrete or (value.origins and value in decisive):
+                observed.add(value)
+            rounds = any(inner.name in _ROUNDINGS for region in op.regions for inner in region.ops)
+            if is_discrete or rounds or (value in decisive and not value.origins):
+                decisive.update(op.inputs)
+    return observed
+
+
+def _is_read_once(value: Value, consumer: Op, users: list[Op | None]) -> bool:
+    """Whether only `consumer` reads `value`, each iteration its own element."""
     uses = zip(consumer.inputs, consumer.attrs["indexing_maps"], strict=True)
     return len(users) == sum(operand is value and indexing.is_identity for operand, indexing in uses)
 

@@ -53,17 +53,18 @@ def specialize(module: Module) -> list[NearMiss]:
         if len(view.inputs) == len(view.inits) == 1:
             return _as_reduce(b, view) if view.reduction_loops else _as_copy(b, view)
         match = match_named(view)
-        if not isinstance(match, Declined):
-            return [_as_named(b, view, match)]
+        named = match if isinstance(match, Declined) else _as_named(b, view, match)
+        if not isinstance(named, Declined):
+            return [named]
         if view.reduction_loops and len(view.inputs) > 1:
-            misses.append(NearMiss(op, match.reason))
+            misses.append(NearMiss(op, named.reason))
         return None
 
     _rewrite(module, "specialize", rewrite)
     return misses
 
 
-def _as_named(b: LinalgEmitter, view: Generic, match: NamedMatch) -> Value:
+def _as_named(b: LinalgEmitter, view: Generic, match: NamedMatch) -> Value | Declined:
     (init,) = view.inits
     unsigned = match.op.combiner.endswith("unsigned")
     operands = []
@@ -74,6 +75,10 @@ def _as_named(b: LinalgEmitter, view: Generic, match: NamedMatch) -> Value:
         # A named op casts in one way only. Any other cast, such as extui, has to happen before it.
         if casts and casts[-1].name == cast_name(casts[-1].inputs[0].dtype, init.dtype, unsigned):
             casts = casts[:-1]
+        if casts and not operand.type.is_static:
+            return Declined(
+                f"{match.op.name} cannot do {casts[-1].name}, and doing it first needs static shapes"
+            )
         operands.append(_cast_outside(b, operand, casts))
     attrs = {"strides": match.strides, "dilations": match.dilations} if match.op.has_strides else {}
     return b.structured(match.op.name, *operands, init, **attrs)
@@ -103,12 +108,10 @@ def _as_copy(b: LinalgEmitter, view: Generic) -> list[Value] | None:
     if source.type.scalar:
         return [b.structured("linalg.fill", *view.operands)]
     if list(loops) != sorted(loops):
-        permutation = None if added else tuple(map(loops.index, range(rank)))
-        return (
-            [b.structured("linalg.transpose", *view.operands, permutation=permutation)]
-            if permutation
-            else None
-        )
+        if added:
+            return None
+        permutation = tuple(map(loops.index, range(rank)))
+        return [b.structured("linalg.transpose", *view.operands, permutation=permutation)]
     if added:
         return [b.structured("linalg.broadcast", *view.operands, dimensions=added)]
     return [b.structured("linalg.copy", *view.operands)]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tosaport.errors import VerifyError
-from tosaport.ir import BOOL, INDEX, DType, Graph, Module, Op, TensorType, Value
+from tosaport.ir import BOOL, INDEX, UNKNOWN, DType, Graph, Module, Op, TensorType, Value
 from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
 from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.linalg.scalars import CMPF_PREDICATES, CMPI_PREDICATES, SCALAR_OPS, scalar_type
@@ -17,7 +17,7 @@ _INDEX, _CONDITION = scalar_type(INDEX), scalar_type(BOOL)
 
 
 def verify_linalg(module: Module) -> None:
-    """Raises VerifyError at the first fault."""
+    """Raises VerifyError at the first fault. Arguments and structured ops may have sizes of `?`."""
     _verify_graph(module, module.graph, set(), None)
 
 
@@ -36,7 +36,7 @@ def _require_types(what: str, values: Sequence[Value], wanted: Sequence[TensorTy
 
 def _verify_graph(module: Module, graph: Graph, visible: set[Value], owner: Op | None) -> None:
     def define(values: Sequence[Value]) -> None:
-        _require(all(value.type.is_static for value in values), "shapes must be static", _types(values))
+        _require(all(value.type.ranked for value in values), "ranks must be known", _types(values))
         visible.update(values)
 
     def use(values: Sequence[Value]) -> None:
@@ -78,6 +78,8 @@ def _verify_signature(op: Op, owner: Op | None) -> None:
 
 
 def _verify_op(module: Module, op: Op) -> None:
+    types = _types([*op.inputs, *op.outputs])
+    _require(op.name in STRUCTURED_OPS or all(type.is_static for type in types), "needs static shapes", types)
     if op.name in SCALAR_OPS:
         _verify_scalar(op)
     elif op.name in STRUCTURED_OPS:
@@ -152,18 +154,22 @@ def _verify_generic(view: Generic) -> None:
         _require(
             loop in bare, "each loop must index some axis alone, to give its extent", f"none for d{loop}"
         )
+    _verify_bounds(view)
+    _require_types("the body's arguments", view.body.inputs, [scalar_type(v.dtype) for v in view.operands])
+    _require_types("what the body yields", view.body.outputs, [scalar_type(v.dtype) for v in view.inits])
+
+
+def _verify_bounds(view: Generic) -> None:
     extents = view.extents
     for operand, indexing in zip(view.operands, view.maps, strict=True):
         for size, result in zip(operand.shape, indexing.results, strict=True):
+            if UNKNOWN in (size, *(extents[loop] for loop in result.loops)):
+                continue
             least, greatest = result.bounds(extents)
             is_inside = 0 in extents or 0 <= least <= greatest < size
             is_whole = result.loop is None or extents[result.loop] == size
-            found = f"{result} from {least} to {greatest}"
-            _require(
-                is_inside and is_whole, f"the loops must fit an axis of size {size} in {operand.type}", found
-            )
-    _require_types("the body's arguments", view.body.inputs, [scalar_type(v.dtype) for v in view.operands])
-    _require_types("what the body yields", view.body.outputs, [scalar_type(v.dtype) for v in view.inits])
+            rule = f"the loops must fit an axis of size {size} in {operand.type}"
+            _require(is_inside and is_whole, rule, f"{result} from {least} to {greatest}")
 
 
 def _verify_bitcast(op: Op) -> None:

@@ -18,6 +18,11 @@ Tile: TypeAlias = tuple[slice, ...]
 WHOLE = slice(None)
 
 
+def sliced(array: Array, spans: Iterable[slice]) -> Array:
+    """Gives an array at rank 0 too, where plain indexing gives a scalar."""
+    return array[tuple(spans)] if array.ndim else array
+
+
 def loop_indices(extents: Shape) -> tuple[Array, ...]:
     return np.indices(extents, np.int64, sparse=True)
 
@@ -31,7 +36,7 @@ def viewer(indexing: AffineMap, extents: Shape) -> Callable[[Array], Array]:
     if not indexing.is_linear:
         indices = tuple(result.evaluate(loop_indices(extents)) for result in indexing.results)
         return lambda array: np.asarray(array[indices])
-    corner = (*(slice(result.offset, None) for result in indexing.results), ...)
+    corner = [slice(result.offset, None) for result in indexing.results]
     if (loops := indexing.projected_loops) is not None:
         order = tuple(np.argsort(loops))
         return lambda array: array.transpose(order).reshape(shape)
@@ -42,7 +47,7 @@ def viewer(indexing: AffineMap, extents: Shape) -> Callable[[Array], Array]:
     def strided(array: Array) -> Array:
         steps = [sum(map(int.__mul__, row, array.strides)) for row in factors]
         # as_strided cannot carry the dtypes that ml_dtypes adds.
-        bits = array[corner].view(f"u{array.itemsize}")
+        bits = sliced(array, corner).view(f"u{array.itemsize}")
         return np.lib.stride_tricks.as_strided(bits, shape, steps, writeable=False).view(array.dtype)
 
     return strided
@@ -67,7 +72,7 @@ def tiles(extents: Shape, limit: int, splittable: Iterable[int] | None = None) -
 
 def part(view: Array, tile: Tile) -> Array:
     """What a tile sees of `view`."""
-    return view[(*(span if size > 1 else WHOLE for span, size in zip(tile, view.shape, strict=True)), ...)]
+    return sliced(view, [span if size > 1 else WHOLE for span, size in zip(tile, view.shape, strict=True)])
 
 
 def has_plain_output(generic: Generic) -> bool:
@@ -84,5 +89,5 @@ def to_result(array: Array, indexing: AffineMap, shape: Shape) -> Array:
     assert loops is not None
     if not indexing.is_identity:
         dropped = [loop for loop in range(array.ndim) if loop not in loops]
-        array = array.transpose(*loops, *dropped)[(..., *[0] * len(dropped))]
+        array = array.transpose(*loops, *dropped).reshape([array.shape[loop] for loop in loops])
     return array if array.shape == shape else np.broadcast_to(array, shape)

@@ -8,11 +8,13 @@ import numpy as np
 
 from tosaport.errors import RunError
 from tosaport.ir import Array, Module, Op, Shape
-from tosaport.ir.interpreter import Frame, Interpreter, Kernel
+from tosaport.ir.interpreter import Frame, Interpreter, Kernel, read_state, write_state
 from tosaport.lowering.linalg.dialect import DYNAMIC
 from tosaport.lowering.linalg.scatter import as_scatter
+from tosaport.lowering.linalg.shapes import require_static
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, Generic, generic_view
 from tosaport.lowering.linalg.verifier import verify_linalg
+from tosaport.runtime.linalg.access import sliced
 from tosaport.runtime.linalg.contraction import contraction_kernel
 from tosaport.runtime.linalg.formula import function_of
 from tosaport.runtime.linalg.generic import elementwise_kernel, reduction_kernel, stepwise_kernel
@@ -25,6 +27,7 @@ class LinalgExecutor(Interpreter):
     def __init__(self, module: Module) -> None:
         # Strided views are unchecked, so a map that leaves its tensor must not get this far.
         verify_linalg(module)
+        require_static(module)
         self._narrowed = narrowed_results(module.graph)
         super().__init__(module, self._kernel)
 
@@ -91,7 +94,7 @@ def _spans(op: Op, dynamic_offsets: Sequence[Array], shape: Shape) -> tuple[slic
 def _extract_slice(op: Op) -> Kernel:
     def kernel(_: Frame, arrays: list[Array]) -> Sequence[Array]:
         source, *offsets = arrays
-        return [source[(*_spans(op, offsets, source.shape), ...)].reshape(op.output.shape)]
+        return [sliced(source, _spans(op, offsets, source.shape)).reshape(op.output.shape)]
 
     return kernel
 
@@ -138,24 +141,6 @@ def _for(op: Op) -> Kernel:
     return all_rows_at_once if scatter else step_by_step
 
 
-def _global_load(op: Op) -> Kernel:
-    return lambda frame, _: [_stored(frame, op.attrs["name"])]
-
-
-def _stored(frame: Frame, name: str) -> Array:
-    if name not in frame.state:
-        raise RunError(f'variable "{name}" is read before it has a value')
-    return frame.state[name]
-
-
-def _global_store(op: Op) -> Kernel:
-    def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
-        frame.state[op.attrs["name"]] = arrays[0].copy()  # it may be the caller's own array
-        return []
-
-    return kernel
-
-
 def _reshape(op: Op) -> Kernel:
     return lambda _, arrays: [arrays[0].reshape(op.output.shape)]
 
@@ -172,6 +157,6 @@ _KERNELS: dict[str, Callable[[Op], Kernel]] = {
     "scf.if": lambda op: lambda frame, arrays: frame.run(op.regions[0 if arrays[0] else 1], []),
     "scf.while": _while,
     "scf.for": _for,
-    "ml_program.global_load": _global_load,
-    "ml_program.global_store": _global_store,
+    "ml_program.global_load": read_state,
+    "ml_program.global_store": write_state,
 }

@@ -11,6 +11,7 @@ from tosaport.errors import RunError
 from tosaport.ir import F32, I8, I16, I32, Array, DType, Graph, Op, Value
 from tosaport.ir.rewrite import remove_dead_ops
 from tosaport.lowering.linalg.scalars import scalar_function
+from tosaport.runtime.linalg.access import WHOLE
 
 _DIVISIONS = {"arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.floordivsi"}
 _BOUNDS = {"arith.maxsi", "arith.minsi", "arith.maximumf", "arith.minimumf"}
@@ -73,13 +74,15 @@ class _Extract:
         if not runs:
             return tensor[indices]
         picked = [axis for axis in range(tensor.ndim) if axis not in runs]
-        spans = (slice(indices[axis].flat[0], indices[axis].flat[-1] + 1) for axis in runs)
-        result = tensor.transpose(*picked, *runs)[(..., *spans)][tuple(indices[axis] for axis in picked)]
+        spans = (
+            slice(at.flat[0], at.flat[-1] + 1) if axis in runs else WHOLE for axis, at in enumerate(indices)
+        )
+        result = tensor[tuple(spans)].transpose(*picked, *runs)[tuple(indices[axis] for axis in picked)]
         rank = max(index.ndim for index in indices)
         result = result[(None,) * (rank + len(runs) - result.ndim)]
         for position, loop in enumerate(runs.values(), start=rank):
             result = result.swapaxes(loop, position)
-        return result[(..., *[0] * len(runs))]
+        return result.reshape(result.shape[:rank])
 
 
 class _Step(NamedTuple):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,8 @@ def matmul(b: Lowering, left: Value, right: Value, left_zp: Value, right_zp: Val
     )
 
 
-class _Phases(NamedTuple):
+@dataclass(frozen=True)
+class _Phases:
     """Along one axis of a transposed convolution: `count` outputs of each stride, from `first` on.
 
     Output `q * stride + phase` takes input `q - t` through tap `t * stride + phase`, for t below `taps`.

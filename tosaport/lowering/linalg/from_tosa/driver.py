@@ -13,6 +13,7 @@ from tosaport.ir import DTYPES, DType, Graph, Module, Op, TensorType, Value, Var
 from tosaport.ir.rewrite import inherit
 from tosaport.lowering.linalg.emitter import LinalgEmitter
 from tosaport.lowering.linalg.fusion import fuse_elementwise
+from tosaport.lowering.linalg.shapes import require_static
 from tosaport.tosa import OPS
 
 RULES: dict[str, Callable[..., Value | Sequence[Value]]] = {}
@@ -98,7 +99,7 @@ def lower_to_linalg(module: Module) -> Module:
     """A new module with the same interface, variables and origins."""
     if module.stage != "tosa":
         raise ModelError(f"only TOSA can be lowered to linalg, and this program is {module.stage}")
-    _require_static(module)
+    require_static(module)
     graph = Graph([replace(value, origins=()) for value in module.graph.inputs])
     b = Lowering(graph, module, {})
     outputs = b.inline(module.graph, [b.bitcast(value, signless(value.dtype)) for value in graph.inputs])
@@ -109,19 +110,6 @@ def lower_to_linalg(module: Module) -> Module:
     fuse_elementwise(graph)
     variables = {name: _signless_variable(variable) for name, variable in module.variables.items()}
     return replace(module, graph=graph, variables=variables, notes=list(module.notes), stage="linalg")
-
-
-def _require_static(module: Module) -> None:
-    ports = zip(module.interface.inputs, module.graph.inputs, strict=True)
-    types = {f'input "{port.name}"': value.type for port, value in ports}
-    types |= {f'variable "{name}"': variable.type for name, variable in module.variables.items()}
-    problems = [
-        Problem("", name, f"its type is {type}, and linalg needs static shapes", "give it a static shape")
-        for name, type in types.items()
-        if not type.is_static
-    ]
-    if problems:
-        raise UnsupportedError(problems)
 
 
 def _signless_variable(variable: Variable) -> Variable:
