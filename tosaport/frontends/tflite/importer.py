@@ -178,10 +178,7 @@ class Scope:
             if tensor not in self.given:
                 self._bind(b, tensor, result, node.max_steps)
         if node.max_steps:
-            self.conversion.notes.append(
-                f'node "{operator.name}" ({operator.type}) may differ from the reference kernel '
-                f"by {node.max_steps} in its last place"
-            )
+            node.note(f"may differ from the reference kernel by {node.max_steps} in its last place")
 
     def read(self, b: Builder, tensor: Tensor) -> Held:
         if tensor in self.values:

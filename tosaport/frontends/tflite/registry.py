@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.tflite.model import Operator, Tensor
 from tosaport.frontends.tflite.tensors import Complex, Held, held_dtype, held_quantization
@@ -28,6 +30,8 @@ COMPLEX = ("complex64", "complex128")
 REAL = (*NUMERIC, "uint16", "uint32", "bool", "int4")
 ANY = (*REAL, *COMPLEX)
 
+_CONSTANT_KINDS = ("Array", "Ints", "int")
+
 
 class Node:
     """What an importer knows of its operator, beyond the operands and options."""
@@ -36,6 +40,7 @@ class Node:
         self.operator, self.scope = operator, scope
         self.inputs, self.outputs = operator.inputs, operator.outputs
         self.micro = scope.options.match == "tflite-micro"
+        self.precision = np.float32 if self.micro else np.float64
         self.target = scope.options.target
         self.max_steps = 0
         """An importer sets this where its result may differ from the reference kernel's."""
@@ -54,6 +59,9 @@ class Node:
     def feeds_rounding(self) -> bool:
         """Whether a float result must be correctly rounded: floor(41 / 41) must not be 0."""
         return self.outputs[0] in self.scope.before_rounding
+
+    def note(self, text: str) -> None:
+        self.scope.conversion.notes.append(f'node "{self.operator.name}" ({self.operator.type}) {text}')
 
     def input(self, index: int) -> Tensor:
         tensor = self.inputs[index]
@@ -103,7 +111,7 @@ class OpImporter:
 
     @property
     def constant_inputs(self) -> list[str]:
-        return [p.name for p in self._parameters[0] if _kind(p) in ("Array", "Ints", "int")]
+        return [p.name for p in self._parameters[0] if _kind(p) in _CONSTANT_KINDS]
 
     def __call__(self, b: Builder, node: Node, operands: Sequence[Held | None]) -> Sequence[Held]:
         options, arguments = self._options(node.operator), self._arguments(node.operator, operands)
@@ -152,11 +160,10 @@ class OpImporter:
             raise Refusal(
                 f"an input of type {tensor.type}; this operator converts in {', '.join(self.types)}"
             )
-        fits = {Value: kind not in ("Complex", "str"), Complex: self.by_parts and kind == "Value"}
-        if kind not in ("Held", type(operand).__name__) and not fits.get(type(operand)):
-            if kind != "Value | Complex" or isinstance(operand, str):
-                raise Refusal(f"the input {parameter.name} is {tensor.type}")
-        if kind not in ("Array", "Ints", "int"):
+        held_as = "Value" if self.by_parts and isinstance(operand, Complex) else type(operand).__name__
+        if kind != "Held" and held_as not in ("Value" if kind in _CONSTANT_KINDS else kind):
+            raise Refusal(f"the input {parameter.name} is {tensor.type}")
+        if kind not in _CONSTANT_KINDS:
             return operand
         assert isinstance(operand, Value)
         return _constant_argument(parameter.name, kind, tensor, operand.data)

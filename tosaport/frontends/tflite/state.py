@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tosaport.errors import Refusal
-from tosaport.ir import BOOL, F16, F32, I8, I32, Array, TensorType, Value, Variable
+from tosaport.ir import BOOL, F16, F32, I8, I32, Array, Value, Variable
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import narrowed, run_time_dtype
 
@@ -15,20 +15,22 @@ class State:
 
     def __init__(self) -> None:
         self.variables: dict[str, Variable] = {}
-        self._types: dict[str, TensorType] = {}
+        self._initial: dict[str, Value] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._types
+        return name in self._initial
 
     def declare(self, name: str, initial: Value) -> None:
         """`initial` is a constant, and gives the variable its type."""
-        initial = narrowed(initial)
-        self._types[name] = initial.type
+        initial = self._initial[name] = narrowed(initial)
         for part_name, part in _parts(Builder(), name, initial).items():
             self.variables[part_name] = Variable(part.type, _data(part))
 
+    def initial(self, name: str) -> Value:
+        return self._initial[name]
+
     def read(self, b: Builder, name: str) -> Value:
-        held = self._types[name]
+        held = self._initial[name].type
         if name in self.variables:
             stored = b.variable_read(name, self.variables[name].type)
             return b.reshape(b.cast(stored, held.dtype), held.shape)
@@ -42,9 +44,9 @@ class State:
         found = value.type.with_dtype(run_time_dtype(value.dtype))
         if name not in self:
             self.declare(name, b.full(found.shape, 0, found.dtype))
-        if found != self._types[name]:
+        if found != self._initial[name].type:
             raise Refusal(
-                f'variable "{name}" is {self._types[name]} and is set to {found}; TOSA fixes its type'
+                f'variable "{name}" is {self._initial[name].type} and is set to {found}; TOSA fixes its type'
             )
         for part_name, part in _parts(b, name, narrowed(value)).items():
             b.variable_write(part_name, part)

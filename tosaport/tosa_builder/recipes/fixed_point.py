@@ -1,6 +1,7 @@
-"""The 32-bit fixed-point functions of TFLite's integer kernels, bit for bit.
+"""The fixed-point functions of TFLite's integer kernels, bit for bit.
 
-Qn is an i32 with n integer bits and 31 - n fractional ones. Constants fold, so these also fill tables.
+Qn is a number of `width` bits, held in an i32, of which n are integer bits and one is the sign.
+Constants fold, so these functions also fill tables.
 """
 
 from __future__ import annotations
@@ -10,17 +11,19 @@ import math
 from tosaport.ir import I32, Value
 from tosaport.tosa_builder.builder import Builder, Operand
 
-ONE = I32.max
-"""The Q0 number nearest to 1."""
+
+def one(width: int = 32) -> int:
+    """The Q0 number nearest to 1."""
+    return (1 << width - 1) - 1
 
 
-def fixed(number: float, integer_bits: int = 0) -> int:
-    return round(math.ldexp(number, 31 - integer_bits))
+def fixed(number: float, integer_bits: int = 0, width: int = 32) -> int:
+    return round(math.ldexp(number, width - 1 - integer_bits))
 
 
-def multiply(b: Builder, x: Operand, y: Operand) -> Value:
+def multiply(b: Builder, x: Operand, y: Operand, width: int = 32) -> Value:
     """Qm times Qn gives Q(m + n). Halves round up."""
-    return b.mul(x, y, shift=31)
+    return b.mul(x, y, shift=width - 1)
 
 
 def shift_left(b: Builder, x: Operand, bits: Operand) -> Value:
@@ -41,32 +44,32 @@ def divide_by_power_of_two(b: Builder, x: Value, bits: Value | int) -> Value:
     return shift_right(b, b.sub(b.maximum(x, I32.min + 1), nudge), bits, round=True)
 
 
-def saturating_shift_left(b: Builder, x: Value, bits: int) -> Value:
-    limit = I32.max >> bits
-    return b.select(b.greater(x, limit), I32.max, shift_left(b, b.maximum(x, -limit - 1), bits))
+def saturating_shift_left(b: Builder, x: Value, bits: int, width: int = 32) -> Value:
+    limit = one(width) >> bits
+    return b.select(b.greater(x, limit), one(width), shift_left(b, b.maximum(x, -limit - 1), bits))
 
 
-def _saturating_double(b: Builder, x: Value) -> Value:
+def _saturating_double(b: Builder, x: Value, width: int = 32) -> Value:
     """Of an `x` that is not negative, without the SELECT that some NPUs lack."""
-    return b.add(x, b.minimum(x, b.sub(I32.max, x)))
+    return b.add(x, b.minimum(x, b.sub(one(width), x)))
 
 
-def _inverse_of_half(b: Builder, half: Value) -> Value:
+def _inverse_of_half(b: Builder, half: Value, width: int = 32) -> Value:
     """1 / half in Q2, for a Q0 in [0.5, 1), by three Newton steps."""
-    guess = b.add(multiply(b, half, fixed(-32 / 17, 2)), fixed(48 / 17, 2))
+    guess = b.add(multiply(b, half, fixed(-32 / 17, 2, width), width), fixed(48 / 17, 2, width))
     for _ in range(3):
-        error = b.sub(fixed(1, 2), multiply(b, half, guess))
-        guess = b.add(guess, shift_left(b, multiply(b, guess, error), 2))
+        error = b.sub(fixed(1, 2, width), multiply(b, half, guess, width))
+        guess = b.add(guess, shift_left(b, multiply(b, guess, error, width), 2))
     return guess
 
 
-def _half_of_one_plus(b: Builder, x: Value) -> Value:
-    return b.add(shift_right(b, x, 1), 1 << 30)
+def _twice_over_one_plus(b: Builder, x: Value, width: int) -> Value:
+    return _inverse_of_half(b, b.add(shift_right(b, x, 1), fixed(0.5, 0, width)), width)
 
 
-def one_over_one_plus(b: Builder, x: Value) -> Value:
+def one_over_one_plus(b: Builder, x: Value, width: int = 32) -> Value:
     """1 / (1 + x), from Q0 in [0, 1) to Q0."""
-    return _saturating_double(b, _inverse_of_half(b, _half_of_one_plus(b, x)))
+    return _saturating_double(b, _twice_over_one_plus(b, x, width), width)
 
 
 def reciprocal(b: Builder, x: Value) -> tuple[Value, Value]:
@@ -76,40 +79,45 @@ def reciprocal(b: Builder, x: Value) -> tuple[Value, Value]:
     return _saturating_double(b, _inverse_of_half(b, normalized)), zeros
 
 
-def exp_of_negative(b: Builder, x: Value, integer_bits: int) -> Value:
+def exp_of_negative(b: Builder, x: Value, integer_bits: int, width: int = 32) -> Value:
     """e^x in Q0, for x <= 0: a series over the last quarter, times a factor for each higher bit."""
-    fraction_bits = 31 - integer_bits
-    quarter = 1 << fraction_bits - 2
+    quarter = fixed(0.25, integer_bits, width)
     within_quarter = b.sub(b.binary("bitwise_and", x, quarter - 1), quarter)
-    result = _exp_within_quarter(b, shift_left(b, within_quarter, integer_bits))
+    result = _exp_within_quarter(b, shift_left(b, within_quarter, integer_bits), width)
     rest = b.sub(within_quarter, x)
     for power in range(-2, min(integer_bits, 5)):
-        is_set = b.greater(b.binary("bitwise_and", rest, 1 << fraction_bits + power), 0)
-        result = b.select(is_set, multiply(b, result, fixed(math.exp(-(2.0**power)))), result)
+        is_set = b.greater(b.binary("bitwise_and", rest, quarter << power + 2), 0)
+        result = b.select(
+            is_set, multiply(b, result, fixed(math.exp(-(2.0**power)), 0, width), width), result
+        )
     if integer_bits > 5:
-        result = b.select(b.greater(fixed(-32, integer_bits), x), 0, result)
-    return b.select(b.equal(x, 0), ONE, result)
+        result = b.select(b.greater(fixed(-32, integer_bits, width), x), 0, result)
+    return b.select(b.equal(x, 0), one(width), result)
 
 
-def _exp_within_quarter(b: Builder, x: Value) -> Value:
+def _exp_within_quarter(b: Builder, x: Value, width: int) -> Value:
     """Taylor's series around -1/8, up to the fourth power."""
-    offset = b.add(x, fixed(1 / 8))
-    square = multiply(b, offset, offset)
-    cube, fourth = multiply(b, square, offset), multiply(b, square, square)
-    higher = multiply(b, b.add(divide_by_power_of_two(b, fourth, 2), cube), fixed(1 / 3))
+    offset = b.add(x, fixed(1 / 8, 0, width))
+    square = multiply(b, offset, offset, width)
+    cube, fourth = multiply(b, square, offset, width), multiply(b, square, square, width)
+    higher = multiply(b, b.add(divide_by_power_of_two(b, fourth, 2), cube), fixed(1 / 3, 0, width), width)
     series = b.add(offset, divide_by_power_of_two(b, b.add(higher, square), 1))
-    centre = fixed(math.exp(-1 / 8))
-    return b.add(multiply(b, series, centre), centre)
+    centre = fixed(math.exp(-1 / 8), 0, width)
+    return b.add(b.minimum(multiply(b, series, centre, width), one(width) - centre), centre)
 
 
-def logistic(b: Builder, x: Value, integer_bits: int) -> Value:
-    upper = one_over_one_plus(b, exp_of_negative(b, b.negate(b.op("abs", x)), integer_bits))
-    return b.select(b.equal(x, 0), fixed(0.5), b.select(b.greater(x, 0), upper, b.sub(ONE, upper)))
+def logistic(b: Builder, x: Value, integer_bits: int, width: int = 32) -> Value:
+    upper = one_over_one_plus(b, exp_of_negative(b, b.negate(b.op("abs", x)), integer_bits, width), width)
+    return b.select(
+        b.equal(x, 0), fixed(0.5, 0, width), b.select(b.greater(x, 0), upper, b.sub(one(width), upper))
+    )
 
 
-def tanh(b: Builder, x: Value, integer_bits: int) -> Value:
-    power = exp_of_negative(b, b.negate(b.op("abs", x)), integer_bits + 1)
-    upper = saturating_shift_left(b, b.sub(_inverse_of_half(b, _half_of_one_plus(b, power)), fixed(1, 2)), 2)
+def tanh(b: Builder, x: Value, integer_bits: int, width: int = 32) -> Value:
+    power = exp_of_negative(b, b.negate(b.op("abs", x)), integer_bits + 1, width)
+    upper = saturating_shift_left(
+        b, b.sub(_twice_over_one_plus(b, power, width), fixed(1, 2, width)), 2, width
+    )
     return b.select(b.equal(x, 0), 0, b.select(b.greater(x, 0), upper, b.negate(upper)))
 
 
@@ -128,13 +136,14 @@ def inverse_square_root(b: Builder, x: Value) -> tuple[Value, Value]:
     shift = b.sub(11, pairs)
     root = shift_left(b, multiply(b, guess, fixed(math.sqrt(0.5))), b.maximum(b.negate(shift), 0))
     is_small = b.greater(2, x)
-    return b.select(is_small, ONE, root), b.select(is_small, 0, b.maximum(shift, 0))
+    return b.select(is_small, one(), root), b.select(is_small, 0, b.maximum(shift, 0))
 
 
 def scale_by(b: Builder, x: Value, multiplier: Operand, exponent: Value) -> Value:
     """x * multiplier * 2^exponent with two roundings, as RESCALE would give if its scale could vary."""
     product = multiply(b, shift_left(b, x, b.clamp(exponent, 0, 31)), multiplier)
-    return divide_by_power_of_two(b, product, b.clamp(b.negate(exponent), 0, 31))
+    result = divide_by_power_of_two(b, product, b.clamp(b.negate(exponent), 0, 31))
+    return b.mul(result, b.clamp(b.add(exponent, 32), 0, 1))
 
 
 def logarithm(b: Builder, x: Value, integer_bits: int, result_bits: int) -> Value:

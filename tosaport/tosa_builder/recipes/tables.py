@@ -27,8 +27,12 @@ def tabulate(b: Builder, x: Value, function: Callable[[Array], Array], dtype: DT
     entries = np.clip(function(every_value(x.dtype)), dtype.min, dtype.max).astype(dtype.numpy)
     if x.dtype is I8 and dtype is I8:
         return b.op("table", x, b.const(entries))
-    indices = b.reshape(centered(b, x, x.dtype.min), (1, -1))
-    return b.reshape(b.op("gather", b.const(entries.reshape(1, -1, 1)), indices), x.shape)
+    return gather_entries(b, x, b.const(entries.reshape(1, -1, 1)))
+
+
+def gather_entries(b: Builder, x: Value, entries: Value) -> Value:
+    """`entries` is (1, K, 1), with one for every value of the type of `x`, from the least up."""
+    return b.reshape(b.op("gather", entries, b.reshape(centered(b, x, x.dtype.min), (1, -1))), x.shape)
 
 
 def interpolate(b: Builder, x: Value, entries: Array) -> Value:

@@ -10,6 +10,7 @@ from tosaport.frontends.tflite.registry import CUSTOM_OPERATORS, OPERATORS, OpIm
 
 FAMILIES = (
     "convolution", "dense", "shapes", "pooling", "softmax", "quantization", "arithmetic", "reductions",
+    "activations", "resize", "indexing", "control", "recurrent", "lstm", "signal", "detection",
 )  # fmt: skip
 
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U by Vela"}

@@ -7,7 +7,14 @@ from functools import reduce
 import numpy as np
 
 from tosaport.errors import Refusal
-from tosaport.frontends.tflite.ops.common import NONE, exact_log2, fused, is_quantized, kernel_scale
+from tosaport.frontends.tflite.ops.common import (
+    NONE,
+    exact_log2,
+    fused,
+    is_quantized,
+    kernel_scale,
+    scale_ratio,
+)
 from tosaport.frontends.tflite.registry import (
     FLOAT,
     INTEGER,
@@ -20,7 +27,7 @@ from tosaport.frontends.tflite.tensors import Complex, held_offset
 from tosaport.ir import I8, I16, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import arithmetic, fixed_point, quantized
-from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale, saturate
+from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale
 
 
 @tflite_op("ADD", "SUB", types=NUMERIC)
@@ -29,9 +36,7 @@ def add_or_subtract(
     *, fused_activation_function: int = NONE, pot_scale_int16: bool = False,
 ) -> Value:  # fmt: skip
     subtract = op.operator.type == "SUB"
-    if x.dtype is I16 and not is_quantized(x):
-        result = saturate(b, (b.sub if subtract else b.add)(centered(b, x), centered(b, y)), I16)
-    elif not is_quantized(x):
+    if not is_quantized(x):
         result = b.sub(x, y) if subtract else b.add(x, y)
     elif x.dtype is I16 and pot_scale_int16 and not op.micro and (shifts := _shifts_to_output(op, x, y)):
         x, y = (
@@ -40,7 +45,7 @@ def add_or_subtract(
         )
         result = rescale(b, b.sub(x, y) if subtract else b.add(x, y), UNIT_SCALE, I16)
     else:
-        precision = np.float32 if op.micro and subtract else np.float64
+        precision = op.precision if subtract else np.float64
         operands = x, quantization_of(x), y, quantization_of(y)
         result = quantized.add(b, *operands, op.quantization, subtract=subtract, precision=precision)
     return fused(b, op, result, fused_activation_function)
@@ -67,8 +72,6 @@ def multiply(
         raise Refusal("a product of a complex tensor and a real one")
     if not is_quantized(x):
         activation = NONE if op.input(0).type == "uint32" else fused_activation_function
-        if x.dtype is I16:
-            return fused(b, op, saturate(b, b.mul(x, y), I16), activation)
         return fused(b, op, arithmetic.multiply(b, x, y), activation)
     first, second, output = quantization_of(x), quantization_of(y), op.quantization
     if x.dtype is I16 and op.dtype is I8:  # the product of two Q0.15 numbers, whatever the scales say
@@ -78,20 +81,23 @@ def multiply(
         return fused(
             b, op, rescale(b, product, UNIT_SCALE, I8, output_zp=output.zero_point), fused_activation_function
         )
-    precision = np.float64 if op.micro else np.float32
-    scale = kernel_scale(precision(first.scale) * precision(second.scale) / precision(output.scale))
+    scale = kernel_scale(first.scale * second.scale / output.scale)
     product = quantized.multiply(
         b, x, first.zero_point, y, second.zero_point, scale, output.zero_point, op.dtype
     )
     return fused(b, op, product, fused_activation_function)
 
 
-@tflite_op("DIV", types=(*FLOAT, "int8", "uint8", "int16", "int32"))
+@tflite_op(
+    "DIV",
+    types=(*FLOAT, "int8", "uint8", "int16", "int32"),
+    note="a quantized quotient far below one step is 0, where the kernels shift by an undefined amount",
+)
 def divide(b: Builder, op: Node, x: Value, y: Value, *, fused_activation_function: int = NONE) -> Value:
     if not is_quantized(x):
         return fused(b, op, arithmetic.divide(b, x, y, exact=op.feeds_rounding), fused_activation_function)
     first, second, output = quantization_of(x), quantization_of(y), op.quantization
-    scale = kernel_scale(np.float32(first.scale) / (np.float32(second.scale) * np.float32(output.scale)))
+    scale = scale_ratio(op, first.scale, 1, op.precision(second.scale) * op.precision(output.scale))
     dividend, divisor = centered(b, x, first.zero_point), centered(b, y, second.zero_point)
     dividend = b.select(b.greater(0, divisor), b.negate(dividend), dividend)
     # The runtimes reject a divisor of zero. Here it counts as the least step.
@@ -120,6 +126,12 @@ def squared_difference(b: Builder, op: Node, x: Value, y: Value) -> Value:
 def extremum(b: Builder, op: Node, x: Value, y: Value) -> Value:
     """Of the stored values: the kernels do not look at scales."""
     return b.maximum(x, y) if op.operator.type.endswith("MAXIMUM") else b.minimum(x, y)
+
+
+@tflite_op("STABLEHLO_ADD", "STABLEHLO_MULTIPLY", types=(*FLOAT, "int8", "int16", *INTEGER))
+def plain_arithmetic(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    """Of the stored values, with no scales and no saturation."""
+    return b.add(x, y) if op.operator.type == "STABLEHLO_ADD" else arithmetic.multiply(b, x, y)
 
 
 @tflite_op("ADD_N", types=(*FLOAT, "int32"))
@@ -163,7 +175,8 @@ _COMPARISONS = {
 
 @tflite_op(*_COMPARISONS, types=(*NUMERIC, "bool"))
 def compare(b: Builder, op: Node, x: Value, y: Value) -> Value:
-    if x.dtype in (I8, I16) and x.quantization is not None:
+    """LiteRT orders int16 by the stored values, whatever the scales."""
+    if x.quantization is not None and (x.dtype is I8 or (x.dtype is I16 and op.operator.type == "EQUAL")):
         x, y = (_comparable(b, value) for value in (x, y))
     return _COMPARISONS[op.operator.type](b, x, y)
 

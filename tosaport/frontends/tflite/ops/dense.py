@@ -52,7 +52,7 @@ def _integer_product(
 ) -> Value:
     """TFLite Micro requantizes as convolutions do. LiteRT multiplies by the scale in float64."""
     per_channel = weighted.weight_scales(weight)
-    scales = weighted.output_scales(op, x, per_channel, float32_product=op.micro and per_channel.size == 1)
+    scales = weighted.output_scales(op, x, per_channel, op.precision if per_channel.size == 1 else np.float64)
     finish = weighted.requantizer(
         b, op, kernel_scale(scales), op.micro and weighted.accumulates_in_32_bits(op, bias, bias_type)
     )
@@ -103,7 +103,7 @@ def _splits(weight: Value, bias: Value | None) -> bool:
 
 
 def _saturated_sums(b: Builder, x: Value, weight: Value, weight_zp: int, bias: Value | None) -> Value:
-    """An int16 layer's sums, limited to about 2^30. An i48 cannot be limited, so each byte has its own sum."""
+    """An int16 layer's sums, limited to about 2^30. An i48 cannot be, so each byte has its own sum."""
     high_bias, low_bias = (
         (None, None) if bias is None else (b.const(part, I32) for part in np.divmod(_data(bias).ravel(), 256))
     )
@@ -116,7 +116,7 @@ def _saturated_sums(b: Builder, x: Value, weight: Value, weight_zp: int, bias: V
     return b.add(shift_left(b, b.clamp(high, -limit - 1, limit), 8), b.binary("bitwise_and", low, 0xFF))
 
 
-@tflite_op("BATCH_MATMUL", types=(*FLOAT, "int8", "int16"), note="also hybrid")
+@tflite_op("BATCH_MATMUL", types=(*FLOAT, "int8", "int16"), note="also hybrid, over one batch axis")
 def batch_matmul(
     b: Builder, op: Node, x: Value, y: Value,
     *, adj_x: bool = False, adj_y: bool = False, asymmetric_quantize_inputs: bool = False,
@@ -129,6 +129,13 @@ def batch_matmul(
     if x.dtype.is_float:
         from tosaport.frontends.tflite.ops.hybrid import hybrid_matmul
 
+        if any(
+            np.count_nonzero(np.subtract(v.shape[:-2], 1)) > 1
+            for v in (x, y)[: 1 + asymmetric_quantize_inputs]
+        ):
+            raise Refusal(
+                "a hybrid product over several batch axes, where LiteRT's kernel mixes up the scales"
+            )
         scales = weighted.weight_scales(y, -2 if adj_y else -1)
         return hybrid_matmul(b, left, right, scales, asymmetric=asymmetric_quantize_inputs)
     zero_points = {"left_zp": weighted.input_zero_point(x), "right_zp": weighted.input_zero_point(y)}
@@ -136,6 +143,6 @@ def batch_matmul(
         return matmul(b, left, right, **zero_points)
     if x.dtype is not y.dtype and zero_points["right_zp"]:
         raise Refusal("int8 weights with a zero point for an int16 input")
-    scales = weighted.output_scales(op, x, np.array([quantization_of(y).scale]), float32_product=True)
+    scales = weighted.output_scales(op, x, np.array([quantization_of(y).scale]), op.precision)
     finish = weighted.requantizer(b, op, kernel_scale(scales))
     return matmul(b, left, b.cast(right, x.dtype), **zero_points, finish=finish)

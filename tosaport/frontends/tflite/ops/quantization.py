@@ -19,7 +19,7 @@ _PACKED_RANGES = {"int4": (-8, 7), "int2": (-2, 1), "uint4": (0, 15)}
 
 
 def rounded_within(b: Builder, steps: Value, low: float | Array, high: float | Array) -> Value:
-    """Limits floats to whole bounds and rounds halves away from zero. A NaN, which has no integer, gives `low`."""
+    """Limits floats to whole bounds and rounds halves away from zero. A NaN gives `low`."""
     limited = b.minimum(b.binary("maximum", steps, low, nan_mode="IGNORE"), high)
     return rounding.round_half_away(b, limited)
 

@@ -65,9 +65,7 @@ def reduce_product(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: boo
         return reductions.reduce_product(b, x, reduced, keep_dims)
     count = math.prod(x.shape[axis] for axis in reduced)
     if count > MAX_QUANTIZED_FACTORS:
-        raise Refusal(
-            f"a quantized product of {count} elements, each rounded in turn; the limit is {MAX_QUANTIZED_FACTORS}"
-        )
+        raise Refusal(f"a quantized product of {count} elements; the limit is {MAX_QUANTIZED_FACTORS}")
     source, target = quantization_of(x), op.quantization
     # Each factor takes an equal share of the output's scale.
     scale = kernel_scale(source.scale / target.scale ** (1 / count)).narrowed()

@@ -131,6 +131,8 @@ def strided_slice(
         if ellipsis_mask & bit:
             later = sum(not new_axis_mask >> other & 1 for other in range(index + 1, len(begin)))
             skipped = x.shape[len(ranges) : x.rank - later]
+            if not skipped and index + 1 < len(begin):
+                raise Refusal("an ellipsis that stands for no axis, to which LiteRT gives one all the same")
             ranges += map(range, skipped)
             shape += skipped
         elif new_axis_mask & bit:

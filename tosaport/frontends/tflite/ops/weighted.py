@@ -56,10 +56,10 @@ def weight_zero_point(op: Node, weight: Value, *, int8_has_one: bool = False) ->
     return quantization_of(weight).zero_point
 
 
-def output_scales(op: Node, x: Value, scales: Array, *, float32_product: bool) -> Array:
-    product = quantization_of(x).scale * scales
+def output_scales(op: Node, x: Value, scales: Array, precision: type = np.float64) -> Array:
+    """`precision` is that in which the kernel multiplies the input's scale by the weights'."""
     return np.asarray(
-        (product.astype(np.float32) if float32_product else product).astype(float) / op.quantization.scale
+        (quantization_of(x).scale * scales).astype(precision).astype(float) / op.quantization.scale
     )
 
 
@@ -116,7 +116,7 @@ def integer_convolution(
     *, channel_axis: int = 0, in_32_bits: bool = False,
 ) -> Value:  # fmt: skip
     scales = weight_scales(weight, channel_axis)
-    scale = kernel_scale(output_scales(op, x, scales, float32_product=op.input(1).type == "uint8"))
+    scale = kernel_scale(output_scales(op, x, scales))
     return layer(
         x,
         narrowest_weight(b, op, x, weight),

@@ -1,0 +1,424 @@
+"""Cases for the layers with weights, windows or state."""
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from tests.frontends.tflite.cases import FLOAT, QUANTIZED, SIGNED, case
+from tests.support.tflite_models import Spec
+
+WEIGHTED = (*FLOAT, *QUANTIZED)
+INT32, INT64 = 2, 4
+
+
+def weights(d, shape, axis=0, *, hybrid=False, per_channel=None, packed=False):
+    """A constant that suits the case's type, and its scales."""
+    if d.type == "float32" and not hybrid:
+        return d.constant(d.values(shape, low=-1, high=1)), None
+    if d.type == "uint8":
+        scale = d.scale(0.002, 0.02)
+        return d.constant(d.values(shape), quantization=(scale, d.number(90, 160))), scale
+    count = shape[axis] if (d.flag() if per_channel is None else per_channel) else 1
+    scales = np.array([d.scale(0.002, 0.02, "int8") for _ in range(count)])
+    if packed:
+        return d.constant(
+            d.values(shape, "int8", d.choice(-7, -8), 7), "int4", (16 * scales, 0, axis)
+        ), 16 * scales
+    return d.constant(d.values(shape, "int8", -127, 127), quantization=(scales, 0, axis)), scales
+
+
+def bias_for(d, x, scales, count, wide=True):
+    if d.type == "float32":
+        return d.constant(d.values((count,)))
+    type, size = ("int64" if wide else "int32", 1 << 19) if d.type == "int16" else ("int32", 3000)
+    return d.constant(
+        d.values((count,), type, -size, size), quantization=(d.like(x).quantization[0] * scales, 0)
+    )
+
+
+def layer_output(d, x, depth):
+    """Scaled so that some results saturate and most do not."""
+    if d.type == "float32":
+        return Spec()
+    scale = d.like(x).quantization[0] * np.sqrt(depth) * (256 if d.type == "int16" else 1)
+    return d.spec(0.3 * scale, 2 * scale)
+
+
+def window_options(d, axes="hw", dilated=True):
+    options = {f"stride_{axis}": d.number(1, 3) for axis in axes} | {"padding": d.number(0, 1)}
+    if dilated:
+        options |= {f"dilation_{axis}_factor": d.choice(1, 1, 2) for axis in axes}
+    return options | {"fused_activation_function": d.activation()}
+
+
+def image(d, channels, rank=2):
+    return d.data((d.number(1, 2), *(d.number(5, 16 - 3 * rank) for _ in range(rank)), channels))
+
+
+def wide_bias(d):
+    """Whether a 16-bit layer's bias is int64, and the option that says so."""
+    wide = d.type != "int16" or d.flag()
+    return wide, {} if wide else {"quantized_bias_type": INT32}
+
+
+@case("CONV_2D", types=WEIGHTED)
+def conv_2d(d, hybrid=False, packed=False):
+    groups = 1 if hybrid else d.choice(1, 1, 1, 2, 3)
+    shape = (groups * d.number(1, 5), d.number(1, 3), d.number(1, 3), d.number(1, 5))
+    x, (weight, scales), (wide, options) = (
+        image(d, groups * shape[3]),
+        weights(d, shape, hybrid=hybrid, packed=packed),
+        wide_bias(d),
+    )
+    inputs = [x, weight, bias_for(d, x, scales, shape[0], wide)]
+    return d.apply(inputs, layer_output(d, x, np.prod(shape[1:])), **window_options(d), **options)
+
+
+@case("DEPTHWISE_CONV_2D", types=WEIGHTED)
+def depthwise_conv_2d(d, hybrid=False, packed=False):
+    channels, multiplier = d.number(1, 5), d.number(1, 3)
+    shape = (1, d.number(1, 3), d.number(1, 3), channels * multiplier)
+    x, (weight, scales) = (
+        image(d, channels),
+        weights(d, shape, 3, hybrid=hybrid, per_channel=hybrid or None, packed=packed),
+    )
+    inputs = [x, weight, bias_for(d, x, scales, shape[3])]
+    return d.apply(
+        inputs, layer_output(d, x, shape[1] * shape[2]), depth_multiplier=multiplier, **window_options(d)
+    )
+
+
+def transposed_size(d, size, taps, step, padding, gap=1):
+    """One of the sizes that a convolution turns into `size`."""
+    least = (size - 1) * step + (1 if padding == 0 else (taps - 1) * gap + 1)
+    return least + d.number(0, step - 1)
+
+
+@case("TRANSPOSE_CONV", types=WEIGHTED)
+def transpose_conv(d, hybrid=False):
+    shape, size = (d.number(1, 4), d.number(1, 4), d.number(1, 4), d.number(1, 4)), d.shape(2)
+    batch, options = d.number(1, 2), window_options(d, dilated=False)
+    x, (weight, scales) = (
+        d.data((batch, *size, shape[3])),
+        weights(d, shape, hybrid=hybrid, per_channel=hybrid or None),
+    )
+    geometry = zip(size, shape[1:3], (options["stride_h"], options["stride_w"]), strict=True)
+    output_shape = [batch, *(transposed_size(d, *axis, options["padding"]) for axis in geometry), shape[0]]
+    wide, bias_option = wide_bias(d)
+    bias = [bias_for(d, x, scales, shape[0], wide)] if d.flag() or hybrid else []
+    output = layer_output(d, x, 2 * shape[3])
+    return d.apply([d.ints(output_shape), weight, x, *bias], output, **options, **bias_option)
+
+
+@case("CONV_3D", types=FLOAT)
+def conv_3d(d):
+    shape = (*d.shape(3, 3), *d.shape(2))
+    inputs = [image(d, shape[3], 3), weights(d, shape)[0], bias_for(d, None, None, shape[4])]
+    return d.apply(inputs, Spec(), **window_options(d, "dhw"))
+
+
+@case("CONV_3D_TRANSPOSE", types=FLOAT)
+def conv_3d_transpose(d):
+    shape, size, options = (*d.shape(3, 3), *d.shape(2)), d.shape(3, 3), window_options(d, "dhw")
+    sizes = [
+        transposed_size(
+            d, count, taps, options[f"stride_{a}"], options["padding"], options[f"dilation_{a}_factor"]
+        )
+        for a, count, taps in zip("dhw", size, shape, strict=False)
+    ]
+    inputs = [d.ints([1, *sizes, shape[3]]), weights(d, shape)[0], d.data((1, *size, shape[4]))]
+    return d.apply([*inputs, bias_for(d, None, None, shape[3])], Spec(), **options)
+
+
+@case("FULLY_CONNECTED", types=WEIGHTED)
+def fully_connected(d, hybrid=False, packed=False, depths=(1, 40)):
+    shape = (d.number(1, 12), d.number(*depths))
+    x = d.data((*d.shape(d.number(1, 2), 12), shape[1]))
+    (weight, scales), (wide, options) = weights(d, shape, hybrid=hybrid, packed=packed), wide_bias(d)
+    return d.apply(
+        [x, weight, bias_for(d, x, scales, shape[0], wide) if d.number(0, 3) else None],
+        layer_output(d, x, shape[1]),
+        fused_activation_function=d.activation(),
+        keep_num_dims=d.flag(),
+        asymmetric_quantize_inputs=hybrid and d.flag(),
+        **options,
+    )
+
+
+case("FULLY_CONNECTED", types=["int16"], variant="deep")(lambda d: fully_connected(d, depths=(600, 3000)))
+for _name, _layer in {
+    "CONV_2D": conv_2d,
+    "DEPTHWISE_CONV_2D": depthwise_conv_2d,
+    "FULLY_CONNECTED": fully_connected,
+}.items():
+    case(_name, types=FLOAT, variant="hybrid")(lambda d, layer=_layer: layer(d, hybrid=True))
+    case(_name, types=["int8"], variant="int4")(lambda d, layer=_layer: layer(d, packed=True))
+case("TRANSPOSE_CONV", types=FLOAT, variant="hybrid")(lambda d: transpose_conv(d, hybrid=True))
+
+
+@case("BATCH_MATMUL", types=(*FLOAT, *SIGNED))
+def batch_matmul(d, hybrid=False):
+    (rows, depth, columns), adj_x, adj_y = d.shape(3, 12), d.flag(), d.flag()
+    left, right = (
+        shape[:2]
+        for shape in d.choice(((), ()), (d.shape(2), ()), *[(d.shape(2),) * 2] * 2, ((1, 3), (2, 1)))
+    )
+    left, right = (left[-1:], right[-1:]) if hybrid else (left, right)
+    x = d.data((*left, *((depth, rows) if adj_x else (rows, depth))))
+    shape = (*right, *((columns, depth) if adj_y else (depth, columns)))
+    y = weights(d, shape, hybrid=True, per_channel=False)[0] if hybrid else d.data(shape, d.spec(0.002, 0.02))
+    options = {"adj_x": adj_x, "adj_y": adj_y, "asymmetric_quantize_inputs": hybrid and d.flag()}
+    return d.apply([x, y], layer_output(d, x, depth), **options)
+
+
+case("BATCH_MATMUL", types=FLOAT, variant="hybrid")(lambda d: batch_matmul(d, hybrid=True))
+
+
+@case("AVERAGE_POOL_2D", "MAX_POOL_2D", types=WEIGHTED)
+@case("L2_POOL_2D", types=FLOAT)
+def pool(d):
+    x = image(d, d.number(1, 5))
+    options = window_options(d, dilated=False)
+    largest = 12 if options["padding"] == 0 else 5
+    return d.apply(
+        [x], d.like(x), filter_height=d.number(1, largest), filter_width=d.number(1, largest), **options
+    )
+
+
+@case("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", types=WEIGHTED)
+def resize(d):
+    size = d.shape(2, 12)
+    x = d.data((d.number(1, 2), *size, d.number(1, 3)))
+    wanted = [d.choice(d.number(1, 40), 2 * side, 4 * side - 3) for side in size]
+    align_corners, half_pixel = d.choice((False, False), (True, False), (False, not d.micro))
+    return d.apply([x, d.ints(wanted)], d.like(x), align_corners=align_corners, half_pixel_centers=half_pixel)
+
+
+@case("SOFTMAX", types=WEIGHTED)
+def softmax(d):
+    x = d.data((*d.shape(d.number(0, 2)), d.number(1, 300)), d.spec(0.01, 1))
+    outputs = {"float32": None, "int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (1 / 32768, 0)}
+    output = (
+        Spec("int16", (1 / 65536, -32768)) if d.type == "int8" and d.flag() else Spec(d.type, outputs[d.type])
+    )
+    return d.apply([x], output, beta=d.choice(1.0, 1.0, 0.37, 2.5))
+
+
+@case("LOG_SOFTMAX", types=(*FLOAT, "int8", "uint8"))
+def log_softmax(d):
+    x = d.data((*d.shape(d.number(1, 2)), d.number(1, 100)), d.spec(0.01, 1))
+    return d.apply(
+        [x], Spec(d.type, {"float32": None, "int8": (1 / 16, 127), "uint8": (1 / 16, 255)}[d.type])
+    )
+
+
+@case("L2_NORMALIZATION", types=(*FLOAT, "int8", "uint8"))
+def l2_normalization(d):
+    x = d.data((*d.shape(d.number(1, 2), 9), d.number(1, 30)))
+    return d.apply(
+        [x], Spec(d.type, {"float32": None, "int8": (1 / 128, 0), "uint8": (1 / 128, 128)}[d.type])
+    )
+
+
+@case("LOCAL_RESPONSE_NORMALIZATION", types=FLOAT)
+def local_response_normalization(d):
+    options = {
+        "radius": d.number(1, 6),
+        "bias": d.scale(0.5, 2),
+        "alpha": d.scale(0.01, 1),
+        "beta": d.choice(0.5, 0.75, 1.0),
+    }
+    return d.apply([d.data(d.shape(4))], Spec(), **options)
+
+
+@case("RFFT2D", types=FLOAT)
+def rfft2d(d):
+    x = d.data((*d.shape(d.number(0, 2), 3), *d.shape(2, 20)))
+    return d.apply([x, d.ints([1 << d.number(0, 3), 2 << d.number(0, 4)])], Spec("complex64"))
+
+
+@case("SVDF", types=(*FLOAT, "int8"))
+def svdf(d, hybrid=False):
+    d.calls, (batch, rank, units), depth, memory = 8, d.shape(3, 3), d.number(1, 16), d.number(1, 6)
+    filters, x = rank * units, d.data((batch, depth), d.spec(0.01, 0.03))
+    features = weights(d, (filters, depth), hybrid=hybrid, per_channel=False)[0]
+    if d.type == "float32":
+        time, state = (
+            weights(d, (filters, memory), hybrid=hybrid, per_channel=False)[0],
+            d.variable((batch, filters * memory)),
+        )
+        output, bias = Spec(), d.constant(d.values((units,)))
+    else:
+        time = d.constant(
+            d.values((filters, memory), "int16", -9000, 9000), quantization=(d.scale(0.01, 0.03, "int16"), 0)
+        )
+        state = d.variable((batch, filters * memory), "int16", (d.scale(0.05, 0.2, "int16"), 0))
+        output, bias = d.spec(0.05, 0.2), d.constant(d.values((units,), "int32", -(1 << 24), 1 << 24))
+    activation = d.activation() if d.type == "float32" else 1
+    options = {
+        "rank": rank,
+        "fused_activation_function": activation,
+        "asymmetric_quantize_inputs": hybrid and d.flag(),
+    }
+    return d.apply([x, features, time, bias, state], output, **options)
+
+
+case("SVDF", types=FLOAT, variant="hybrid")(lambda d: svdf(d, hybrid=True))
+
+
+def sequence(d, batch, depth, spec=None, any_order=True):
+    """The input of a recurrent layer, and the option that gives its order."""
+    d.calls = 3
+    if "SEQUENCE" not in d.operator:
+        return d.data((batch, depth), spec), {}
+    steps, time_major = d.number(1, 4), any_order and d.flag()
+    return d.data((steps, batch, depth) if time_major else (batch, steps, depth), spec), {
+        "time_major": time_major
+    }
+
+
+def directions(d, options):
+    if not d.operator.startswith("BIDIRECTIONAL"):
+        return 1, Spec()
+    options["merge_outputs"] = d.flag()
+    return 2, [Spec()] * (1 if options["merge_outputs"] else 2)
+
+
+RNNS = ("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN")
+LSTMS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
+
+
+@case(*RNNS, types=FLOAT)
+def rnn(d, hybrid=False):
+    batch, depth, units = d.shape(3)
+    x, options = sequence(d, batch, depth, any_order=not (hybrid and d.operator == RNNS[2]))
+    (count, outputs), inputs = directions(d, options), [x]
+    for _ in range(count):
+        inputs += [weights(d, (units, n), hybrid=hybrid, per_channel=False)[0] for n in (depth, units)]
+        inputs += [d.constant(d.values((units,))), d.variable((batch, units))]
+    options |= {
+        "fused_activation_function": d.choice(2, 3, 4),
+        "asymmetric_quantize_inputs": hybrid and d.flag(),
+    }
+    return d.apply(inputs + [None] * 3 * (count - 1), outputs, **options)
+
+
+def lstm_weights(d, depth, cells, outputs, hybrid=False):
+    """The 17 inputs with one direction's weights. `outputs` is None for no projection."""
+    plain = d.micro
+    has_input_gate, has_peepholes = (
+        plain or d.flag(),
+        not plain and d.flag() and (d.type == "float32" or outputs in (None, cells)),
+    )
+
+    def matrix(*shape):
+        return weights(d, shape, hybrid=hybrid, per_channel=False)[0]
+
+    def peephole():
+        if d.type == "float32":
+            return matrix(cells)
+        return d.constant(d.values((cells,), "int16"), quantization=(d.scale(0.002, 0.01, "int16"), 0))
+
+    def bias(size):
+        if d.type == "float32":
+            return d.constant(d.values((size,), low=-1, high=1))
+        return d.constant(d.values((size,), "int64" if d.type == "int16" else "int32", -5000, 5000))
+
+    def each_gate(make, count=4):
+        return [make() if gate or has_input_gate else None for gate in range(count)]
+
+    return [
+        *each_gate(lambda: matrix(cells, depth)),
+        *each_gate(lambda: matrix(cells, outputs or cells)),
+        *(each_gate(peephole, 3) if has_peepholes else [None] * 3),
+        *each_gate(lambda: bias(cells)),
+        outputs and matrix(outputs, cells),
+        bias(outputs) if outputs and d.flag() else None,
+    ]
+
+
+@case(*LSTMS, types=FLOAT)
+def lstm(d, hybrid=False):
+    (batch, depth, cells), projected = d.shape(3), None if d.micro else d.choice(None, d.number(1, 4))
+    x, options = sequence(d, batch, depth)
+    count, outputs = directions(d, options)
+    inputs = [
+        x,
+        *(tensor for _ in range(count) for tensor in lstm_weights(d, depth, cells, projected, hybrid)),
+    ]
+    inputs += [d.variable((batch, size)) for size in (projected or cells, cells) * count]
+    is_normalized = count == 1 and cells > 2 and not d.micro and d.flag()
+    scales = [
+        d.constant(d.values((cells,), low=0.5, high=1)) if is_normalized and w else None for w in inputs[1:5]
+    ]
+    options |= {
+        "cell_clip": d.choice(0, 0.7),
+        "proj_clip": d.choice(0, 0.3),
+        "asymmetric_quantize_inputs": hybrid and d.flag(),
+    }
+    activation = 4 if d.micro else d.choice(4, 4, 3)
+    return d.apply(
+        inputs + (scales if count == 1 else [None] * 9),
+        outputs,
+        fused_activation_function=activation,
+        **options,
+    )
+
+
+case(*RNNS, types=FLOAT, variant="hybrid")(lambda d: rnn(d, hybrid=True))
+case(*LSTMS, types=FLOAT, variant="hybrid")(lambda d: lstm(d, hybrid=True))
+
+
+@case(*LSTMS[:2], types=["int8"], variant="integer")
+def integer_lstm(d):
+    (batch, depth, cells), projected = (
+        d.shape(3, 20),
+        None if d.micro else d.choice(None, None, d.number(1, 9)),
+    )
+    x, options = sequence(d, batch, depth, d.spec(0.005, 0.03))
+    output = d.spec(0.004, 0.01)
+    hidden = (d.scale(0.004, 0.01), d.number(-20, 20)) if projected else output.quantization
+    states = [
+        d.variable((batch, projected or cells), *output[:2]),
+        d.variable((batch, cells), "int16", (2.0 ** d.number(-14, -9), 0)),
+    ]
+    return d.apply(
+        [x, *lstm_weights(d, depth, cells, projected), *states, *[None] * 4],
+        output,
+        intermediates=[Spec("int16", (2.0**-12, 0), (0,))] * 4 + [Spec("int8", hidden, (0,))],
+        fused_activation_function=4,
+        cell_clip=d.choice(0, 0.9, 10),
+        proj_clip=d.choice(0, 0.4),
+        **options,
+    )
+
+
+@case("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", types=FLOAT)
+def non_max_suppression(d):
+    count, is_soft = d.number(1, 30), d.operator.endswith("5")
+    inputs = [d.data((count, 4)), d.data((count,), low=0, high=1), d.ints(d.number(1, 8))]
+    inputs += [d.constant(np.float32(number)) for number in (d.scale(0.1, 0.8), d.scale(0.05, 0.9))]
+    sigma = [d.constant(np.float32(d.choice(0, 0.5)))] if is_soft else []
+    return d.apply(inputs + sigma, [Spec("int32"), *[Spec()] * is_soft, Spec("int32")])
+
+
+@case("TFLite_Detection_PostProcess", types=(*FLOAT, "uint8"))
+def detection_postprocess(d):
+    boxes, classes, regular = d.number(20, 40), d.number(1, 4), d.flag()
+    # With fewer boxes than places, LiteRT's fast mode leaves the rest of its outputs unset.
+    options = {
+        "num_classes": classes,
+        "max_detections": d.number(1, 12 if regular else 3),
+        "max_classes_per_detection": 1 if regular or d.type == "uint8" else d.number(1, classes),
+        "detections_per_class": d.number(1, 4),
+        "use_regular_nms": regular,
+        "nms_score_threshold": d.scale(0.1, 0.9) if regular else 0.0,
+        "nms_iou_threshold": d.scale(0.2, 0.7),
+    } | {f"{axis}_scale": 10.0 if axis in "xy" else 5.0 for axis in "yxhw"}
+    signed, unit = ((1 / 32, 128), (1 / 256, 0)) if d.type == "uint8" else (None, None)
+    limits = (0.2, 1) if d.type == "float32" else (50, 255)
+    inputs = [
+        d.data((1, boxes, d.choice(4, 6)), Spec(d.type, signed)),
+        d.data((1, boxes, classes + d.number(0, 1)), Spec(d.type, unit), *limits),
+        d.constant(d.values((boxes, 4), None, *limits), quantization=unit),
+    ]
+    return d.apply(inputs, [Spec()] * 4, custom=flexbuffers.Dumps(options))

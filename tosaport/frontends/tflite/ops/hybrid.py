@@ -1,0 +1,100 @@
+"""Hybrid layers: float data that the kernel quantizes on the fly, to multiply by int8 weights."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from tosaport.frontends.tflite.model import Tensor
+from tosaport.frontends.tflite.ops.quantization import rounded_within
+from tosaport.frontends.tflite.ops.weighted import Layer, weight_scales
+from tosaport.frontends.tflite.tensors import held_offset
+from tosaport.ir import F32, I8, I32, Array, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.arithmetic import divide
+from tosaport.tosa_builder.recipes.convolution import fully_connected
+from tosaport.tosa_builder.recipes.matmul import matmul
+
+
+def signed_weight(b: Builder, tensor: Tensor, weight: Value) -> Value:
+    """Early converters marked symmetric int8 weights as uint8, and the kernels still read them as int8."""
+    if not held_offset(tensor):
+        return weight
+    signed = b.binary("bitwise_xor", weight, I8.min)
+    signed.quantization = weight.quantization
+    return signed
+
+
+def _quantize_on_the_fly(
+    b: Builder, x: Value, axes: range, asymmetric: bool
+) -> tuple[Value, Value, Value | None]:
+    """The i8 elements, with a scale and maybe an i32 zero point for each stretch over `axes`."""
+    if not asymmetric:
+        span = b.reduce("reduce_max", b.op("abs", x), axes)
+        span = b.select(b.equal(span, 0), I8.max, span)
+        steps = b.mul(x, divide(b, I8.max, span, exact=True))
+        return (
+            b.cast(rounded_within(b, steps, -I8.max, I8.max), I8),
+            divide(b, span, I8.max, exact=True),
+            None,
+        )
+    low, high = b.minimum(b.reduce("reduce_min", x, axes), 0), b.maximum(b.reduce("reduce_max", x, axes), 0)
+    scale = _step_between(b, low, high)
+    is_flat = b.equal(scale, 0)
+    scale = b.select(is_flat, 1, scale)
+    zero_point = rounded_within(b, b.sub(I8.min, divide(b, low, scale, exact=True)), I8.min, I8.max)
+    steps = b.add(b.mul(x, divide(b, 1, scale, exact=True)), zero_point)
+    return b.cast(rounded_within(b, steps, I8.min, I8.max), I8), scale, b.cast(zero_point, I32)
+
+
+def _step_between(b: Builder, low: Value, high: Value) -> Value:
+    """(high - low) / 255 rounded only once, as the kernel's float64 gives it."""
+    depth = b.negate(low)
+    larger, smaller = b.maximum(high, depth), b.minimum(high, depth)
+    span = b.add(larger, smaller)
+    lost = b.sub(smaller, b.sub(span, larger))
+    estimate = b.mul(span, 1 / 255)
+    residual = b.add(b.add(b.sub(span, b.mul(estimate, 256)), estimate), lost)
+    return b.add(estimate, b.mul(residual, 1 / 255))
+
+
+def _real_sums(b: Builder, total: Value, scale: Value, weight_scales: Array) -> Value:
+    return b.mul(b.cast(total, F32), b.mul(scale, weight_scales))
+
+
+def hybrid_layer(
+    b: Builder, layer: Layer, x: Value, weight: Value, scales: Array, bias: Value | None, *, asymmetric: bool
+) -> Value:
+    """Each index of the first axis is quantized by itself."""
+    stored, scale, zero_point = _quantize_on_the_fly(b, x, range(1, x.rank), asymmetric)
+    total = layer(stored, weight, None)
+    if zero_point is not None:
+        # Summing over ones leaves out the padding, as the kernel does.
+        total = b.sub(total, b.mul(layer(b.full((1, *x.shape[1:]), 1, I8), weight, None), zero_point))
+    result = _real_sums(b, total, scale, scales)
+    return result if bias is None else b.add(result, b.reshape(bias, (-1,)))
+
+
+def hybrid_matmul(b: Builder, x: Value, weight: Value, scales: Array, *, asymmetric: bool) -> Value:
+    stored, scale, zero_point = _quantize_on_the_fly(b, x, range(x.rank - 1, x.rank), asymmetric)
+    total = matmul(b, stored, weight)
+    if zero_point is not None:
+        total = b.sub(total, b.mul(b.reduce("reduce_sum", b.cast(weight, I32), [-2]), zero_point))
+    return _real_sums(b, total, scale, scales)
+
+
+def float_product(b: Builder, x: Value, weight: Value, bias: Value | None, *, asymmetric: bool) -> Value:
+    """Float rows times (O, C) weights, which may be float or int8."""
+    if weight.dtype.is_float:
+        return fully_connected(b, x, weight, bias)
+    rows, layer = b.reshape(x, (-1, x.shape[-1])), partial(fully_connected, b)
+    result = hybrid_layer(b, layer, rows, weight, weight_scales(weight), bias, asymmetric=asymmetric)
+    return b.reshape(result, (*x.shape[:-1], -1))
+
+
+def float_weight(b: Builder, weight: Value) -> Value:
+    """For the few weights that a hybrid kernel turns back into floats."""
+    return (
+        weight if weight.dtype.is_float else b.mul(b.cast(weight, F32), np.float32(weight_scales(weight)[0]))
+    )

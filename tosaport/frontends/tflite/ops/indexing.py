@@ -1,0 +1,231 @@
+"""Operators whose positions may arrive at run time."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.tflite.ops.hybrid import signed_weight
+from tosaport.frontends.tflite.ops.weighted import weight_scales
+from tosaport.frontends.tflite.registry import (
+    FLOAT,
+    INTEGER,
+    NUMERIC,
+    REAL,
+    Ints,
+    Node,
+    checked_axis,
+    movement_op,
+    tflite_op,
+)
+from tosaport.frontends.tflite.tensors import held_offset
+from tosaport.ir import BOOL, F32, I8, I32, Array, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes import indexing, scattering, slicing
+from tosaport.tosa_builder.recipes.convolution import spread_out
+
+_SEGMENT_REDUCTIONS: dict[str, Literal["add", "mul", "max", "min"]] = {
+    "SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min",
+}  # fmt: skip
+
+
+def _indices(op: Node, index: int, value: Value) -> Value:
+    if op.input(index).type not in ("int16", *INTEGER):
+        raise ModelError(f"indices must be int16, int32 or int64; found {op.input(index).type}")
+    return value
+
+
+def _zeros(b: Builder, op: Node, shape: Ints) -> Value:
+    return b.full(shape, -held_offset(op.outputs[0]), op.dtype)
+
+
+@movement_op("GATHER")
+def gather(b: Builder, op: Node, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
+    axis, batch_dims = checked_axis(axis, x.rank), batch_dims + (indices.rank if batch_dims < 0 else 0)
+    if not 0 <= batch_dims <= axis or x.shape[:batch_dims] != indices.shape[:batch_dims]:
+        raise ModelError(f"{x.shape} and indices of shape {indices.shape} do not share {batch_dims} axes")
+    return indexing.gather(b, x, _indices(op, 1, indices), axis, batch_dims, wrap=False)
+
+
+@movement_op("GATHER_ND")
+def gather_nd(b: Builder, op: Node, x: Value, indices: Value) -> Value:
+    return indexing.gather_nd(b, x, _indices(op, 1, indices), wrap=False)
+
+
+@tflite_op("EMBEDDING_LOOKUP", types=(*REAL, "int2"), note="also hybrid")
+def embedding_lookup(b: Builder, op: Node, indices: Value, x: Value) -> Value:
+    if x.dtype.is_float or not op.dtype.is_float:
+        return indexing.gather(b, x, _indices(op, 0, indices), 0, wrap=False)
+    rows = indexing.gather(b, signed_weight(b, op.input(1), x), _indices(op, 0, indices), 0, wrap=False)
+    scales = b.const(weight_scales(x).reshape(-1, *[1] * (x.rank - 1)), F32)
+    scales = scales if scales.size == 1 else indexing.gather(b, scales, indices, 0, wrap=False)
+    return b.cast(b.mul(b.cast(rows, F32), scales), op.dtype)
+
+
+def _window(b: Builder, starts: Value, axis: int, size: int) -> Value:
+    """The `size` positions from the start for `axis`."""
+    return b.add(b.slice_axis(starts, 0, axis, 1), np.arange(size))
+
+
+@movement_op("SLICE", note="a `begin` known only at run time needs every size to be given")
+def slice_op(b: Builder, op: Node, x: Value, begin: Value, size: Ints) -> Value:
+    if begin.shape != (x.rank,) or len(size) != x.rank or min(size, default=0) < -1:
+        raise ModelError(f"a slice of {size} from {begin.shape} indices does not fit the shape {x.shape}")
+    if begin.data is not None:
+        starts = begin.data.tolist()
+        sizes = [whole - at if n == -1 else n for whole, at, n in zip(x.shape, starts, size, strict=True)]
+        return b.slice(x, starts, sizes) if all(sizes) else b.full(sizes, 0, x.dtype)
+    for axis, count in enumerate(size):
+        if count == -1 and not _is_zero(begin, axis):
+            raise Refusal(
+                "the slice runs to the end from a position known only at run time, so its size varies"
+            )
+        if count not in (-1, x.shape[axis]):
+            x = indexing.gather(b, x, _window(b, begin, axis, count), axis, wrap=False)
+    return x
+
+
+def _is_zero(vector: Value, index: int) -> bool:
+    """Whether one element of a vector that was put together at run time is the constant 0."""
+    joined = vector.produced_by("concat")
+    for part in joined.inputs if joined else ():
+        if index < part.size:
+            return part.data is not None and not part.data[index]
+        index -= part.size
+    return False
+
+
+@movement_op("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(b: Builder, op: Node, x: Value, update: Value, starts: Value) -> Value:
+    room = np.subtract(x.shape, update.shape) if x.rank == update.rank == starts.size else np.array(-1)
+    if room.min(initial=0) < 0:
+        raise ModelError(f"an update of shape {update.shape} does not fit in {x.shape}")
+    if update.size == 0:
+        return x
+    starts = b.cast(b.minimum(b.maximum(b.reshape(starts, (-1,)), 0), room), I32)
+    return _updated(b, x, update, starts, np.flatnonzero(room).tolist())
+
+
+def _updated(b: Builder, x: Value, update: Value, starts: Value, axes: list[int]) -> Value:
+    """Updates the window along the first of `axes`, and puts that back."""
+    if not axes:
+        return update
+    axis, count = axes[0], update.shape[axes[0]]
+    positions = _window(b, starts, axis, count)
+    window = _updated(b, indexing.gather(b, x, positions, axis, wrap=False), update, starts, axes[1:])
+    if positions.data is not None:
+        first = int(positions.data[0])
+        before, _, after = slicing.split(b, x, axis, [first, count, x.shape[axis] - first - count])
+        return b.concat([before, window, after], axis)
+    outer, held = math.prod(x.shape[:axis]), I8 if x.dtype is BOOL else x.dtype
+    table, rows = (b.cast(b.reshape(v, (outer, v.shape[axis], -1)), held) for v in (x, window))
+    result = b.op("scatter", table, b.broadcast_to(positions, (outer, count)), rows)
+    return b.reshape(b.cast(result, x.dtype), x.shape)
+
+
+@tflite_op("SCATTER_ND", types=(*NUMERIC, "bool"))
+def scatter_nd(b: Builder, op: Node, indices: Value, x: Value, shape: Ints) -> Value:
+    """Updates to one place add up."""
+    offset = held_offset(op.input(1))
+    bits = b.binary("bitwise_xor", x, -offset) if offset else x
+    result = scattering.scatter_nd(
+        b, b.full(shape, 0, x.dtype), _indices(op, 0, indices), bits, "add", wrap=False
+    )
+    return b.binary("bitwise_xor", result, -offset) if offset else result
+
+
+@tflite_op("SPARSE_TO_DENSE", types=NUMERIC)
+def sparse_to_dense(
+    b: Builder,
+    op: Node,
+    indices: Value,
+    shape: Ints,
+    x: Value,
+    default: Value,
+    *,
+    validate_indices: bool = False,
+) -> Value:
+    coordinates = b.reshape(_indices(op, 0, indices), (-1, len(shape)))
+    values, dense = b.broadcast_to(x, coordinates.shape[:1]), b.broadcast_to(b.reshape(default, ()), shape)
+    return scattering.scatter_nd(b, dense, coordinates, values, "last", wrap=False)
+
+
+@tflite_op("SEGMENT_SUM", types=(*FLOAT, "int32"))
+def segment_sum(b: Builder, op: Node, x: Value, segments: Ints) -> Value:
+    return _segments(b, x, b.const(segments, I32), max(segments, default=-1) + 1, "add")
+
+
+@tflite_op(*(f"UNSORTED_SEGMENT_{name}" for name in _SEGMENT_REDUCTIONS), types=("float32", "int32"))
+def unsorted_segment(b: Builder, op: Node, x: Value, segments: Value, count: int) -> Value:
+    reduction = _SEGMENT_REDUCTIONS[op.operator.type.removeprefix("UNSORTED_SEGMENT_")]
+    return _segments(b, x, _indices(op, 1, segments), count, reduction)
+
+
+def _segments(b: Builder, x: Value, segments: Value, count: int, reduction: scattering.Reduction) -> Value:
+    """A negative segment is dropped, by way of a spare row."""
+    limits = np.finfo(x.dtype.numpy) if x.dtype.is_float else np.iinfo(x.dtype.numpy)
+    start = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction]
+    table = b.full((count + 1, *x.shape[segments.rank :]), start, x.dtype)
+    rows = b.reshape(b.select(b.greater(0, segments), count, segments), (*segments.shape, 1))
+    return b.slice_axis(scattering.scatter_nd(b, table, rows, x, reduction, wrap=False), 0, 0, count)
+
+
+@movement_op("ONE_HOT")
+def one_hot(
+    b: Builder, op: Node, indices: Value, depth: int, x: Value, off: Value, *, axis: int = 0
+) -> Value:
+    on, off = b.reshape(x, ()), b.reshape(off, ())
+    return indexing.one_hot(b, _indices(op, 0, indices), depth, checked_axis(axis, indices.rank + 1), on, off)
+
+
+@movement_op("SELECT", "SELECT_V2")
+def select(b: Builder, op: Node, condition: Value, x: Value, y: Value) -> Value:
+    """SELECT matches a vector of conditions to the first axis, and SELECT_V2 broadcasts."""
+    if op.operator.type == "SELECT" and condition.rank == 1 < x.rank:
+        condition = b.reshape(condition, (-1, *[1] * (x.rank - 1)))
+    return b.select(condition, x, y)
+
+
+@movement_op("REVERSE_SEQUENCE")
+def reverse_sequence(
+    b: Builder, op: Node, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int
+) -> Value:
+    axes = checked_axis(seq_dim, x.rank), checked_axis(batch_dim, x.rank)
+    return indexing.reverse_sequences(b, x, _indices(op, 1, lengths), *axes)
+
+
+@movement_op("MATRIX_DIAG")
+def matrix_diag(b: Builder, op: Node, x: Value) -> Value:
+    return matrix_set_diag(b, op, _zeros(b, op, (*x.shape, x.shape[-1])), x)
+
+
+@movement_op("MATRIX_SET_DIAG")
+def matrix_set_diag(b: Builder, op: Node, x: Value, diagonal: Value) -> Value:
+    rows, columns = x.shape[-2:]
+    column = b.reshape(slicing.pad_axis(b, diagonal, -1, 0, rows - min(rows, columns)), (*x.shape[:-1], 1))
+    return b.select(b.const(np.eye(rows, columns, dtype=bool)), column, x)
+
+
+@tflite_op("BUCKETIZE", types=("float32", "float64", *INTEGER))
+def bucketize(b: Builder, op: Node, x: Value, *, boundaries: tuple[float, ...] = ()) -> Value:
+    """Counts the boundaries that an element is not below, comparing in float32."""
+    if not boundaries:
+        return b.full(x.shape, 0, I32)
+    is_below = b.greater(np.array(boundaries), b.reshape(b.cast(x, F32), (-1, 1)))
+    return b.reshape(b.sub(len(boundaries), b.reduce("reduce_sum", b.cast(is_below, I32), [1])), x.shape)
+
+
+@tflite_op("STABLEHLO_PAD", types=REAL)
+def stablehlo_pad(
+    b: Builder, op: Node, x: Value, value: Array,
+    *, edge_padding_low: Ints, edge_padding_high: Ints, interior_padding: Ints,
+) -> Value:  # fmt: skip
+    for axis, gap in zip(range(x.rank), interior_padding, strict=True):
+        x = spread_out(b, x, axis, gap + 1, value.item())
+    sides = list(zip(edge_padding_low, edge_padding_high, strict=True))
+    for limit in (max, min):
+        x = b.pad(x, [(limit(low, 0), limit(high, 0)) for low, high in sides], value.item())
+    return x

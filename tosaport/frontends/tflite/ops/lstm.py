@@ -1,0 +1,130 @@
+"""LSTMs: their operands, and the float and hybrid kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.tflite.ops.common import NONE
+from tosaport.frontends.tflite.ops.hybrid import float_product, float_weight, signed_weight
+from tosaport.frontends.tflite.ops.integer_lstm import IntegerLstm
+from tosaport.frontends.tflite.ops.lstm_operands import Gate, LstmOperands
+from tosaport.frontends.tflite.ops.recurrent import (
+    activation_function,
+    both_directions,
+    refuse_auxiliary,
+    run_with_state,
+    time_first,
+)
+from tosaport.frontends.tflite.ops.weighted import weight_scales
+from tosaport.frontends.tflite.registry import Node, tflite_op
+from tosaport.ir import Quantization, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.recurrent import Activation, LstmCell, LstmGate, Step, sigmoid
+
+_WEIGHTS = 17
+"""How many inputs hold one direction's weights and biases."""
+
+
+def _operands(b: Builder, op: Node, rest: Sequence[Value | None]) -> list[Value | None]:
+    """Every input by its place. An empty one counts as omitted."""
+    pairs = zip(op.inputs[1:], rest, strict=True)
+    return [None, *(signed_weight(b, t, v) if t and v and v.size else None for t, v in pairs), *[None] * 48]
+
+
+def _states(inputs: Sequence[Value | None], first: int) -> dict[int, Value]:
+    hidden, cell = inputs[first : first + 2]
+    if hidden is None or cell is None:
+        raise ModelError("a state is missing")
+    return {first: hidden, first + 1: cell}
+
+
+def _stacked(b: Builder, weights: Sequence[Value]) -> Value:
+    """The gates' weights as one matrix. Hybrid ones get a scale for each row."""
+    stacked = b.concat(weights, 0)
+    if not stacked.dtype.is_float:
+        scales = [np.broadcast_to(weight_scales(weight), weight.shape[:1]) for weight in weights]
+        stacked.quantization = Quantization.of(np.concatenate(scales), axis=0)
+    return stacked
+
+
+def _float_lstm(
+    b: Builder, sequence: Value, operands: LstmOperands, activation: int, asymmetric: bool
+) -> tuple[Value, Step]:
+    """The input's share of every gate at every step, and the cell that goes on from there."""
+    product, squash, gates = (
+        partial(float_product, asymmetric=asymmetric),
+        activation_function(activation),
+        operands.gates,
+    )
+
+    def gate(gate: Gate, activation: Activation = sigmoid) -> LstmGate:
+        peephole = gate.peephole and float_weight(b, gate.peephole)
+        return LstmGate(activation, peephole, gate.norm_scale, gate.norm_scale and gate.bias)
+
+    bias = None if operands.forget.norm_scale else b.concat([gate.bias for gate in gates], 0)
+    cell = LstmCell(
+        _stacked(b, [gate.recurrent for gate in gates]),
+        operands.input and gate(operands.input),
+        gate(operands.forget),
+        gate(operands.candidate, squash),
+        gate(operands.output),
+        cell_activation=squash,
+        cell_clip=operands.cell_clip,
+        projection=operands.projection,
+        projection_bias=operands.projection_bias,
+        projection_clip=operands.projection_clip,
+        product=product,
+    )
+    return product(b, sequence, _stacked(b, [gate.weight for gate in gates]), bias), cell
+
+
+@tflite_op(
+    "UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", types=("float32", "int8", "int16"),
+    note="also hybrid. Integer ones without layer normalization, and int16 only with `--match tflite-micro`",
+)  # fmt: skip
+def lstm(
+    b: Builder, op: Node, x: Value, *rest: Value | None,
+    fused_activation_function: int = NONE, cell_clip: float = 0, proj_clip: float = 0, time_major: bool = True,
+    asymmetric_quantize_inputs: bool = False,
+) -> Value:  # fmt: skip
+    inputs = _operands(b, op, rest)
+    operands = LstmOperands.of(inputs[1 : 1 + _WEIGHTS], inputs[20:24], cell_clip, proj_clip)
+    sequence, states = time_first(b, b.with_rank(x, 3), time_major or x.rank == 2), _states(inputs, 18)
+    if x.dtype.is_float:
+        if op.micro and not operands.is_plain:
+            raise Refusal(
+                "an LSTM with more or fewer weights than a plain one, which TFLite Micro cannot run"
+            )
+        shares, step = _float_lstm(
+            b, sequence, operands, fused_activation_function, asymmetric_quantize_inputs
+        )
+    else:
+        step = IntegerLstm(op, operands, x, *states.values())
+        shares = step.input_shares(b, sequence)
+    outputs = time_first(b, run_with_state(b, op, shares, states, step), time_major or x.rank == 2)
+    return b.reshape(outputs, (*x.shape[:-1], -1))
+
+
+@tflite_op("BIDIRECTIONAL_SEQUENCE_LSTM", types=("float32",), note="also hybrid; no auxiliary input")
+def bidirectional_lstm(
+    b: Builder, op: Node, x: Value, *rest: Value | None,
+    fused_activation_function: int = NONE, cell_clip: float = 0, proj_clip: float = 0,
+    merge_outputs: bool = False, time_major: bool = True, asymmetric_quantize_inputs: bool = False,
+) -> list[Value]:  # fmt: skip
+    inputs, sequence = _operands(b, op, rest), time_first(b, x, time_major)
+    refuse_auxiliary(inputs[39:])
+
+    def direction(first_weight: int, first_state: int, reverse: bool) -> Value:
+        operands = LstmOperands.of(inputs[first_weight:][:_WEIGHTS], [None] * 4, cell_clip, proj_clip)
+        shares, step = _float_lstm(
+            b, sequence, operands, fused_activation_function, asymmetric_quantize_inputs
+        )
+        return run_with_state(b, op, shares, _states(inputs, first_state), step, reverse=reverse)
+
+    return both_directions(
+        b, direction(1, 35, False), direction(1 + _WEIGHTS, 37, True), time_major, merge_outputs
+    )

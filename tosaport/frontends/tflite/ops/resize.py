@@ -1,0 +1,188 @@
+"""Resampling, and moving elements between space, depth and batch."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from tosaport.errors import ModelError
+from tosaport.frontends.tflite.ops.common import round_half_away
+from tosaport.frontends.tflite.ops.shapes import sides_of, stored_zero
+from tosaport.frontends.tflite.ops.weighted import as_i32
+from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, REAL, Ints, Node, movement_op, tflite_op
+from tosaport.ir import F32, I8, Array, Value
+from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes import resize
+from tosaport.tosa_builder.recipes.convolution import spread_out
+from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
+from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, FixedScale, centered, rescale
+from tosaport.tosa_builder.recipes.resize import Sampling
+from tosaport.tosa_builder.recipes.slicing import take
+
+_POSITION_BITS = 10
+"""The int8 and int16 kernels place their samples on a grid this fine."""
+
+
+def _samplings(x: Value, size: Ints, align_corners: bool, half_pixel: bool) -> list[Sampling]:
+    if x.rank != 4 or len(size) != 2 or min(size) < 1:
+        raise ModelError(f"cannot resize an input of shape {x.shape} to {size}")
+    pairs = zip(x.shape[1:3], size, strict=True)
+    return [Sampling.between(*pair, align_corners=align_corners, half_pixel=half_pixel) for pair in pairs]
+
+
+def _float32_positions(sampling: Sampling, half_pixel: bool) -> Array:
+    """Measured from the edge of the first element, or without `half_pixel` from its middle."""
+    step = np.float32(sampling.step.numerator) / np.float32(sampling.step.denominator)
+    return (np.arange(sampling.size, dtype=np.float32) + np.float32(half_pixel / 2)) * step
+
+
+@tflite_op("RESIZE_NEAREST_NEIGHBOR", types=(*FLOAT, *QUANTIZED))
+def resize_nearest_neighbor(
+    b: Builder,
+    op: Node,
+    x: Value,
+    size: Ints,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> Value:
+    half_pixel, nearest = half_pixel_centers and not op.micro, round_half_away if align_corners else np.floor
+    samplings = _samplings(x, size, align_corners, half_pixel)
+    indices = [
+        np.minimum(nearest(_float32_positions(sampling, half_pixel)), source - 1).astype(np.int64)
+        for sampling, source in zip(samplings, x.shape[1:3], strict=True)
+    ]
+    return resize.resize_nearest(b, x, indices, [sampling.step for sampling in samplings])
+
+
+@tflite_op(
+    "RESIZE_BILINEAR",
+    types=(*FLOAT, *QUANTIZED),
+    note="uint8 needs the FP profile unless its samples fall on 256ths",
+)
+def resize_bilinear(
+    b: Builder,
+    op: Node,
+    x: Value,
+    size: Ints,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> Value:
+    samplings = _samplings(x, size, align_corners, half_pixel_centers)
+    if x.dtype.is_float:
+        return resize.resize_linear(b, x, samplings)
+    if op.input(0).type != "uint8":
+        return _integer_bilinear(
+            b, x, [_on_grid(s, half_pixel_centers) for s in samplings], away_from_zero=True
+        )
+    if all(256 % number.denominator == 0 for s in samplings for number in (s.step, s.start)):
+        return _integer_bilinear(b, x, samplings, away_from_zero=False)
+    positions = [
+        _float32_positions(s, half_pixel_centers) - np.float32(half_pixel_centers / 2) for s in samplings
+    ]
+    return _uint8_bilinear(b, x, positions)
+
+
+def _on_grid(sampling: Sampling, half_pixel: bool) -> Sampling:
+    unit = 1 << _POSITION_BITS
+    step = math.floor(sampling.step * unit + Fraction(1, 2))
+    return Sampling(
+        sampling.size, Fraction(step, unit), Fraction(step // 2 - unit // 2 if half_pixel else 0, unit)
+    )
+
+
+def _integer_bilinear(b: Builder, x: Value, samplings: list[Sampling], *, away_from_zero: bool) -> Value:
+    fits = resize.fit_linear(x.shape[1:3], samplings)
+    unit = math.prod(fit.numerator for fit in fits) if fits else 0
+    if fits and unit.bit_count() == 1 and unit << x.dtype.bits <= 1 << 30:
+        total = as_i32(b, resize.resize2d(b, x, fits, "BILINEAR"))
+    else:
+        total, unit = _blended(b, x, samplings), 2 << _POSITION_BITS
+    scale = UNIT_SCALE.doubled(1 - unit.bit_length())
+    # The least excess in the multiplier moves only the ties.
+    return rescale(b, total, FixedScale(scale.multiplier + away_from_zero, scale.shift), x.dtype)
+
+
+def _blended(b: Builder, x: Value, samplings: list[Sampling]) -> Value:
+    """The interpolation in 2048ths. The last bit says whether there is more, which is all a rounding needs."""
+
+    def blend(x: Value, axis: int) -> Value:
+        indices, weights = resize.linear_taps(samplings[axis - 1].positions(), x.shape[axis])
+        return resize.blend(b, x, axis, indices, np.rint(np.ldexp(weights, _POSITION_BITS)).astype(np.int32))
+
+    mask = (1 << _POSITION_BITS) - 1
+    rows = blend(centered(b, x), 1)
+    high, low = blend(shift_right(b, rows, _POSITION_BITS), 2), blend(b.binary("bitwise_and", rows, mask), 2)
+    whole = b.add(high, shift_right(b, low, _POSITION_BITS))
+    return b.add(shift_left(b, whole, 1), b.minimum(b.binary("bitwise_and", low, mask), 1))
+
+
+def _uint8_bilinear(b: Builder, x: Value, positions: list[Array]) -> Value:
+    """The kernel works in float32, so every product and sum here comes in its order."""
+    taps = []
+    for position, size in zip(positions, x.shape[1:3], strict=True):
+        before, after = np.clip([np.floor(position), np.ceil(position)], 0, size - 1)
+        taps.append([(before.astype(int), 1 - (position - before)), (after.astype(int), position - before)])
+    real = b.add(b.cast(x, F32), -I8.min)
+    rows = [b.mul(take(b, real, 1, indices), weights.reshape(-1, 1, 1)) for indices, weights in taps[0]]
+    first, *others = (
+        b.mul(take(b, row, 2, i), weights.reshape(-1, 1)) for i, weights in taps[1] for row in rows
+    )
+    for term in (*others, b.const(0.5, F32)):
+        first = b.add(first, term)
+    return b.cast(b.add(b.op("floor", first), I8.min), I8)
+
+
+@movement_op("SPACE_TO_DEPTH")
+def space_to_depth(b: Builder, op: Node, x: Value, *, block_size: int) -> Value:
+    batch, height, width, _ = x.shape
+    rows, columns = height // block_size, width // block_size
+    if block_size < 1 or height % block_size or width % block_size:
+        raise ModelError(f"blocks of {block_size} do not divide an input of shape {x.shape}")
+    blocks = b.transpose(b.reshape(x, (batch * rows, block_size, columns, -1)), (0, 2, 1, 3))
+    return b.reshape(blocks, (batch, rows, columns, -1))
+
+
+@movement_op("DEPTH_TO_SPACE")
+def depth_to_space(b: Builder, op: Node, x: Value, *, block_size: int) -> Value:
+    batch, height, width, depth = x.shape
+    if block_size < 1 or depth % block_size**2:
+        raise ModelError(f"blocks of {block_size} do not divide an input of shape {x.shape}")
+    blocks = b.transpose(b.reshape(x, (batch * height, width, block_size, -1)), (0, 2, 1, 3))
+    return b.reshape(blocks, (batch, height * block_size, width * block_size, -1))
+
+
+@tflite_op("SPACE_TO_BATCH_ND", types=REAL)
+def space_to_batch_nd(b: Builder, op: Node, x: Value, block: Ints, paddings: Array) -> Value:
+    count = len(block)
+    x = b.pad(x, [(0, 0), *sides_of(paddings, count), *[(0, 0)] * (x.rank - count - 1)], stored_zero(op))
+    spatial, rest = x.shape[1 : count + 1], x.shape[count + 1 :]
+    if min(block) < 1 or np.any(np.mod(spatial, block)):
+        raise ModelError(f"blocks of {block} do not divide the padded shape {x.shape}")
+    outer = [size // step for size, step in zip(spatial, block, strict=True)]
+    blocks = b.reshape(x, (x.shape[0], *np.ravel([outer, block], "F"), -1))
+    order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)]
+    return b.reshape(b.transpose(blocks, order), (-1, *outer, *rest))
+
+
+@movement_op("BATCH_TO_SPACE_ND")
+def batch_to_space_nd(b: Builder, op: Node, x: Value, block: Ints, crops: Array) -> Value:
+    count = len(block)
+    spatial, rest = x.shape[1 : count + 1], x.shape[count + 1 :]
+    if min(block) < 1 or x.shape[0] % math.prod(block):
+        raise ModelError(f"blocks of {block} do not divide a batch of {x.shape[0]}")
+    blocks = b.reshape(x, (*block, -1, *spatial, math.prod(rest)))
+    order = [count, *(axis for step in range(count) for axis in (count + 1 + step, step)), 2 * count + 1]
+    whole = b.reshape(b.transpose(blocks, order), (-1, *np.multiply(spatial, block), *rest))
+    cuts = [(-before, -after) for before, after in sides_of(crops, count)]
+    return b.pad(whole, [(0, 0), *cuts, *[(0, 0)] * len(rest)])
+
+
+@tflite_op("DILATE", types=REAL)
+def dilate(b: Builder, op: Node, x: Value, dilations: Ints, value: Array) -> Value:
+    for axis, step in zip(range(x.rank), dilations, strict=True):
+        x = spread_out(b, x, axis, step, value.item())
+    return x
