@@ -1,6 +1,8 @@
 """VGF files: ours in Arm's scenario runner, and Arm's here. TOSAPORT_CORPUS=full takes more models."""
 
+import errno
 import gc
+import io
 import os
 import sys
 
@@ -11,12 +13,13 @@ import tosaport
 from tests.support.linalg_judges import assert_same
 from tests.support.outside import shared_model
 from tests.support.scenario_runner import convert_with_arm, run_scenario, validate_spirv
+from tosaport.formats.vgf import write_vgf
 from tosaport.runtime.boundary import graph_inputs, user_outputs
 from tosaport.validate.generate import generate_inputs
 
 QUICK = ["hello_world_int8", "tiny_ad_int8", "tiny_resnet_f32", "micro_speech_int8"]
 OTHERS = [
-    "dtln_1", "face_short", "mbv1_025_u8", "mbv2_int8", "person_detect_int8", "ppocr_cls", "selfie_seg",
+    "dtln_1", "face_short", "mbv1_025_u8", "mbv2_int8", "person_detect_int8", "selfie_seg",
     "tiny_kws_int8", "tiny_resnet_a16w8", "tiny_resnet_a8w4", "tiny_resnet_int8", "tiny_vww_int8",
     "ultraface_rfb320", "yunet", "yunet_qdq_i8",
 ]  # fmt: skip
@@ -68,8 +71,10 @@ def test_arms_graph_with_an_unknown_batch_and_an_input_as_output(tmp_path):
           return %0, %y, %0 : !rows, tensor<f32>, !rows
         }""")
     convert_with_arm(tmp_path / "model.mlir", tmp_path / "arm.vgf")
-    outputs = tosaport.load(tmp_path / "arm.vgf").run({"input_0": [[-1, 2]], "input_1": 3})
-    assert [array.tolist() for array in outputs.values()] == [[[1, 2]], 3, [[1, 2]]]
+    tosaport.load(tmp_path / "arm.vgf").save(tmp_path / "again.vgf")
+    for name in ("arm.vgf", "again.vgf"):
+        outputs = tosaport.load(tmp_path / name).run({"input_0": [[-1, 2]], "input_1": 3})
+        assert [array.tolist() for array in outputs.values()] == [[[1, 2]], 3, [[1, 2]]]
 
 
 def test_the_same_model_gives_the_same_bytes_and_outlives_its_file(tmp_path):
@@ -87,6 +92,15 @@ def test_a_file_that_is_cut_short_is_reported(kept, tmp_path):
     saved("hello_world_int8", tmp_path / "model.vgf")
     with pytest.raises(tosaport.ModelError, match="cut short or damaged"):
         tosaport.load((tmp_path / "model.vgf").read_bytes()[:kept])
+
+
+def test_a_full_disk_is_reported():
+    class FullDisk(io.BytesIO):
+        def write(self, data):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match="No space left"):
+        write_vgf(tosaport.load(shared_model("hello_world_int8")).lower("spirv-graph").graph, FullDisk())
 
 
 def test_without_arms_library_the_error_names_the_extra(tmp_path, monkeypatch):

@@ -57,9 +57,14 @@ def write_vgf(graph: SpirvGraph, stream: BinaryIO) -> None:
     words = np.frombuffer(graph.binary, "<u4").tolist()
     module = encoder.AddModule(vgf.ModuleType.Graph, graph.entry_point, graph.entry_point, words)
 
+    sets: dict[int, dict[int, Any]] = {}
+
     def bind(binding: Binding, add_resource: Any) -> Any:
-        resource = add_resource(_TENSOR_DESCRIPTOR, _FORMATS[binding.type.dtype], binding.type.shape, [])
-        return encoder.AddBindingSlot(binding.number, resource)
+        slots = sets.setdefault(binding.descriptor_set, {})
+        if binding.number not in slots:  # Arm's converter lets outputs share a binding
+            resource = add_resource(_TENSOR_DESCRIPTOR, _FORMATS[binding.type.dtype], binding.type.shape, [])
+            slots[binding.number] = encoder.AddBindingSlot(binding.number, resource)
+        return slots[binding.number]
 
     def add_constant(number: int, data: Array) -> Any:
         dtype = dtype_of(data.dtype)
@@ -70,10 +75,7 @@ def write_vgf(graph: SpirvGraph, stream: BinaryIO) -> None:
     inputs = [bind(binding, encoder.AddInputResource) for binding in graph.inputs]
     outputs = [bind(binding, encoder.AddOutputResource) for binding in graph.outputs]
     constants = [add_constant(number, data) for number, data in graph.constants.items()]
-    sets: dict[int, list[Any]] = {}
-    for binding, slot in zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True):
-        sets.setdefault(binding.descriptor_set, []).append(slot)
-    descriptors = [encoder.AddDescriptorSetInfo(slots, index) for index, slots in sets.items()]
+    descriptors = [encoder.AddDescriptorSetInfo(list(slots.values()), index) for index, slots in sets.items()]
     encoder.AddSegmentInfo(module, graph.entry_point, descriptors, inputs, outputs, constants)
     encoder.AddModelSequenceInputsOutputs(inputs, _names(graph.inputs), outputs, _names(graph.outputs))
     encoder.Finish()

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from tosaport.errors import ModelError
 from tosaport.ir.graph import Value
 from tosaport.ir.module import Interface, Port
 from tosaport.ir.origins import Quantization, SourceTensor
-from tosaport.ir.types import TensorType
+from tosaport.ir.types import TensorType, numpy_dtype
 
 
 def annotation_of(value: Value) -> dict[str, Any]:
@@ -30,12 +32,26 @@ def annotate(value: Value, annotation: Mapping[str, Any]) -> None:
     value.origins = tuple(origin for origin in origins if _can_hold(value.type, origin))
     if "quantization" in annotation:
         value.quantization = Quantization.from_json(annotation["quantization"])
+        if not _is_sound(value.quantization):
+            raise ValueError(f"a quantization needs scales, and an axis for several; found {annotation}")
+
+
+def _is_sound(quantization: Quantization | None) -> bool:
+    if quantization is None or len(quantization.scales) == 1:
+        return True
+    return len(quantization.scales) > 1 and isinstance(quantization.axis, int)
+
+
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind not in "OSUMm" and not dtype.name.startswith("void")
 
 
 def _can_hold(holder: TensorType, origin: SourceTensor) -> bool:
     shapes = [origin.shape, *(shape for shape, _ in origin.steps)]
     return (
         holder.is_static
+        and _is_numeric(numpy_dtype(origin.dtype))
+        and _is_sound(origin.quantization)
         and all(min(shape, default=0) >= 0 and math.prod(shape) == holder.size for shape in shapes)
         and all(sorted(perms) == list(range(len(shape))) for shape, perms in origin.steps)
     )
@@ -56,7 +72,7 @@ def check_interface(interface: Interface, inputs: list[Value], outputs: list[Val
 
 
 def _describes(port: Port, holder: TensorType) -> bool:
-    if port.dtype.kind in "OSUMm" or port.dtype.name.startswith("void"):
+    if not (_is_numeric(port.dtype) and _is_sound(port.quantization)):
         return False
     shape = (*port.shape, 2) if port.dtype.kind == "c" else port.shape
     if min(shape, default=0) >= 0 and len(shape) > holder.rank and holder.is_static:
@@ -68,7 +84,8 @@ def _describes(port: Port, holder: TensorType) -> bool:
 def reading_metadata(what: str) -> Iterator[None]:
     """Reports saved JSON of the wrong form, which the `from_json` methods trust, as a bad file."""
     try:
-        yield
+        with np.errstate(invalid="raise"):
+            yield
     except (
         ArithmeticError,
         AttributeError,

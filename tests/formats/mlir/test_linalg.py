@@ -68,6 +68,18 @@ def test_a_generalized_model_keeps_its_origins():
     assert again.interface == module.interface
 
 
+def test_a_named_op_keeps_its_name_only_while_its_body_agrees():
+    square = "tensor<2x2xf32>"
+    text = f"""func.func @main(%x: {square}) -> {square} {{
+        %0 = linalg.matmul ins(%x, %x : {square}, {square}) outs(%x : {square}) -> {square}
+        return %0 : {square} }}"""
+    text = reprinted(text, 22, "--mlir-print-op-generic")
+    assert [op.name for op in parsed(text).graph.ops] == ["linalg.matmul"]
+    x = np.float32([[1, 2], [3, 4]])
+    edited = tosaport.load(text.replace("arith.addf", "arith.subf").encode())
+    np.testing.assert_array_equal(edited.run({"input0": x})["output0"], x - x @ x)
+
+
 def test_state_comes_back():
     b = Builder()
     x = b.input((2,), F32)
@@ -110,6 +122,15 @@ HANDWRITTEN = {
             %0 = linalg.broadcast ins(%rest : tensor<2xf32>) outs(%e : {T}) dimensions = [1]""",
         np.broadcast_to(10 - X.sum(1, keepdims=True), (2, 3)),
     ),
+    "sizes as constants": (
+        f"""%fill = arith.constant 9.0 : f32
+            %padded = tensor.pad %x nofold low[0, %c1] high[%c1, 0] {{
+              ^bb0(%i: index, %j: index):
+                tensor.yield %fill : f32
+            }} : {T} to tensor<3x4xf32>
+            %0 = tensor.extract_slice %padded[%c1, 0] [2, 3] [1, %c1] : tensor<3x4xf32> to {T}""",
+        np.pad(X, ((0, 1), (1, 0)), constant_values=9)[1:, :3],
+    ),
     "loop": (
         f"""%c0 = arith.constant 0 : index
             %c3 = arith.constant 3 : index
@@ -149,8 +170,8 @@ def test_handwritten_linalg_runs_in_every_spelling(name):
     [
         (f"%0 = tensor.empty() : {T}", "%m: memref<2xf32>", "the type memref<2xf32>"),
         (
-            f"%0 = tensor.extract_slice %x[0, 0] [2, 3] [1, %c1] : {T} to {T}",
-            f"%x: {T}",
+            f"%0 = tensor.extract_slice %x[0, 0] [2, 3] [1, %n] : {T} to {T}",
+            f"%x: {T}, %n: index",
             "known only at run time",
         ),
         (

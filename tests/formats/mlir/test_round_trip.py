@@ -11,6 +11,7 @@ from tests.support.mlir_text import parsed, reprinted, structure, written
 from tests.support.outside import shared_model
 from tests.support.tosa_generated import cases
 from tests.support.tosa_judges import assert_strict_tosa
+from tests.support.tosa_strategies import random_graph, random_graphs
 from tosaport.formats.mlir import read_functions
 from tosaport.ir import (
     BOOL,
@@ -69,6 +70,27 @@ def test_every_generated_graph_comes_back_from_the_custom_form(generated, llvm):
     assert "= tosa.conv2d %" in text
     for module, again in zip(generated, functions(text), strict=True):
         assert structure(again, nodes=False) == structure(module, nodes=False)
+
+
+@given(random_graphs() | random_graphs(dynamic=True))
+def test_any_graph_comes_back(graph):
+    assert structure(parsed(written(graph.module))) == structure(graph.module)
+
+
+@pytest.mark.parametrize("llvm", [22, 24])
+def test_mlir_accepts_quantized_types_wherever_values_have_scales(llvm):
+    rng = np.random.default_rng(0)
+    modules = [random_graph(seed).module for seed in range(300)]
+    for number, module in enumerate(modules):
+        module.variables = {f"{name}{number}": variable for name, variable in module.variables.items()}
+        for op in module.graph.walk():
+            op.attrs |= {"name": f"{op.attrs['name']}{number}"} if "name" in op.attrs else {}
+            for value in (*op.inputs, *op.outputs):
+                if rng.random() < 0.3:
+                    value.quantization = Quantization.of(rng.choice([0.5, 0.25]), 1)
+    text = reprinted(written(*modules, quant_types=True), llvm)
+    assert text.count("!quant.uniform") > 1000
+    assert [m.graph.op_names() for m in functions(text)] == [m.graph.op_names() for m in modules]
 
 
 @pytest.mark.parametrize("llvm", [22, 24])

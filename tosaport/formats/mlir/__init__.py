@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from tosaport.ir import Module
@@ -30,12 +32,26 @@ def read_mlir(data: memoryview, function: str | None = None) -> Module:
     """Reads `function`, or else `main` or the first public one. The result is yet to be verified."""
     from tosaport.formats.mlir.reader import MlirFile
 
-    return MlirFile(data).module(function)
+    with _collector_paused():
+        return MlirFile(data).module(function)
 
 
 def read_functions(data: memoryview) -> dict[str, Module]:
     """Reads every function, by name. They are yet to be verified."""
     from tosaport.formats.mlir.reader import MlirFile
 
-    file = MlirFile(data)
-    return file.modules(list(file.functions))
+    with _collector_paused():
+        file = MlirFile(data)
+        return file.modules(list(file.functions))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes many objects and no garbage, and looking for some takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tosaport.formats.mlir import elements
-from tosaport.formats.mlir.scanner import WORD
+from tosaport.formats.mlir.scanner import STRING, WORD, unescaped
 from tosaport.formats.mlir.syntax import Elements, Location, Number, Opaque, Type
 from tosaport.formats.mlir.type_parser import ELEMENT_TYPES, OTHER_TYPES, TypeParser
 from tosaport.ir import F64, I64, DType
@@ -20,6 +20,7 @@ _SHORT_MAP = re.compile(r"<\([^<>\n]*+>[^<>\n]*+>")
 _DENSE_BODY = re.compile(r"(?:[^>/]++|//[^\n]*+)*+")
 _COMMENT = re.compile(rb"//[^\n]*+")
 _ALIASED_LOCATION = re.compile(r"loc\((#[\w$.]++)\)", re.ASCII)
+_OUR_LOCATION = re.compile(rf"\(fused<{STRING.pattern}>\[{STRING.pattern}\]\)")
 _FILE_POSITION = re.compile(r":([0-9]++)(?::([0-9]++))?(?: to [0-9]*+:[0-9]++)?")
 ALIAS = re.compile(r"[#!][\w$.-]++", re.ASCII)
 
@@ -158,6 +159,8 @@ class AttributeParser(TypeParser):
         return self._enclosed_location()
 
     def _enclosed_location(self) -> Location:
+        if ours := self.match(_OUR_LOCATION):  # a file has one for nearly every op
+            return Location(unescaped(ours[2]), unescaped(ours[1]))
         self.expect("(")
         location = self._location()
         self.expect(")")

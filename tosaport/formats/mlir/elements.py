@@ -14,7 +14,6 @@ _INTEGER = re.compile(r"-?(?:[0-9]{1,20}|0x[0-9a-fA-F]{1,16})")
 _FLOAT = re.compile(r"-?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 _BLANKED = bytes.maketrans(b"[]\t\r\n", b"     ")
-_LONG_LIST_BYTES = 256
 _CHUNK_BYTES = 1 << 20
 
 
@@ -87,7 +86,7 @@ def _numbers(listed: bytes, dtype: DType) -> Array:
     if dtype is BOOL:
         listed = listed.replace(b"true", b"1").replace(b"false", b"0")
     is_decimal = not listed.translate(None, b"0123456789-, " + (b".eE+" if dtype.is_float else b""))
-    if len(listed) < _LONG_LIST_BYTES or not is_decimal or (dtype.is_integer and dtype.bits == 64):
+    if not is_decimal or (dtype.is_integer and dtype.bits == 64) or listed.isspace():
         items = listed.decode("latin-1").split(",")
         return np.array([parse_number(item.strip(), dtype) for item in items], dtype.numpy)
     numbers = np.loadtxt(

@@ -9,17 +9,25 @@ from tosaport.formats.mlir.converter import Converter
 from tosaport.formats.mlir.linalg_equivalents import equivalent_for
 from tosaport.formats.mlir.linalg_writer import MLIR_DYNAMIC, PREDICATES
 from tosaport.formats.mlir.syntax import Operation, Type
-from tosaport.ir import Graph, Op, SourceNode
+from tosaport.ir import INDEX, Graph, Op, SourceNode
 from tosaport.lowering.linalg.affine import AffineMap
 from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
 from tosaport.lowering.linalg.emitter import LinalgEmitter
 from tosaport.lowering.linalg.named import NAMED_OPS
-from tosaport.lowering.linalg.structured import STRUCTURED_OPS
+from tosaport.lowering.linalg.scalars import scalar_type
+from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
 
 STATIC_SHAPES = "give every tensor a static shape, and run mlir-opt --canonicalize"
 _TO_DO = {
     "linalg": "run mlir-opt --linalg-generalize-named-ops first",
     "tosa": "lower it with mlir-opt --tosa-to-arith=include-apply-rescale",
+}
+
+_SIZE_LISTS = {
+    "tensor.pad": ("static_low", "static_high"),
+    "tensor.expand_shape": ("static_output_shape",),
+    "tensor.extract_slice": ("static_sizes", "static_strides"),
+    "tensor.insert_slice": ("static_sizes", "static_strides"),
 }
 
 
@@ -41,16 +49,46 @@ class LinalgConverter(Converter):
             raise Refusal("a size is known only at run time", STATIC_SHAPES)
         if name in STRUCTURED_OPS:
             self._check_inits(op)
-            if not signature.regions:
-                op.regions = ()  # the name says what the body is
-        self.check_counts(
-            op, None if signature.variadic else signature.operands, signature.results, signature.regions
-        )
+        if name in _SIZE_LISTS:
+            self._fold_sizes(op, _SIZE_LISTS[name])
+        spells_out_body = name in STRUCTURED_OPS and not signature.regions and bool(op.regions)
+        operands = None if signature.variadic else signature.operands
+        self.check_counts(op, operands, signature.results, signature.regions + spells_out_body)
         attrs = self.attributes(op, signature.attrs) | self._optional_attributes(op)
         has_effect = name.startswith("ml_program.")
-        return graph.ops.append(
-            Op(name, op.operands, op.results, attrs, self.regions(op), origin, has_effect)
-        )
+        converted = Op(name, op.operands, op.results, attrs, self.regions(op), origin, has_effect)
+        return graph.ops.append(self._by_its_body(op, converted) if spells_out_body else converted)
+
+    def _by_its_body(self, op: Operation, named: Op) -> Op:
+        """The generic form gives a named op's body, and MLIR computes what that says, whatever the name."""
+        (body,), named.regions = named.regions, ()
+        try:
+            view = generic_view(named)
+        except ValueError:
+            raise self.error(op, f"its attributes do not fit its operands: {named.attrs}") from None
+        if _outline(body) == _outline(view.body):
+            return named
+        attrs = {"indexing_maps": view.maps, "iterator_types": view.iterators}
+        return Op("linalg.generic", named.inputs, named.outputs, attrs, (body,), named.origin)
+
+    def _fold_sizes(self, op: Operation, names: tuple[str, ...]) -> None:
+        """Moves the sizes that the last operands give, which must be constants, into the attributes."""
+        folded = {}
+        for name in reversed(names):
+            sizes = list(self.integers(op, name))
+            for axis in reversed(range(len(sizes))):
+                if sizes[axis] != MLIR_DYNAMIC:
+                    continue
+                if len(op.operands) < 2 or op.operands[-1].type != scalar_type(INDEX):
+                    raise self.error(op, f"{name} needs more operands of type index")
+                size = op.operands.pop().data
+                if size is None:
+                    raise Refusal(
+                        f"its {name.removeprefix('static_')} is known only at run time", STATIC_SHAPES
+                    )
+                sizes[axis] = int(size)
+            folded[name] = tuple(sizes)
+        op.attrs = op.attrs | folded
 
     def _check_inits(self, op: Operation) -> None:
         counts = self.integers(op, "operandSegmentSizes") if "operandSegmentSizes" in op.attrs else None
@@ -98,14 +136,17 @@ class LinalgConverter(Converter):
                 return self.attribute(op, "global" if "global" in op.attrs else name, str)
             case "dim":
                 return self.integer(op, name)
-        return self._sizes(op, name)
+            case "static_offsets":
+                offsets = self.integers(op, name)
+                if any(MLIR_DYNAMIC < offset < 0 for offset in offsets):
+                    raise self.error(op, "an offset must not be negative")
+                return tuple(DYNAMIC if offset == MLIR_DYNAMIC else offset for offset in offsets)
+        return self.integers(op, name)
 
-    def _sizes(self, op: Operation, name: str) -> tuple[int, ...]:
-        values = self.integers(op, name)
-        if name == "static_offsets":
-            if any(MLIR_DYNAMIC < offset < 0 for offset in values):
-                raise self.error(op, "an offset must not be negative")
-            return tuple(DYNAMIC if offset == MLIR_DYNAMIC else offset for offset in values)
-        if MLIR_DYNAMIC in values:
-            raise Refusal(f"{name.removeprefix('static_')} are known only at run time", STATIC_SHAPES)
-        return values
+
+def _outline(body: Graph) -> object:
+    """Equal for bodies that have the same ops in the same order."""
+    values = [*body.inputs, *(output for op in body.ops for output in op.outputs)]
+    numbers = {value: number for number, value in enumerate(values)}
+    steps = [(op.name, [numbers.get(value) for value in op.inputs]) for op in body.ops]
+    return [value.type for value in values], steps, [numbers.get(value) for value in body.outputs]

@@ -167,11 +167,12 @@ class Holders:
         self._latest: dict[Location, Sequence[Value]] = {}
 
     def annotate(self, values: Sequence[Value], location: Location | None) -> None:
-        if location is None or _record(location.record).get("types") != [str(value.type) for value in values]:
+        record = _record(location.record) if location else {}
+        if location is None or not record.get("types") or record["types"] != [str(v.type) for v in values]:
             return
         for earlier in self._latest.get(location, ()):
             earlier.origins = ()
         self._latest[location] = values
         with reading_metadata("a location"):
-            for value, annotation in zip(values, _record(location.record)["results"], strict=True):
+            for value, annotation in zip(values, record["results"], strict=True):
                 annotate(value, annotation)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from tosaport.formats.mlir.attribute_parser import ALIAS, AttributeParser
 from tosaport.formats.mlir.scanner import WORD
@@ -13,9 +13,16 @@ from tosaport.ir import Value
 
 _NAME = r"%[\w$.-]++"
 _VALUE_NAME = re.compile(_NAME, re.ASCII)
-_USE = re.compile(rf"{_NAME}(?:#[0-9]++)?", re.ASCII)
+_USE = re.compile(rf"{_NAME}(?:[#][0-9]++)?", re.ASCII)
 _PLAIN_USES = re.compile(rf"{_USE.pattern}(?:, {_USE.pattern})*+(?=\)| [:{{a-z])", re.ASCII)
-_PLAIN_START = re.compile(rf'({_NAME}) = (?:"([\w.]++)"|([a-z_]++\.[\w.]++))', re.ASCII)
+_ONE_LINE = re.compile(
+    rf"""({_NAME})\ =\ ("[\w.]++"\(|[\w.]++\ (?:\w++,\ )?)  # the result and the op, up to its operands
+    ((?:{_USE.pattern}(?:,\ {_USE.pattern})*+)?)
+    ((?:[^%\n ]{{1,200}}+|\ (?!loc\()){{1,200}}+)  # attributes and types
+    (?:\ loc\((\#[\w$.]++)\))?\r?\n\s*+(?=[%"}}])""",
+    re.ASCII | re.VERBOSE,
+)
+_ALIAS_DEFINITION = re.compile(rf"({ALIAS.pattern})\s*+=", re.ASCII)
 _BLOCK_LABEL = re.compile(r"\^[\w$.-]++", re.ASCII)
 
 CustomForm: TypeAlias = Callable[["Parser", Operation], None]
@@ -43,13 +50,12 @@ class Parser(AttributeParser):
     def file(self) -> list[Operation]:
         operations = []
         while not self.at_end:
-            if self.accept("{-#"):
-                self._resource_section()
-            elif alias := self.match(ALIAS):
-                self.expect("=")
-                if alias[0] in self.aliases:  # as each part of a lit test may do
+            if alias := self.match(_ALIAS_DEFINITION):
+                if alias[1] in self.aliases:  # as each part of a lit test may do
                     self.remembered.clear()
-                self.aliases[alias[0]] = self.type() if alias[0][0] == "!" else self.attribute()
+                self.aliases[alias[1]] = self.type() if alias[1][0] == "!" else self.attribute()
+            elif self.accept("{-#"):
+                self._resource_section()
             else:
                 operations.append(self._operation())
         return operations
@@ -72,13 +78,32 @@ class Parser(AttributeParser):
             self.attribute()
 
     def _operation(self) -> Operation:
-        position = self.position
-        if plain := self.match(_PLAIN_START):
-            groups, name, is_generic = [(plain[1], 1)], plain[2] or plain[3], plain[3] is None
-        else:
-            groups = self._result_groups()
-            is_generic = self.sees('"')
-            name = self.string() if is_generic else self.require(WORD, "an op")[0]
+        """A line that differs from an earlier one only in its values and location is not parsed again."""
+        line = _ONE_LINE.match(self.text, self.position)
+        if line is None:
+            return self._parse_operation()
+        result, start, uses, rest, location = line.groups()
+        operands = [self._values.get(name) for name in uses.split(", ")] if uses else []
+        key = (_ONE_LINE, start + rest)
+        like: Operation | None = self.remembered.get(key)
+        if like is not None and [v and v.type for v in operands] == [v.type for v in like.operands]:
+            (type,) = like.result_types
+            value = Value(type.tensor, None, None, type.quantization)
+            self._define(result, value, self.position)
+            self.position = line.end()
+            found = cast("list[Value]", operands)
+            return Operation(
+                like.name, line.start(), found, like.result_types, like.attrs, (), [value], location
+            )
+        operation = self._parse_operation()
+        if self.position == line.end() and operation.operands == operands and not operation.regions:
+            self.remembered[key] = operation
+        return operation
+
+    def _parse_operation(self) -> Operation:
+        position, groups = self.position, self._result_groups()
+        is_generic = self.sees('"')
+        name = self.string() if is_generic else self.require(WORD, "an op")[0]
         operation = Operation(_FULL_NAMES.get(name, name), position)
         form = Parser._generic_form if is_generic else self._find_form(operation.name)
         if form is None:
@@ -103,8 +128,6 @@ class Parser(AttributeParser):
 
     def _name_results(self, operation: Operation, groups: list[tuple[str, int]]) -> None:
         results = operation.results
-        if len(results) == 1 and len(groups) == 1 and groups[0][1] == 1:
-            return self._define(groups[0][0], results[0], operation.position)
         named = sum(count for _, count in groups)
         if named != len(results) or min(count for _, count in groups) < 1:
             raise self.error(
@@ -114,7 +137,6 @@ class Parser(AttributeParser):
         for name, count in groups:
             for index in range(count):
                 self._define(f"{name}#{index}" if index else name, next(remaining), operation.position)
-        return None
 
     def _define(self, name: str, value: Value, position: int) -> None:
         if self._values.setdefault(name, value) is not value:
@@ -216,10 +238,10 @@ class Parser(AttributeParser):
             region.locations.append(location)
             self._define(name, region.arguments[-1], position)
         with self.nested():
-            while not self.accept("}"):
-                if self.sees("^"):
-                    raise self.unsupported("a block", self.position, "a region may have only one block")
+            while not self.sees(("}", "^")):
                 region.operations.append(self._operation())
+        if not self.accept("}"):
+            raise self.unsupported("a block", self.position, "a region may have only one block")
         while len(self._values) > outer_values:
             self._values.popitem()
         return region

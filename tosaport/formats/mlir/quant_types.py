@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from tosaport.formats.mlir import literals
 from tosaport.ir import F64, I4, I8, I16, I32, U8, U16, Graph, Op, Quantization, Value
+from tosaport.tosa import OPS
 
 _STORAGE = {I4: "i4", I8: "i8", I16: "i16", I32: "i32", U8: "u8", U16: "u16"}
 
-# MLIR compares the element types of these ops' operands and results whole, scale and all.
+# MLIR compares the element types of these ops' data whole, scale and all.
 _SAME_ELEMENT_TYPE = frozenset({
-    "abs", "add", "arithmetic_right_shift", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor",
-    "clamp", "clz", "concat", "equal", "greater", "greater_equal", "identity", "intdiv", "logical_left_shift",
-    "logical_right_shift", "max_pool2d", "maximum", "minimum", "reduce_max", "reduce_min", "reduce_product",
-    "reduce_sum", "reshape", "reverse", "select", "slice", "sub", "tile", "transpose",
+    "abs", "add", "arithmetic_right_shift", "avg_pool2d", "bitwise_and", "bitwise_not", "bitwise_or",
+    "bitwise_xor", "clamp", "clz", "concat", "equal", "gather", "greater", "greater_equal", "identity",
+    "logical_left_shift", "logical_right_shift", "max_pool2d", "maximum", "minimum", "negate", "pad",
+    "reduce_max", "reduce_min", "reduce_product", "reduce_sum", "reshape", "reverse", "scatter", "select",
+    "slice", "sub", "tile", "transpose",
 })  # fmt: skip
+_NOT_DATA = re.compile(r"\w+_zp|indices|multiplier|shift")
 
 
 def quantized_types(graph: Graph) -> dict[Value, str]:
@@ -25,20 +31,26 @@ def quantized_types(graph: Graph) -> dict[Value, str]:
 
     Values that must match and disagree keep their storage type, which changes no result.
     """
-    neighbours: dict[Value, list[Value]] = defaultdict(list)
-    values = list(graph.inputs)
-    for op in graph.walk():
-        values += [*op.inputs, *op.outputs]
-        for first, *others in _matching_groups(op):
-            neighbours[first] += others
-            for other in others:
-                neighbours[other].append(first)
+    ops = list(graph.walk())
+    values = [*graph.inputs, *(value for op in ops for value in (*op.inputs, *op.outputs)), *graph.outputs]
+    matching = [group for op in ops for group in _matching_groups(op)]
+    plain = {value for op in ops for value in _plain_values(op)}
     types: dict[Value, str] = {}
-    seen: set[Value] = set()
-    for value in (*values, *graph.outputs):
-        if value not in seen:
-            types |= _group_types(_connected(value, neighbours, seen))
-    return types
+    for group in _connected(values, matching):
+        types |= _group_types(group) if plain.isdisjoint(group) else {}
+    both_or_neither = [op.inputs[:2] for op in ops if op.name == "matmul"]
+    groups = _connected(types, matching + both_or_neither)
+    return {value: types[value] for group in groups if types.keys() >= set(group) for value in group}
+
+
+def _plain_values(op: Op) -> list[Value]:
+    """Those that MLIR does not allow a quantized type."""
+    if op.name in ("intdiv", "mul", "variable_read", "variable_write"):
+        return [*op.inputs, *op.outputs]
+    if op.name == "argmax":
+        return op.outputs
+    operands = zip(OPS[op.name].tensor_operands, op.inputs, strict=False)
+    return [value for (name, _), value in operands if _NOT_DATA.fullmatch(name)]
 
 
 def _matching_groups(op: Op) -> list[list[Value]]:
@@ -50,21 +62,30 @@ def _matching_groups(op: Op) -> list[list[Value]]:
         condition, body = op.regions
         carried = zip(op.inputs, op.outputs, condition.inputs, body.inputs, body.outputs, strict=False)
         return [list(group) for group in carried]
-    if op.name in _SAME_ELEMENT_TYPE:
-        group = [value for value in (*op.inputs, *op.outputs) if value.dtype in _STORAGE]
-        return [group] if group else []
-    return []
+    if op.name not in _SAME_ELEMENT_TYPE:
+        return []
+    operands = zip(OPS[op.name].operands_for(len(op.inputs)), op.inputs, strict=True)
+    data = [value for (name, _), value in operands if not _NOT_DATA.fullmatch(name)]
+    return [[value for value in data + op.outputs if value.dtype in _STORAGE]]
 
 
-def _connected(start: Value, neighbours: dict[Value, list[Value]], seen: set[Value]) -> list[Value]:
-    group = [start]
-    seen.add(start)
-    for value in group:
-        for neighbour in neighbours.get(value, ()):
-            if neighbour not in seen:
-                seen.add(neighbour)
-                group.append(neighbour)
-    return group
+def _connected(starts: Iterable[Value], links: list[list[Value]]) -> Iterator[list[Value]]:
+    """Each of `starts` with all that `links` join it to, once."""
+    neighbours: dict[Value, list[Value]] = defaultdict(list)
+    for link in links:
+        for first, second in pairwise(link):
+            neighbours[first].append(second)
+            neighbours[second].append(first)
+    seen: set[Value] = set()
+    for start in starts:
+        group, pending = [], [start]
+        while pending:
+            value = pending.pop()
+            if value not in seen:
+                seen.add(value)
+                group.append(value)
+                pending += neighbours.get(value, ())
+        yield group
 
 
 def _group_types(group: list[Value]) -> dict[Value, str]:

@@ -17,7 +17,7 @@ _Item = TypeVar("_Item")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _skip_blanks = re.compile(r"(?:[ \t\r\n]++|//[^\n]*+)*+").match
 _NEXT_TOKEN = re.compile(r'[%#!@^]?[\w$.]{1,40}|"[^"\n]{0,40}"?|[\x80-\xff]{1,4}|.', re.ASCII | re.DOTALL)
-_STRING = re.compile(r'"((?:[^"\\\n]++|\\["\\nt]|\\[0-9a-fA-F]{2})*+)"')
+STRING = re.compile(r'"((?:[^"\\\n]++|\\["\\nt]|\\[0-9a-fA-F]{2})*+)"')
 _ESCAPE = re.compile(r"\\([0-9a-fA-F]{2}|.)")
 _ESCAPED = {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
 _BRACKET = re.compile(r'->|>=|[<>]|"(?:[^"\\\n]++|\\.)*+"')
@@ -87,11 +87,7 @@ class Scanner:
         return int(self.require(_INTEGER, "an integer")[0])
 
     def string(self) -> str:
-        text = self.require(_STRING, "a string that ends on its line, with known escapes")[1]
-        if "\\" in text:
-            plain = text.replace('\\"', '"')
-            text = _ESCAPE.sub(_unescaped, text) if "\\" in plain else plain
-        return text if text.isascii() else text.encode("latin-1").decode(errors="surrogateescape")
+        return unescaped(self.require(STRING, "a string that ends on its line, with known escapes")[1])
 
     def word_or_string(self) -> str:
         return self.string() if self.sees('"') else self.word()
@@ -178,5 +174,13 @@ class Scanner:
         return UnsupportedError([self.problem(what, position, found, todo)])
 
 
-def _unescaped(escape: re.Match[str]) -> str:
+def unescaped(text: str) -> str:
+    """What the inside of a string literal stands for."""
+    if "\\" in text:
+        plain = text.replace('\\"', '"') if '\\"' in text else text.replace("\\22", '"')
+        text = _ESCAPE.sub(_character, text) if "\\" in plain else plain
+    return text if text.isascii() else text.encode("latin-1").decode(errors="surrogateescape")
+
+
+def _character(escape: re.Match[str]) -> str:
     return _ESCAPED.get(escape[1]) or chr(int(escape[1], 16))

@@ -218,7 +218,7 @@ def _bindings(module: Module) -> tuple[Binding, ...]:
             views.append(value.producer.name == "rescale" and value.producer.attrs["output_unsigned"])
         return bool(views) and all(views)
 
-    bindings = []
+    bindings: list[Binding] = []
     for port, value in zip(
         (*interface.inputs, *interface.outputs), (*graph.inputs, *graph.outputs), strict=True
     ):
