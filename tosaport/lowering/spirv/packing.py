@@ -115,7 +115,7 @@ def _differs_within_workgroup(node: Node) -> bool:
 
 def _gather(data: Array, rows: Array, columns: Array) -> Array:
     """In blocks, so that the positions never take more memory than the data."""
-    flat = np.require(data.reshape(-1), requirements="AC")
+    flat = np.require(data.reshape(-1), requirements=["A", "C"])
     packed = np.empty((rows.size, columns.size), data.dtype)
     block = max((1 << 16) // columns.size, 1)
     for start in range(0, rows.size, block):

@@ -17,6 +17,8 @@ from tosaport.lowering.spirv.features import (
     PRESERVE_NAN,
 )
 
+__all__ = ["Device", "open_device", "reporting", "vk"]
+
 DEVICE_VARIABLE = "TOSAPORT_VULKAN_DEVICE"
 
 _INSTALL = (

@@ -49,7 +49,7 @@ class _Assembler:
         self.module = ModuleBuilder((1, 3))
         self.features: set[str] = set()
         self._code = code
-        self._live = reachable([node for store in code.stores for node in (store.index, store.value)])
+        self._live = reachable([node for store in code.stores for node in (store.address, store.value)])
         self._ids: dict[Node, int] = {}
         self._types: dict[Type, int] = {}
         self._buffers: dict[tuple[int, Type], tuple[int, int]] = {}
@@ -165,7 +165,7 @@ class _Assembler:
         return result
 
     def _store(self, store: Store) -> None:
-        pointer, value = self._pointer(store.binding, store.value.type, store.index), self._id(store.value)
+        pointer, value = self._pointer(store.binding, store.value.type, store.address), self._id(store.value)
         if store.opcode == Opcode.Store:
             self._add(Opcode.Store, pointer, value)
         else:

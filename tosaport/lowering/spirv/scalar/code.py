@@ -243,11 +243,11 @@ def _constant_last(a: Node, b: Node) -> tuple[Node, Node]:
 
 
 class Store(NamedTuple):
-    """`opcode` is Store or an atomic one. `index` counts elements of `value`'s type."""
+    """`opcode` is Store or an atomic one. `address` counts elements of `value`'s type."""
 
     opcode: int
     binding: int
-    index: Node
+    address: Node
     value: Node
 
 

@@ -1,0 +1,73 @@
+"""Runs kernels in numpy and on two builds of lavapipe, and has spirv-val judge them."""
+
+import multiprocessing
+import os
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+from tests.support.outside import judge, missing, run_tool
+from tosaport.runtime.spirv import SpirvExecutor
+
+DRIVERS = ("debian", "conda-forge")
+RUNNERS = ("numpy", *DRIVERS)
+
+_workers = {}
+
+
+def driver_file(name):
+    folder = Path("/usr/share/vulkan/icd.d") if name == "debian" else judge("conda", "share/vulkan/icd.d")
+    found = next(folder.glob("lvp_icd*.json"), None)
+    return found or missing(f"{name}'s lavapipe is missing; run .ci/install-judges")
+
+
+def _choose_driver(path):
+    os.environ["VK_DRIVER_FILES"] = path
+
+
+def with_driver(name, function, *arguments):
+    """Calls `function` in a process that has only this driver. One process cannot hold both LLVMs."""
+    if name not in _workers:
+        context = multiprocessing.get_context("spawn")
+        _workers[name] = ProcessPoolExecutor(1, context, _choose_driver, (str(driver_file(name)),))
+    try:
+        return _workers[name].submit(function, *arguments).result()
+    except BrokenProcessPool:
+        del _workers[name]
+        raise
+
+
+def _run_calls(executor, calls):
+    return [executor.reset() if inputs is None else executor.run(inputs) for inputs in calls]
+
+
+def _run_on_vulkan(kernels, calls):
+    from tosaport.runtime.vulkan import VulkanExecutor
+
+    return _run_calls(VulkanExecutor(kernels), calls)
+
+
+def run_kernels(runner, kernels, *calls):
+    """The outputs of each call, all on one executor. None in place of a call's inputs resets the state."""
+    if runner == "numpy":
+        return _run_calls(SpirvExecutor(kernels), calls)
+    return with_driver(runner, _run_on_vulkan, kernels, calls)
+
+
+def assert_valid(*programs):
+    with tempfile.TemporaryDirectory() as folder:
+        for number, kernels in enumerate(programs):
+            for name, binary in kernels.kernels.items():
+                Path(folder, f"{number}_{name}.spv").write_bytes(binary)
+        run_tool(judge("conda", "bin/spirv-val"), "--target-env", "vulkan1.1", folder)
+
+
+def disassemble(kernels):
+    """The text of all the kernels."""
+    with tempfile.NamedTemporaryFile(suffix=".spv") as file:
+        texts = []
+        for binary in kernels.kernels.values():
+            Path(file.name).write_bytes(binary)
+            texts.append(run_tool(judge("conda", "bin/spirv-dis"), file.name))
+    return "".join(texts)
