@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.nodes import Node
-from tosaport.frontends.onnx.registry import Input, Operator
+from tosaport.frontends.onnx.registry import CONSTANT_FORMS, Input, Operator
 from tosaport.ir import Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import run_time_dtype
@@ -71,6 +71,7 @@ def _argument(b: Builder, parameter: Input, item: Item, name: str) -> Any:
         return item.numbers(b)
     if parameter.form == "Wide":
         return widened(b, item.numbers(b))
+    assert parameter.form in CONSTANT_FORMS
     return _content(item, parameter, name)
 
 

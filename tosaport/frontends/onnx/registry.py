@@ -36,6 +36,8 @@ Stored: TypeAlias = Value
 Wide: TypeAlias = Value
 Ints: TypeAlias = tuple[int, ...]
 
+CONSTANT_FORMS = ("Array", "Ints", "int", "float")
+
 
 class Input(NamedTuple):
     name: str

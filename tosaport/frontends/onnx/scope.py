@@ -15,7 +15,7 @@ from tosaport.frontends.onnx.binding import call
 from tosaport.frontends.onnx.decoding import Model
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.exactness import rounded_tensors
-from tosaport.frontends.onnx.functions import find_schema, function_body, has_body, local_function
+from tosaport.frontends.onnx.functions import find_schema, function_body, local_function
 from tosaport.frontends.onnx.nodes import GraphDef, Node
 from tosaport.frontends.onnx.ordering import needed_nodes
 from tosaport.frontends.onnx.quantized.record import QuantizedRecord
@@ -107,12 +107,10 @@ class Scope:
         """Refuses a node that no input could make convertible."""
         if local_function(self.conversion.model, node) is not None:
             return
-        if node.domain not in self.conversion.model.opsets and not node.opset and not node.domain:
-            raise ModelError("the model does not say which opset it uses")
         if not node.domain:
             _check_opset(node)
-        if find_operator(node) is None and not has_body(find_schema(node)):
-            raise why_unsupported(node)
+        if find_operator(node) is None and (refusal := why_unsupported(node)):
+            raise refusal
 
     def run(
         self, graph: GraphDef, inputs: Sequence[Item], b: Builder | None = None, *, exact: bool = True
@@ -144,6 +142,8 @@ def _no_output(node: Node, index: int) -> Refusal:
 
 
 def _check_opset(node: Node) -> None:
+    if node.opset < 1:
+        raise ModelError("the model does not say which opset it uses")
     todo = f"use onnx.version_converter to get an opset from {limits.OLDEST_OPSET} to {limits.NEWEST_OPSET}"
     if node.opset > limits.NEWEST_OPSET:
         raise Refusal(f"opset {node.opset} is newer than tosaport, and may change what this op means", todo)

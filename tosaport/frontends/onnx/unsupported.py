@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tosaport.errors import Refusal
-from tosaport.frontends.onnx.functions import find_schema
+from tosaport.frontends.onnx.functions import find_schema, has_body
 from tosaport.frontends.onnx.nodes import Node
 
 _RANDOM = "its result is random, and TOSA has no source of random numbers"
@@ -44,11 +44,16 @@ def check_shape_is_static(node: Node, varying: Collection[str]) -> None:
                 raise shape_depends_on(name)
 
 
-def why_unsupported(node: Node) -> Refusal:
+def why_unsupported(node: Node) -> Refusal | None:
+    """For a node that the registry lacks. None if ONNX defines it by a function body."""
     if not node.domain and node.op_type in REASONS:
         return Refusal(REASONS[node.op_type])
-    if find_schema(node) is not None:
-        return Refusal(f"tosaport has no conversion for {node.op_type}")
+    schema = find_schema(node)
+    if schema is not None:
+        return None if has_body(schema) else Refusal(f"tosaport has no conversion for {node.op_type}")
+    if node.domain == "com.microsoft":
+        todo = "convert the model as it was before onnxruntime optimized it"
+        return Refusal(f"tosaport has no conversion for onnxruntime's own {node.op_type}", todo)
     if node.domain:
         return Refusal(f'a custom operator of the domain "{node.domain}", which the model does not define')
     return Refusal(f"{node.op_type} is not an operator of ONNX opset {node.opset}")

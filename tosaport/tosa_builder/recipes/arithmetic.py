@@ -107,7 +107,7 @@ def square_root(b: Builder, x: Value, *, exact: bool = False) -> Value:
 
 @elementwise(_fold_remainder)
 def remainder(b: Builder, x: Value, y: Value) -> Value:
-    """Exact, with the sign of `x`, as C's % and fmod. NaN where the quotient of floats overflows."""
+    """Exact, with the sign of `x`, as C's % and fmod."""
     if x.dtype.is_float:
         return _float_remainder(b, x, y)
     divisor = b.select(b.equal(y, -1), 1, y)  # the least integer over -1 would overflow
@@ -115,15 +115,23 @@ def remainder(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _float_remainder(b: Builder, x: Value, y: Value) -> Value:
-    size, divisor = b.op("abs", x), b.op("abs", y)
-    inverse, high = b.op("reciprocal", divisor), _upper_half(b, divisor)
-    low, rest = b.sub(divisor, high), size
+    rest, divisor = b.op("abs", x), b.op("abs", y)
+    if divisor.data is None or (divisor.data < 1).any():
+        # The quotient could overflow, so first take out a huge multiple of the divisor.
+        rest = _positive_remainder(
+            b, rest, b.select(b.greater(1, divisor), b.mul(divisor, 2.0**127), divisor)
+        )
+    return negated_where(b, b.greater(0, x), _positive_remainder(b, rest, divisor))
+
+
+def _positive_remainder(b: Builder, x: Value, y: Value) -> Value:
+    high = b.select(b.greater(1, y), round_to_bits(b, y, 12), _upper_half(b, y))
+    inverse, low, rest = b.op("reciprocal", y), b.sub(y, high), x
     for _ in range(_REMAINDER_STEPS):
         # A whole count of only 12 bits makes both products, and so both differences, exact.
         count = b.op("floor", b.add(_upper_half(b, b.mul(rest, inverse)), 0.5))
         rest = b.sub(b.sub(rest, b.mul(count, high)), b.mul(count, low))
-    rest = b.select(b.greater(0, rest), b.add(rest, divisor), rest)
-    return b.select(b.greater(divisor, size), x, negated_where(b, b.greater(0, x), rest))
+    return b.select(b.greater(y, x), x, b.select(b.greater(0, rest), b.add(rest, y), rest))
 
 
 def _opposes(b: Builder, rest: Value, y: Value) -> Value:

@@ -65,8 +65,6 @@ def test_bitwise_operators(data, rng, shape, dtype, op):
 @pytest.mark.parametrize("constant", [None, 0, 1])
 def test_special_values_in_both_operands(op, constant):
     inputs = [SPECIALS[:, None], SPECIALS[None, :]]
-    if op == "Mod":  # the quotient of these two overflows
-        inputs[1] = np.where(inputs[1] == np.float32(1e-20), 1e-10, inputs[1])
     inputs = [Const(x) if index == constant else x for index, x in enumerate(inputs)]
     assert_like_onnxruntime(*one_node(op, *inputs, **({"fmod": 1} if op == "Mod" else {})), atol=1e-37)
 

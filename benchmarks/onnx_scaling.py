@@ -1,0 +1,62 @@
+"""CPU time and peak memory of converting ONNX to .tosa, as the node count and the weights grow.
+
+python benchmarks/onnx_scaling.py
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from onnx import TensorProto, helper
+
+WIDTH = 8192
+
+
+def save(folder, nodes, width, weights=()):
+    ends = [helper.make_tensor_value_info(f"t{i}", TensorProto.FLOAT, [1, width]) for i in (0, len(nodes))]
+    graph = helper.make_graph(nodes, "chain", ends[:1], ends[1:], weights)
+    (folder / "model.onnx").write_bytes(helper.make_model(graph).SerializeToString())
+
+
+def many_nodes(folder, count):
+    kinds = [("Add", ["t0"]), ("Tanh", []), ("Mul", ["t0"]), ("Relu", [])]
+    steps = ((index, *kinds[index % len(kinds)]) for index in range(count))
+    save(folder, [helper.make_node(op, [f"t{i}", *others], [f"t{i + 1}"]) for i, op, others in steps], 8)
+
+
+def large_weights(folder, megabytes):
+    size, weights = 4 * WIDTH * WIDTH, []
+    with (folder / "weights").open("wb") as file:
+        for index in range((megabytes << 20) // size):
+            file.seek(index * size)
+            file.write(os.urandom(64))  # so that no two are alike
+            tensor = TensorProto(name=f"w{index}", dims=[WIDTH, WIDTH], data_type=TensorProto.FLOAT)
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, value in {"location": "weights", "offset": index * size, "length": size}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            weights.append(tensor)
+        file.truncate(len(weights) * size)
+    nodes = [helper.make_node("MatMul", [f"t{i}", w.name], [f"t{i + 1}"]) for i, w in enumerate(weights)]
+    save(folder, nodes, WIDTH, weights)
+
+
+def measure(build, amount):
+    with tempfile.TemporaryDirectory() as folder:
+        build(Path(folder), amount)
+        program = Path(sys.executable).with_name("tosaport")
+        command = [program, "convert", f"{folder}/model.onnx", "-o", f"{folder}/model.tosa"]
+        quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+        _, status, usage = os.wait4(os.posix_spawn(program, command, os.environ, file_actions=quiet), 0)
+    if status:
+        sys.exit(f"converting failed for {build.__name__} {amount}")
+    print(
+        f"{build.__name__} {amount:>7,}: {usage.ru_utime + usage.ru_stime:5.1f} s, {usage.ru_maxrss >> 10:,} MB"
+    )
+
+
+if __name__ == "__main__":
+    for megabytes in (768, 3072):
+        measure(large_weights, megabytes)
+    for count in (1000, 10_000, 100_000):
+        measure(many_nodes, count)
