@@ -17,6 +17,7 @@ from tosaport.formats.detect import detect_format
 from tosaport.formats.files import map_file, noting_mapped_files
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Module
+from tosaport.ir.collector import collector_paused
 from tosaport.program import LinalgProgram, Program, SpirvGraphProgram, SpirvProgram, TosaProgram
 from tosaport.tosa.target import Target
 from tosaport.transforms.pipeline import accept_tosa, finish_import
@@ -121,7 +122,7 @@ def load(model: ModelLike, **keywords: Unpack[LoadKeywords]) -> Program:
 
 
 def load_file(file: ModelFile, options: LoadOptions) -> Program:
-    with naming_file(file.path):
+    with naming_file(file.path), collector_paused():
         if file.is_source:
             module = _import_source(file, options)
             finish_import(module, options.target, channels_last=options.layout == "nhwc")
@@ -164,6 +165,9 @@ def _open_saved(file: ModelFile, options: LoadOptions) -> Program:
         return SpirvGraphProgram(read_vgf(file.data), options.shapes)
     module = read_module(file, options.signature)
     if module.stage == "linalg":
+        from tosaport.lowering.linalg import verify_linalg
+
+        verify_linalg(module)
         return LinalgProgram(module)
     accept_tosa(module, options.target, options.shapes)
     return TosaProgram(module)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from tosaport.errors import ModelError, unknown_name
 from tosaport.formats.files import MappedFile, writing
 from tosaport.ir import Array, Interface, Module, Port, Shape, TensorType
+from tosaport.ir.collector import collector_paused
 from tosaport.ir.interpreter import Executor, Probe
 from tosaport.runtime.boundary import graph_inputs, user_outputs
 
@@ -73,14 +74,16 @@ class Program:
         if stage not in STAGES:
             raise unknown_name("stage", stage, STAGES)
         self._require_files_unchanged()
-        lowered = self if stage == self.stage else self._lower(stage, vulkan_features)
+        with collector_paused():
+            lowered = self if stage == self.stage else self._lower(stage, vulkan_features)
         lowered.mapped_files = self.mapped_files
         return lowered
 
     def save(self, path: str | os.PathLike[str], *, quant_types: bool = False) -> None:
         """Writes the whole file or folder, or nothing. `quant_types` is for TOSA in MLIR."""
         self._require_files_unchanged()
-        self._save(Path(path), quant_types)
+        with collector_paused():
+            self._save(Path(path), quant_types)
 
     def _require_files_unchanged(self) -> None:
         for file in self.mapped_files:
