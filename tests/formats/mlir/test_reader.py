@@ -236,6 +236,21 @@ def test_everything_unsupported_is_listed_at_once():
     assert "tensor<2xf4E2M1FN>" in problems["tosa.cast at line 5"]
 
 
+@pytest.mark.parametrize("name", ["dtype", "scale", "zero_point", "shape", "source"])
+def test_aliases_that_double_each_other_are_never_expanded(name):
+    aliases = "#a0 = [1, 1]\n" + "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(200))
+    entries = {"dtype": '"float32"', "scale": "array<f64: 1.0>", "zero_point": "array<i64: 0>", name: "#a200"}
+    attrs = ", ".join(f"tosaport.{key} = {value}" for key, value in entries.items())
+    with pytest.raises(ModelError, match="interface is damaged"):
+        parsed(aliases + function(ABS, f"%x: tensor<2xf32> {{{attrs}}}"))
+
+
+def test_a_repeated_line_is_still_checked():
+    body = f"{ABS}\n{ABS.replace('%0', '%1')}\n{ABS.replace('%0', '%2').replace('%x', '%y')}\n%3{ABS[2:]}"
+    with pytest.raises(ModelError, match="line 4, column 20: operand 0 was defined as tensor<3xf32>"):
+        parsed(function(body, "%x: tensor<2xf32>, %y: tensor<3xf32>"))
+
+
 def test_a_long_chain_meets_no_recursion_limit():
     steps = (f"%{n} = tosa.abs %{n + 1} : (tensor<2xf32>) -> tensor<2xf32>" for n in reversed(range(5000)))
     module = parsed(function("\n".join(steps), "%5000: tensor<2xf32>"))

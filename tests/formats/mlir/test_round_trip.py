@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tosaport
+from tests.support.linalg_judges import run_on_iree
 from tests.support.mlir_text import parsed, reprinted, structure, written
 from tests.support.outside import shared_model
 from tests.support.tosa_generated import cases
@@ -199,6 +200,13 @@ def test_quantized_types_verify_and_change_no_result(name, llvm):
     rng = np.random.default_rng(0)
     inputs = {port.name: rng.uniform(0, 100, port.shape).astype(port.dtype) for port in program.inputs}
     np.testing.assert_equal(tosaport.load(text.encode()).run(inputs), program.run(inputs))
+
+
+def test_iree_runs_our_tosa():
+    program = tosaport.load(shared_model("hello_world_int8"))
+    (port,), x = program.inputs, np.int8([[40]])
+    ((result,),) = run_on_iree(written(program.module), [("main", [x])])
+    np.testing.assert_array_equal(result, *program.run({port.name: x}).values())
 
 
 def test_an_origin_stays_only_on_the_value_that_holds_it():

@@ -127,8 +127,8 @@ def test_everything_that_a_graph_cannot_hold_is_listed():
     assert [(problem.node or problem.op, problem.found) for problem in refusal.value.problems] == [
         ('the tensor "input2"', "tensor<0xf32> is empty, and a SPIR-V tensor cannot be"),
         ('the tensor "output1"', "tensor<0xf32> is empty, and a SPIR-V tensor cannot be"),
-        ("cell", "tosa.variable_write, and SPIR-V graphs have no state"),
-        ("branch", "tosa.cond_if, and SPIR-V graphs have no control flow"),
+        ("cell", "state, which a SPIR-V graph cannot hold"),
+        ("branch", "control flow, which a SPIR-V graph cannot hold"),
     ]
 
 

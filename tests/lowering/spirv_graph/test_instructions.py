@@ -6,9 +6,11 @@ import os
 import numpy as np
 import pytest
 
+import tosaport
 from tests.support.linalg_judges import assert_same
+from tests.support.mlir_text import written
 from tests.support.outside import judge
-from tests.support.scenario_runner import run_scenario, validate_spirv
+from tests.support.scenario_runner import convert_with_arm, run_scenario, validate_spirv
 from tests.support.tosa_generated import cases
 from tests.support.tosa_judges import run_reference
 from tosaport.formats.vgf import write_vgf
@@ -67,6 +69,17 @@ def test_every_type_validates_and_decodes_to_the_same_results(name, by_instructi
             expected.dtype,
             expected.tobytes(),
         )
+
+
+def test_every_instruction_and_type_decodes_from_arms_converter(by_instruction, tmp_path):
+    module, inputs = side_by_side([case for group in by_instruction.values() for case in group])
+    (tmp_path / "graph.mlir").write_text(written(module))
+    convert_with_arm(tmp_path / "graph.mlir", tmp_path / "graph.vgf")
+    decoded = tosaport.load(tmp_path / "graph.vgf").decoded
+    assert set(decoded.graph.op_names()) == set(INSTRUCTIONS)
+    results = zip(TosaExecutor(decoded).run(inputs), TosaExecutor(module).run(inputs), strict=True)
+    for value, (found, expected) in zip(module.graph.outputs, results, strict=True):
+        assert_same([found], [expected], repr(value.producer))
 
 
 def is_ordinary(case):

@@ -90,7 +90,7 @@ def saved_stage(module_attrs: Mapping[str, Any]) -> str | None:
     if version is None:
         return None
     if not isinstance(version, Number) or version.value != FORMAT_VERSION:
-        found = version.value if isinstance(version, Number) else version
+        found = version.value if isinstance(version, Number) else "that is not a number"
         raise ModelError(
             f"the file has format version {found}, not {FORMAT_VERSION}; upgrade tosaport to read it"
         )
@@ -131,10 +131,13 @@ def _port(plain: Port, entries: Mapping[str, Any]) -> Port:
     name = next((entries[key] for key in _NAME_ATTRIBUTES if isinstance(entries.get(key), str)), plain.name)
     if "tosaport.dtype" not in entries:
         return replace(plain, name=name)
-    dtype, quantization, source = numpy_dtype(str(entries["tosaport.dtype"])), None, None
+    dtype, quantization, source = numpy_dtype(entries["tosaport.dtype"].lower()), None, None
     if "tosaport.scale" in entries:
         axis = int(entries["tosaport.axis"].value) if "tosaport.axis" in entries else None
-        quantization = Quantization.of(entries["tosaport.scale"], entries["tosaport.zero_point"], axis)
+        scales, zero_points = (
+            list(map(float, entries[f"tosaport.{key}"])) for key in ("scale", "zero_point")
+        )
+        quantization = Quantization.of(scales, zero_points, axis)
     if "tosaport.source" in entries:
         source = SourceTensor.from_json(json.loads(entries["tosaport.source"]))
     return Port(

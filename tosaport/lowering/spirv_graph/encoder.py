@@ -33,7 +33,7 @@ _MISSING = {
     "while_loop": ("control flow", _USE_KERNELS),
     "variable_read": ("state", _USE_KERNELS),
     "variable_write": ("state", _USE_KERNELS),
-    "custom": ("custom operators", "run this node on the host"),
+    "custom": ("a custom operator", "run this node on the host"),
 }
 
 
@@ -60,7 +60,7 @@ def _problems(module: Module) -> Iterator[Problem]:
         )
         if op.name in _MISSING:
             feature, todo = _MISSING[op.name]
-            yield Problem(*node, f"tosa.{op.name}, and SPIR-V graphs have no {feature}", todo)
+            yield Problem(*node, f"{feature}, which a SPIR-V graph cannot hold", todo)
         elif has_static_inputs:  # or every op would repeat what its input's message says
             faults = filter(None, (_type_fault(value.type) for value in (*op.inputs, *op.outputs)))
             yield from (Problem(*node, *fault) for fault in faults)
