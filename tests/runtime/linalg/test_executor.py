@@ -104,6 +104,28 @@ def test_integer_products_stay_exact_past_what_floats_hold(dtype, result, depth,
     assert LinalgExecutor(module).run([left, right][: len(inputs)])[0].tolist() == wrapped.tolist()
 
 
+@given(st.integers(0, 2**32), st.booleans())
+@settings(max_examples=12 * settings().max_examples)
+def test_a_random_extraction_gives_what_its_loops_say(seed, tiny_tiles):
+    rng = np.random.default_rng(seed)
+    extents = tuple(rng.integers(1, 5, rng.integers(4)).tolist())
+    body, table = Body(extents), Value(TensorType((4,) * rng.integers(4), F32))
+
+    def index():
+        if extents and rng.random() < 0.5:
+            return body.index(int(rng.integers(len(extents))))
+        return body.constant(rng.integers(0, 4, [rng.choice([1, 1, extent]) for extent in extents]), I32)
+
+    init = Value(TensorType(extents, F32))
+    op = body.finish(body.extract(table, *(index() for _ in table.shape)) * 2 + 1, init)
+    module = Module(Graph([table, init], [op], op.outputs), None, stage="linalg")
+    inputs = random_inputs(module, seed)
+    inputs[0] = inputs[0].T if rng.random() < 0.3 else inputs[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(generic, "TILE_ITERATIONS", 3 if tiny_tiles else 1000)
+        assert_same(LinalgExecutor(module).run(inputs), run_literally(module, inputs), slack=0)
+
+
 def test_a_reduction_with_two_results():
     module = from_text("""
     func.func @main(%x: tensor<2x9xf32>, %best: tensor<2xf32>, %at: tensor<2xi32>) -> (tensor<2xf32>, tensor<2xi32>) {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 
@@ -63,8 +64,11 @@ class AffineExpr:
 
     @property
     def loops(self) -> set[int]:
-        nested = (atom.dividend.loops for atom, _ in self.terms if isinstance(atom, Division))
-        return set(self.coefficients).union(*nested)
+        return {
+            loop
+            for atom, _ in self.terms
+            for loop in ((atom,) if isinstance(atom, int) else atom.dividend.loops)
+        }
 
     def evaluate(self, loops: Sequence[Any]) -> Any:
         """The value for these loop indices, which may be integers, arrays or other expressions."""
@@ -137,6 +141,7 @@ def _term_order(term: tuple[int | Division, int]) -> tuple[int, str]:
     return (term[0], "") if isinstance(term[0], int) else (-1, str(term[0]))
 
 
+@cache
 def dim(loop: int) -> AffineExpr:
     return AffineExpr(((loop, 1),))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tosaport.ir import BOOL, DType, Graph, Op, Shape, Value
 from tosaport.lowering.linalg.affine import AffineMap
@@ -35,7 +36,7 @@ class Generic:
     def reduction_loops(self) -> tuple[int, ...]:
         return tuple(loop for loop, kind in enumerate(self.iterators) if kind == "reduction")
 
-    @property
+    @cached_property
     def extents(self) -> Shape:
         """How often each loop runs: the size of the first axis that it indexes alone."""
         sizes: dict[int | None, int] = {}

@@ -31,7 +31,8 @@ def _types(values: Sequence[Value]) -> list[TensorType]:
 
 
 def _require_types(what: str, values: Sequence[Value], wanted: Sequence[TensorType]) -> None:
-    _require(_types(values) == list(wanted), f"{what} must be {list(wanted)}", _types(values))
+    if _types(values) != list(wanted):
+        raise VerifyError(f"{what} must be {list(wanted)}", str(_types(values)))
 
 
 def _verify_graph(module: Module, graph: Graph, visible: set[Value], owner: Op | None) -> None:
@@ -78,8 +79,9 @@ def _verify_signature(op: Op, owner: Op | None) -> None:
 
 
 def _verify_op(module: Module, op: Op) -> None:
-    types = _types([*op.inputs, *op.outputs])
-    _require(op.name in STRUCTURED_OPS or all(type.is_static for type in types), "needs static shapes", types)
+    if op.name not in SCALAR_OPS and op.name not in STRUCTURED_OPS:
+        types = _types([*op.inputs, *op.outputs])
+        _require(all(type.is_static for type in types), "needs static shapes", types)
     if op.name in SCALAR_OPS:
         _verify_scalar(op)
     elif op.name in STRUCTURED_OPS:
@@ -147,8 +149,9 @@ def _verify_generic(view: Generic) -> None:
     _require(len(view.maps) == len(view.operands), "needs one map per operand", f"{len(view.maps)} maps")
     for operand, indexing in zip(view.operands, view.maps, strict=True):
         fits = (indexing.loop_count, len(indexing.results)) == (loop_count, operand.rank)
-        rule = f"the map for {operand.type} must take {loop_count} loops to {operand.rank} axes"
-        _require(fits and indexing.loops <= {*range(loop_count)}, rule, indexing)
+        if not fits or max(indexing.loops, default=-1) >= loop_count:
+            rule = f"the map for {operand.type} must take {loop_count} loops to {operand.rank} axes"
+            raise VerifyError(rule, str(indexing))
     bare = {result.loop for indexing in view.maps for result in indexing.results}
     for loop in range(loop_count):
         _require(
@@ -163,13 +166,14 @@ def _verify_bounds(view: Generic) -> None:
     extents = view.extents
     for operand, indexing in zip(view.operands, view.maps, strict=True):
         for size, result in zip(operand.shape, indexing.results, strict=True):
+            if result.loop is not None and extents[result.loop] == size:
+                continue
             if UNKNOWN in (size, *(extents[loop] for loop in result.loops)):
                 continue
             least, greatest = result.bounds(extents)
-            is_inside = 0 in extents or 0 <= least <= greatest < size
-            is_whole = result.loop is None or extents[result.loop] == size
-            rule = f"the loops must fit an axis of size {size} in {operand.type}"
-            _require(is_inside and is_whole, rule, f"{result} from {least} to {greatest}")
+            if result.loop is not None or not (0 in extents or 0 <= least <= greatest < size):
+                rule = f"the loops must fit an axis of size {size} in {operand.type}"
+                raise VerifyError(rule, f"{result} from {least} to {greatest}")
 
 
 def _verify_bitcast(op: Op) -> None:

@@ -11,7 +11,7 @@ from tosaport.errors import RunError
 from tosaport.ir import F32, I8, I16, I32, Array, DType, Graph, Op, Value
 from tosaport.ir.rewrite import remove_dead_ops
 from tosaport.lowering.linalg.scalars import scalar_function
-from tosaport.runtime.linalg.access import WHOLE
+from tosaport.runtime.linalg.extraction import Extraction
 
 _DIVISIONS = {"arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.floordivsi"}
 _BOUNDS = {"arith.maxsi", "arith.minsi", "arith.maximumf", "arith.minimumf"}
@@ -21,7 +21,7 @@ _CLIP_PAYS_FROM = 1 << 11
 def function_of(op: Op) -> Callable[..., Any]:
     """A scalar op or `tensor.extract`, on arrays that broadcast."""
     if op.name == "tensor.extract":
-        return _Extract(op)
+        return Extraction(op)
     function = scalar_function(
         op.name, op.inputs[-1].dtype, op.outputs[0].dtype, op.attrs.get("predicate", "")
     )
@@ -49,40 +49,6 @@ def _bounded(name: str, dtype: DType, function: Callable[..., Any]) -> Callable[
         return array.clip(limit, greatest) if "max" in name else array.clip(least, limit)
 
     return bound
-
-
-class _Extract:
-    """Takes whole runs along each axis that a loop walks by itself: far quicker than each element."""
-
-    def __init__(self, op: Op) -> None:
-        makers = [index.produced_by("linalg.index") for index in op.inputs[1:]]
-        self._axis_of_loop = {maker.attrs["dim"]: axis for axis, maker in enumerate(makers) if maker}
-
-    def __call__(self, tensor: Array, *indices: Array) -> Any:
-        for index, size in zip(indices, tensor.shape, strict=True):
-            if not 0 <= index.min() <= index.max() < size:
-                worst = index.min() if index.min() < 0 else index.max()
-                raise RunError(f"each index must lie in [0, {size - 1}]; found {worst}")
-        if len(indices) == 1:
-            return tensor.take(indices[0]) if tensor.flags.c_contiguous else tensor[indices]
-        runs = {
-            axis: loop
-            for loop, axis in self._axis_of_loop.items()
-            if sum(index.ndim > 0 and index.shape[loop] > 1 for index in indices) <= 1
-            and indices[axis].size > 1
-        }
-        if not runs:
-            return tensor[indices]
-        picked = [axis for axis in range(tensor.ndim) if axis not in runs]
-        spans = (
-            slice(at.flat[0], at.flat[-1] + 1) if axis in runs else WHOLE for axis, at in enumerate(indices)
-        )
-        result = tensor[tuple(spans)].transpose(*picked, *runs)[tuple(indices[axis] for axis in picked)]
-        rank = max(index.ndim for index in indices)
-        result = result[(None,) * (rank + len(runs) - result.ndim)]
-        for position, loop in enumerate(runs.values(), start=rank):
-            result = result.swapaxes(loop, position)
-        return result.reshape(result.shape[:rank])
 
 
 class _Step(NamedTuple):

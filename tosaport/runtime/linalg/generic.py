@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tosaport.ir import BOOL, Array, Shape, Value, constant
+from tosaport.ir import BOOL, INDEX, Array, DType, Graph, Shape, Value, constant
 from tosaport.ir.interpreter import Frame, Kernel
 from tosaport.lowering.linalg.affine import AffineMap, dim
 from tosaport.lowering.linalg.scalars import SCALAR_OPS
@@ -48,19 +48,20 @@ class _TiledFormula:
         self._cut = [loop for loop, span in enumerate(self.tiles[0]) if span != WHOLE]
         self._viewers = {at: viewer(generic.maps[at], self.extents) for at in self.formula.arguments}
         self._constants = {
-            position: self._in_long_runs(view(data))
+            position: self._in_long_runs(view(data), generic.operands[position].dtype)
             for position, view in self._viewers.items()
             if (data := generic.operands[position].data) is not None
         }
         self._indices = [loop_indices(self.extents)[loop] for loop in self.formula.loops]
 
-    def _in_long_runs(self, view: Array) -> Array:
-        """Repeats a constant that varies along a short innermost loop, such as one number per channel."""
-        if view.ndim < 2 or not 1 < view.size == view.shape[-1] < _MIN_RUN:
+    def _in_long_runs(self, view: Array, dtype: DType) -> Array:
+        """Spreads a constant, such as one number per channel, over both innermost loops if one is short."""
+        row = self.extents[-2:]
+        varies_only_in_row = view.ndim >= 2 and 1 < view.size == math.prod(view.shape[-2:])
+        if dtype is INDEX or not varies_only_in_row or row[1] >= _MIN_RUN:
             return view
-        shape = self.extents[-2:]
-        fits = math.prod(shape) <= min(TILE_ITERATIONS, math.prod(self.extents) // 4)
-        return np.broadcast_to(view, (*view.shape[:-2], *shape)).copy() if fits else view
+        fits = math.prod(row) <= min(TILE_ITERATIONS, math.prod(self.extents) // 4)
+        return np.broadcast_to(view, (*view.shape[:-2], *row)).copy() if fits else view
 
     def views(self, arrays: Sequence[Array]) -> list[Array]:
         known = self._constants
@@ -79,24 +80,26 @@ class _TiledFormula:
 
 def _with_constants_cast(generic: Generic) -> Generic:
     """Casts each constant that the loops read many times, such as a multiplier per channel, only once."""
-    body, inputs, maps = generic.body.copy(), list(generic.inputs), list(generic.maps)
-    iterations = math.prod(generic.extents)
+    iterations, count = math.prod(generic.extents), len(generic.inputs)
     reused = {
         argument: (operand.data, indexing)
-        for argument, operand, indexing in zip(body.inputs, inputs, maps, strict=False)
+        for argument, operand, indexing in zip(
+            generic.body.inputs, generic.inputs, generic.maps, strict=False
+        )
         if operand.data is not None and operand.size < iterations
     }
-    ops, body.ops = body.ops, []
-    for op in ops:
-        if not (op.name in SCALAR_OPS and SCALAR_OPS[op.name].is_cast and op.inputs[0] in reused):
+    body = Graph(generic.body.inputs[:count], [], generic.body.outputs)
+    inputs, maps = list(generic.inputs), list(generic.maps[:count])
+    for op in generic.body.ops:
+        if op.name in SCALAR_OPS and SCALAR_OPS[op.name].is_cast and op.inputs[0] in reused:
+            data, indexing = reused[op.inputs[0]]
+            body.inputs.append(op.output)
+            inputs.append(constant(function_of(op)(data), op.output.dtype))
+            maps.append(indexing)
+        else:
             body.ops.append(op)
-            continue
-        data, indexing = reused[op.inputs[0]]
-        op.output.producer = None
-        body.inputs.insert(len(inputs), op.output)
-        maps.insert(len(inputs), indexing)
-        inputs.append(constant(function_of(op)(data), op.output.dtype))
-    return replace(generic, inputs=inputs, maps=tuple(maps), body=body)
+    body.inputs += generic.body.inputs[count:]
+    return replace(generic, inputs=inputs, maps=(*maps, *generic.maps[count:]), body=body)
 
 
 def _with_rank(array: Array, rank: int) -> Array:
