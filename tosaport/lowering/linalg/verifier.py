@@ -14,6 +14,12 @@ from tosaport.lowering.linalg.structured import STRUCTURED_OPS, Generic, generic
 
 _BODY_OPS = {*SCALAR_OPS, "linalg.index", "tensor.extract"}
 _INDEX, _CONDITION = scalar_type(INDEX), scalar_type(BOOL)
+_GROWTH = {
+    "arith.extsi": 1, "arith.extui": 1, "arith.extf": 1,
+    "arith.bitcast": 0,
+    "arith.trunci": -1, "arith.truncf": -1,
+}  # fmt: skip
+"""Whether a cast must widen, keep the width or narrow."""
 
 
 def verify_linalg(module: Module) -> None:
@@ -110,11 +116,8 @@ def _verify_scalar(op: Op) -> None:
         predicates = CMPF_PREDICATES if operand.is_float else CMPI_PREDICATES
         _require(op.attrs["predicate"] in predicates, "needs a known predicate", op.attrs["predicate"])
     if definition.is_cast:
-        growth = result.bits - operand.bits
-        widths = {"ext": growth > 0, "tru": growth < 0, "bit": growth == 0}
-        is_possible = _is_kind(result, definition.gives) and widths.get(
-            op.name.removeprefix("arith.")[:3], True
-        )
+        growth = (result.bits > operand.bits) - (result.bits < operand.bits)
+        is_possible = _is_kind(result, definition.gives) and _GROWTH.get(op.name, growth) == growth
         _require(is_possible, "cannot convert between these types", f"{operand} to {result}")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -23,8 +23,14 @@ def sliced(array: Array, spans: Iterable[slice]) -> Array:
     return array[tuple(spans)] if array.ndim else array
 
 
-def loop_indices(extents: Shape) -> tuple[Array, ...]:
-    return np.indices(extents, np.int64, sparse=True)
+def loop_index(extents: Shape, loop: int) -> Array:
+    return np.arange(extents[loop], dtype=np.int64).reshape(
+        [-1 if at == loop else 1 for at in range(len(extents))]
+    )
+
+
+def loop_indices(extents: Shape) -> list[Array]:
+    return [loop_index(extents, loop) for loop in range(len(extents))]
 
 
 def viewer(indexing: AffineMap, extents: Shape) -> Callable[[Array], Array]:
@@ -53,21 +59,26 @@ def viewer(indexing: AffineMap, extents: Shape) -> Callable[[Array], Array]:
     return strided
 
 
-def tiles(extents: Shape, limit: int, splittable: Iterable[int] | None = None) -> list[Tile]:
-    """Cuts the outer loops until a tile has about `limit` iterations. Tiles are in the loops' order."""
-    spans = [[WHOLE] for _ in extents]
-    size = math.prod(extents)
-    for loop in range(len(extents)) if splittable is None else splittable:
-        if size <= limit:
-            break
-        extent = extents[loop]
-        count = min(-(-size // limit), extent)
-        step = -(-extent // count)
-        spans[loop] = [slice(start, start + step) for start in range(0, extent, step)]
-        if step > 1:
-            break
-        size //= extent
-    return list(itertools.product(*spans))
+class Tiles:
+    """Cuts the outer loops until a tile has about `limit` iterations. Tiles come in the loops' order."""
+
+    def __init__(self, extents: Shape, limit: int, splittable: Iterable[int] | None = None) -> None:
+        self._extents = extents
+        self.steps: dict[int, int] = {}
+        """For each loop that is cut, how much of it a tile has."""
+        size = math.prod(extents)
+        for loop in range(len(extents)) if splittable is None else splittable:
+            if size > limit and extents[loop] > 1:
+                count = -(-size // limit)
+                self.steps[loop] = -(-extents[loop] // count)
+                size = size // extents[loop] if self.steps[loop] == 1 else limit
+
+    def __iter__(self) -> Iterator[Tile]:
+        tile = [WHOLE] * len(self._extents)
+        for starts in itertools.product(*(range(0, self._extents[at], n) for at, n in self.steps.items())):
+            for (loop, step), start in zip(self.steps.items(), starts, strict=True):
+                tile[loop] = slice(start, start + step)
+            yield tuple(tile)
 
 
 def part(view: Array, tile: Tile) -> Array:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tosaport.ir import BOOL, INDEX, Array, DType, Graph, Shape, Value, constant
+from tosaport.ir import INDEX, Array, DType, Graph, Shape, Value, constant
 from tosaport.ir.interpreter import Frame, Kernel
 from tosaport.lowering.linalg.affine import AffineMap, dim
 from tosaport.lowering.linalg.scalars import SCALAR_OPS
@@ -16,10 +16,11 @@ from tosaport.lowering.linalg.structured import Generic
 from tosaport.runtime.linalg.access import (
     WHOLE,
     Tile,
+    Tiles,
     has_plain_output,
+    loop_index,
     loop_indices,
     part,
-    tiles,
     to_result,
     viewer,
 )
@@ -32,8 +33,9 @@ TILE_ITERATIONS = 1 << 15
 _MIN_RUN = 512
 """numpy is slow on shorter runs of adjacent elements."""
 
+_BITWISE = {"arith.andi", "arith.ori", "arith.xori"}
 _ASSOCIATIVE = {
-    "arith.addi", "arith.muli", "arith.andi", "arith.ori", "arith.xori", "arith.maxsi", "arith.minsi",
+    *_BITWISE, "arith.addi", "arith.muli", "arith.maxsi", "arith.minsi",
     "arith.addf", "arith.mulf", "arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf",
 }  # fmt: skip
 
@@ -44,15 +46,14 @@ class _TiledFormula:
     def __init__(self, generic: Generic, outputs: Sequence[Value], tiled: bool = True) -> None:
         self.extents = generic.extents
         self.formula = Formula(generic.body, outputs)
-        self.tiles = tiles(self.extents, TILE_ITERATIONS) if tiled else [(WHOLE,) * len(self.extents)]
-        self._cut = [loop for loop, span in enumerate(self.tiles[0]) if span != WHOLE]
+        self.tiles = Tiles(self.extents, TILE_ITERATIONS, None if tiled else ())
         self._viewers = {at: viewer(generic.maps[at], self.extents) for at in self.formula.arguments}
         self._constants = {
             position: self._in_long_runs(view(data), generic.operands[position].dtype)
             for position, view in self._viewers.items()
             if (data := generic.operands[position].data) is not None
         }
-        self._indices = [loop_indices(self.extents)[loop] for loop in self.formula.loops]
+        self._indices = [loop_index(self.extents, loop) for loop in self.formula.loops]
 
     def _in_long_runs(self, view: Array, dtype: DType) -> Array:
         """Spreads a constant, such as one number per channel, over both innermost loops if one is short."""
@@ -70,8 +71,8 @@ class _TiledFormula:
 
     def __call__(self, frame: Frame, arrays: Sequence[Array]) -> Iterator[tuple[Tile, list[Array]]]:
         views, captured = self.views(arrays), frame.read(self.formula.captures)
-        given = [*views, *captured]
-        varying = [slot for slot, view in enumerate(views) if any(view.shape[loop] > 1 for loop in self._cut)]
+        given, cut = [*views, *captured], self.tiles.steps
+        varying = [slot for slot, view in enumerate(views) if any(view.shape[loop] > 1 for loop in cut)]
         for tile in self.tiles:
             for slot in varying:
                 given[slot] = part(views[slot], tile)
@@ -117,8 +118,8 @@ def elementwise_kernel(generic: Generic) -> Kernel | None:
     compute = _TiledFormula(generic, generic.body.outputs, tiled=steps > 1)
 
     def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
-        if len(compute.tiles) == 1:
-            ((_, results),) = compute(frame, arrays)
+        if not compute.tiles.steps:
+            results = compute.formula([*compute.views(arrays), *frame.read(compute.formula.captures)])
         else:
             results = [np.empty(compute.extents, init.dtype.numpy) for init in generic.inits]
             for tile, values in compute(frame, arrays):
@@ -136,7 +137,7 @@ def reduction_kernel(generic: Generic) -> Kernel | None:
     if not has_plain_output(generic) or last is None or last.inputs.count(so_far) != 1:
         return None
     dtype, combine = so_far.dtype, SCALAR_OPS[last.name].compute
-    is_native = dtype.bits == 8 * dtype.numpy.itemsize or (dtype is BOOL and "bitwise" in combine.__name__)
+    is_native = last.name in _BITWISE or dtype.bits == 8 * dtype.numpy.itemsize
     term = last.inputs[1 - last.inputs.index(so_far)]
     compute = _TiledFormula(generic, [term])
     if not is_native or len(generic.inputs) in compute.formula.arguments:

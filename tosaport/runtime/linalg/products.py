@@ -12,7 +12,7 @@ import numpy as np
 
 from tosaport.ir import Array
 from tosaport.lowering.linalg.structured import Generic
-from tosaport.runtime.linalg.access import part, tiles
+from tosaport.runtime.linalg.access import Tiles, part
 from tosaport.tosa.accumulation import exact_matmul
 
 _MAX_PATCH_ELEMENTS = 1 << 18
@@ -44,7 +44,7 @@ class Loops:
         )
         patches = tuple(extent if loop in left else 1 for loop, extent in enumerate(self.extents))
         overlap = math.prod(patches) > generic.inputs[0].size
-        self.tiles = tiles(patches, _MAX_PATCH_ELEMENTS, self.rows if overlap else ())
+        self.tiles = Tiles(patches, _MAX_PATCH_ELEMENTS, self.rows if overlap else ())
 
     def count(self, loops: Sequence[int]) -> int:
         return math.prod(self.extents[loop] for loop in loops)
@@ -63,13 +63,14 @@ class MatrixProduct:
         self._last_axes = [loops.result_shape[loop] for loop in (*loops.columns, *loops.summed)]
 
     def __call__(self, left: Array) -> Array:
-        first, *others = self._loops.tiles
-        if not others:
+        if not self._loops.tiles.steps:
             return self._multiply(left)
+        tiles = iter(self._loops.tiles)
+        first = next(tiles)
         block = self._multiply(part(left, first))
         total = np.empty_like(block, shape=self._loops.result_shape)
         total[first] = block
-        for tile in others:
+        for tile in tiles:
             total[tile] = self._multiply(part(left, tile))
         return total
 
@@ -99,7 +100,7 @@ class DepthwiseProduct:
         if loops.count(loops.columns) == 1:
             return self._sum(windows, self._filters).reshape(shape).transpose(self._labels)
         total = np.empty(loops.result_shape, left.dtype)
-        for tile in tiles(self._filters.shape, 1, range(len(loops.columns))):
+        for tile in Tiles(self._filters.shape, 1, range(len(loops.columns))):
             target = total.transpose(self._order)[tile]
             target[...] = self._sum(windows, self._filters[tile]).reshape(target.shape)
         return total
