@@ -230,6 +230,22 @@ def test_a_region_that_contains_itself_is_refused(tmp_path):
         tosaport.load(path)
 
 
+def test_regions_that_would_unfold_exponentially_are_refused(tmp_path):
+    def nest(b, condition, depth):
+        inner = (lambda b: nest(b, condition, depth - 1)) if depth else (lambda b: [condition])
+        return b.cond_if(condition, inner, lambda b: [condition])
+
+    def share_branches(file, _):
+        for region in file["regions"]:
+            for operator in region["blocks"][0]["operators"]:
+                if operator["op"] == "COND_IF":
+                    operator["attribute"]["else_graph"] = operator["attribute"]["then_graph"]
+
+    path = edited(tmp_path, module_of(lambda b: nest(b, b.input((1,), BOOL), 40)), share_branches)
+    with pytest.raises(ModelError, match="unfold far past its own size"):
+        tosaport.load(path)
+
+
 def test_a_file_that_is_cut_short_is_refused():
     data = tosa_bytes(chain())
     for length in range(8, len(data) - 32, 7):

@@ -63,6 +63,12 @@ FAULTS = {
     "axis must be an i32; found 'last'": lambda b: b.raw("reverse", x(b), axis="last", type=SAME),
     "nan_mode must be PROPAGATE or IGNORE": lambda b: b.raw("maximum", x(b), x(b), nan_mode=0),
     "max_val must be a value of i8; found 200": lambda b: b.raw("clamp", x(b), min_val=0, max_val=200),
+    "perms must name each input axis exactly once": lambda b: b.raw(
+        "transpose", b.typed_input(tensor(None, I8)), perms=(1, 1), type=tensor(None, I8)
+    ),
+    "the result must be tensor<2xi8>; found tensor<3xi8>": lambda b: b.raw(
+        "maximum", b.typed_input(tensor(None, I8)), x(b), type=tensor((3,), I8)
+    ),
     "the variable must be declared": lambda b: b.variable_read("missing", SAME),
     "must have the same types; found [tensor<2xi8>] and [tensor<3xi8>]": lambda b: b.variable_read(
         "state", tensor((3,), I8)
@@ -79,7 +85,7 @@ def test_structure(message):
 
 
 def test_a_value_does_not_outlive_its_region():
-    module = module_of(lambda b: b.cond_if(b.input((), BOOL), *[lambda b, v=x(b): [b.negate(v)]] * 2))
+    module = module_of(lambda b: nested(b, b.input((), BOOL), x(b), 1))
     module.graph.outputs = module.graph.ops[0].regions[0].outputs
     with pytest.raises(VerifyError, match="defined before its use"):
         verify(module)

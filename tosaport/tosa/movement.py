@@ -68,7 +68,12 @@ def padded(array: Array, padding: Shape, fill: Any, dtype: Any = None) -> Array:
     return result
 
 
-@tosa_op("pad", {"input1": WITH_AXES, "padding": SHAPE, "pad_const": CONSTANT_SCALAR}, shape=_pad_shape)
+@tosa_op(
+    "pad",
+    {"input1": WITH_AXES, "padding": SHAPE, "pad_const": CONSTANT_SCALAR},
+    shape=_pad_shape,
+    input_rank=lambda padding: len(padding) // 2,
+)
 def pad(input1: Array, pad_const: Array, *, padding: Shape) -> Any:
     return padded(input1, padding, pad_const[0])
 
@@ -86,7 +91,7 @@ def _reshape_shape(input1: TensorType, *, shape: Shape) -> Shape:
     return result
 
 
-@tosa_op("reshape", {"input1": TENSOR, "shape": SHAPE}, shape=_reshape_shape)
+@tosa_op("reshape", {"input1": TENSOR, "shape": SHAPE}, shape=_reshape_shape, input_rank=lambda shape: 1)
 def reshape(input1: Array, *, shape: Shape) -> Any:
     return input1.reshape(shape)
 
@@ -114,7 +119,12 @@ def _slice_shape(input1: TensorType, *, start: Shape, size: Shape) -> Shape:
     return tuple(result)
 
 
-@tosa_op("slice", {"input1": WITH_AXES, "start": SHAPE, "size": SHAPE}, shape=_slice_shape)
+@tosa_op(
+    "slice",
+    {"input1": WITH_AXES, "start": SHAPE, "size": SHAPE},
+    shape=_slice_shape,
+    input_rank=lambda start, size: len(start),
+)
 def take_slice(input1: Array, *, start: Shape, size: Shape) -> Any:
     ends = [None if count == UNKNOWN else first + count for first, count in zip(start, size, strict=True)]
     return input1[tuple(map(slice, start, ends))]
@@ -126,7 +136,12 @@ def _tile_shape(input1: TensorType, *, multiples: Shape) -> Shape:
     return tuple(dim if dim == UNKNOWN else dim * n for dim, n in zip(input1.shape, multiples, strict=True))
 
 
-@tosa_op("tile", {"input1": WITH_AXES, "multiples": SHAPE}, shape=_tile_shape)
+@tosa_op(
+    "tile",
+    {"input1": WITH_AXES, "multiples": SHAPE},
+    shape=_tile_shape,
+    input_rank=lambda multiples: len(multiples),
+)
 def tile(input1: Array, *, multiples: Shape) -> Any:
     pairs = list(zip(input1.shape, multiples, strict=True))
     if all(1 in pair for pair in pairs):
@@ -140,7 +155,13 @@ def _transpose_shape(input1: TensorType, *, perms: Shape) -> Shape:
     return tuple(input1.shape[axis] for axis in perms)
 
 
-@tosa_op("transpose", {"input1": WITH_AXES}, {"perms": Attr(AttrKind.I32_ARRAY)}, shape=_transpose_shape)
+@tosa_op(
+    "transpose",
+    {"input1": WITH_AXES},
+    {"perms": Attr(AttrKind.I32_ARRAY)},
+    shape=_transpose_shape,
+    input_rank=lambda perms: len(perms),
+)
 def transpose(input1: Array, *, perms: Shape) -> Any:
     return input1.transpose(perms)
 

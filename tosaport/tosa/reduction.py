@@ -61,6 +61,8 @@ def reduce_product(input: Array, *, axis: int) -> Any:
 
 @tosa_op("reduce_sum", _INPUT, _AXIS, shape=_kept_axis)
 def reduce_sum(input: Array, *, axis: int) -> Any:
+    if input.shape[axis] == 1:  # as when the op is folded away; numpy would turn -0.0 into 0.0
+        return input
     if not is_integer(input):
         return widened(input).sum(axis, keepdims=True)
     total = input.sum(axis, np.int64, keepdims=True)

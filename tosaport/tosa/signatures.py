@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tosaport.ir import BF16, BOOL, F8E4M3, F8E5M2, F16, F32, I4, I8, I16, I32, I48, DType, Op
 
@@ -15,8 +15,8 @@ SIGNATURES: dict[str, dict[Types, frozenset[str]]] = {}
 """For each op, the legal types of its tensor operands and then its results, with what each needs."""
 
 
-def _allow(names: str, spread: Callable[..., Types], rows: Mapping[DType, str] | Mapping[Types, str]) -> None:
-    """A row gives the types that can vary, which `spread` lays out over the operands and results."""
+def _allow(names: str, spread: Callable[..., Types], rows: Mapping[Any, str]) -> None:
+    """A row gives the type or types that vary, which `spread` lays out over the operands and results."""
     for name in names.split():
         SIGNATURES.setdefault(name, {}).update(
             (spread(*row) if isinstance(row, tuple) else spread(row), frozenset(needs.split()))

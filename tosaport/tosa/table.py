@@ -84,12 +84,14 @@ class OpDef:
     usual result type; which types are legal is for validation to say. `check` holds the rules that need
     constant values or the result's type. `kernel` takes arrays and the same keywords, and `dtype` too if
     `kernel_takes_dtype`. Ops that steer execution have no shape rule or kernel: see `control.py`.
+    `input_rank` takes the keywords and gives a rank that lets `shape` work on an unranked input.
     """
 
     name: str
     operands: Mapping[str, Operand]
     attrs: Mapping[str, Attr] = field(default_factory=dict)
     shape: Callable[..., Shape] | None = None
+    input_rank: Callable[..., int] | None = None
     dtype: Callable[..., DType] = first_dtype
     check: Callable[[Op], None] | None = None
     kernel: Callable[..., Any] | None = None
@@ -132,8 +134,18 @@ class OpDef:
         inputs = [_checked_rank(name, operand, given) for (name, operand), given in operands]
         dtype = dtype or self.dtype(*(given.dtype for given in inputs), **attrs)
         if not all(given.ranked for given in inputs):
-            return TensorType((), dtype, ranked=False)
+            rank = self._implied_rank(inputs, attrs)
+            if rank is None:
+                return TensorType((), dtype, ranked=False)
+            inputs = [given if given.ranked else given.with_shape([UNKNOWN] * rank) for given in inputs]
         return TensorType(self.shape(*inputs, **attrs), dtype)
+
+    def _implied_rank(self, inputs: Sequence[TensorType], attrs: Mapping[str, Any]) -> int | None:
+        """The rank that the unranked operands must have. Those of no fixed rank all share one."""
+        if self.input_rank is not None:
+            return self.input_rank(**attrs)
+        operands = zip(self.operands_for(len(inputs)), inputs, strict=True)
+        return next((given.rank for (_, rule), given in operands if given.ranked and rule.rank is None), None)
 
     def evaluate(self, arrays: Sequence[Array], attrs: Mapping[str, Any], dtype: DType) -> list[Array]:
         """Runs the kernel. Folding and the executor both come through here."""

@@ -45,6 +45,11 @@ def validate(module: Module, target: Target) -> None:
         raise UnsupportedError(list(problems.values()))
 
 
+def is_valid(module: Module, target: Target) -> bool:
+    faults = (finding for op, depth in _ops(module.graph) for finding in _findings(op, target, depth))
+    return not any(faults) and not any(_findings_outside_ops(module, target))
+
+
 def is_legal(op: Op, target: Target) -> bool:
     return next(_findings(op, target, 0), None) is None
 

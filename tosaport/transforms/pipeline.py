@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tosaport.errors import UnsupportedError
 from tosaport.ir import I16, Module, Shape
 from tosaport.tosa.target import Target
-from tosaport.tosa.validation import validate
+from tosaport.tosa.validation import is_valid, validate
 from tosaport.tosa.verifier import verify
 from tosaport.transforms.canonicalize import canonicalize
 from tosaport.transforms.layout import make_channels_last, remove_transposes
@@ -21,32 +20,30 @@ def finish_import(module: Module, target: Target, *, channels_last: bool = False
         make_channels_last(module)
     remove_transposes(module)
     canonicalize(module)
-    _verify_and_fit(module, target, reshape_boundary=True)
-    if not target.device and any(
-        op.name == "concat" and op.output.dtype is I16 for op in module.graph.walk()
-    ):
+    verify(module)
+    if not is_valid(module, target):
+        _fit(module, target, reshape_boundary=True)
+    concats = (op for op in module.graph.walk() if op.name == "concat")
+    if not target.device and any(op.output.dtype is I16 for op in concats):
         from tosaport.transforms.fitting import avoid_i16_concat
 
         avoid_i16_concat(module)
 
 
 def accept_tosa(module: Module, target: Target, shapes: Mapping[str, Shape] | None = None) -> None:
-    """Checks a module that was read from a TOSA file. Its ops change only where `target` needs that."""
+    """Checks a module that was read from a TOSA file. One that `target` can run is left as it is."""
     verify(module)
-    pin_shapes(module, shapes or {})
-    make_signless(module)
-    _verify_and_fit(module, target, reshape_boundary=False)
+    if shapes or not is_valid(module, target):
+        pin_shapes(module, shapes or {})
+        make_signless(module)
+        verify(module)
+        if not is_valid(module, target):
+            _fit(module, target, reshape_boundary=False)
 
 
-def _verify_and_fit(module: Module, target: Target, reshape_boundary: bool) -> None:
-    verify(module)
-    try:
-        validate(module, target)
-    except UnsupportedError:
-        from tosaport.transforms.fitting import fit
+def _fit(module: Module, target: Target, reshape_boundary: bool) -> None:
+    from tosaport.transforms.fitting import fit
 
-        fit(module, target, reshape_boundary=reshape_boundary)
-    else:
-        return
+    fit(module, target, reshape_boundary=reshape_boundary)
     verify(module)
     validate(module, target)

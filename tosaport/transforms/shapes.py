@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tosaport.errors import ModelError, Problem, UnsupportedError, VerifyError, unknown_name
@@ -10,15 +10,20 @@ from tosaport.ir import UNKNOWN, Graph, Interface, Module, Op, Port, Shape, Tens
 from tosaport.tosa import OPS
 
 
-def pin_shapes(module: Module, shapes: Mapping[str, Shape]) -> None:
-    """Gives inputs the sizes in `shapes`, or a batch of 1, and works out all the others from those."""
+def pin_shapes(
+    module: Module, shapes: Mapping[str, Shape], infer: Callable[[Module, Graph], None] | None = None
+) -> None:
+    """Gives inputs the sizes in `shapes`, or a batch of 1, and works out all the others from those.
+
+    `infer` does that for a dialect other than TOSA.
+    """
     ports, graph = module.interface.inputs, module.graph
     for name in shapes.keys() - {port.name for port in ports}:
         raise unknown_name("input", name, (port.name for port in ports))
     for port, value in zip(ports, graph.inputs, strict=True):
         if port.name in shapes or not value.type.is_static:
             value.type = _input_type(module, port.name, value.type, shapes.get(port.name))
-    _infer(module, graph)
+    (infer or _infer)(module, graph)
     module.interface = Interface(
         _pinned(ports, graph.inputs), _pinned(module.interface.outputs, graph.outputs)
     )

@@ -81,8 +81,6 @@ class _FileReader:
         self.data = data
         self.variables: dict[str, Variable] = {}
         self._blocks: dict[str, Table] = {}
-        # Several ops may name one region, so a small file could otherwise unfold into a vast graph.
-        self._budget = len(data)
 
     def read(self) -> Module:
         root = Table.root(self.data)
@@ -106,16 +104,11 @@ class _FileReader:
             raise damaged(f'it has no region "{name}"')
         if depth > MAX_NESTING:
             raise ModelError(f'regions nest more than {MAX_NESTING} deep, or "{name}" contains itself')
-        table = self._blocks[name]
-        lists = BlockField.OPERATORS, BlockField.TENSORS, BlockField.SHAPES
-        self._budget -= 32 + sum(len(table.vector(field, 4)) for field in lists)
-        if self._budget < 0:
-            raise ModelError("the file's regions are used so often that they unfold far past its own size")
-        return _BlockReader(self, table, depth)
+        return _BlockReader(self, self._blocks[name], depth)
 
     def tensor_data(self, table: Table, type: TensorType) -> Array | None:
         offset, size = table.scalar(TensorField.OFFSET, "Q"), table.scalar(TensorField.SIZE, "Q")
-        data = self.data[offset : offset + size] if offset > 1 else table.vector(TensorField.DATA)
+        data = self.data[offset : offset + size] if offset > 1 else table.byte_vector(TensorField.DATA)
         if not data and offset <= 1:
             return None
         name = table.string(TensorField.NAME)
@@ -227,7 +220,7 @@ class _BlockReader:
         if name not in self._shapes:
             raise VerifyError("a shape operand must be a shape", f'"{name}", which is not')
         table = self._shapes[name]
-        rank, data = table.scalar(ShapeField.RANK, "I"), table.vector(ShapeField.DATA)
+        rank, data = table.scalar(ShapeField.RANK, "I"), table.byte_vector(ShapeField.DATA)
         if len(data) < 8 * rank:
             found = f'the shape "{name}" has no constant value'
             raise _unsupported("tosa.const_shape", found, "make every shape a constant")
@@ -328,7 +321,7 @@ def _attributes(operator: _Operator, inputs: Sequence[Value]) -> dict[str, Any]:
         if attr is None or attr.kind is AttrKind.STRING:
             values[name] = table.string(field)
         elif attr.kind is AttrKind.ELEMENT:
-            values[name] = _element(name, table.vector(field), inputs)
+            values[name] = _element(name, table.byte_vector(field), inputs)
         elif code == ">":
             values[name] = table.ints(field)
         elif attr.kind is AttrKind.BOOL:

@@ -86,7 +86,7 @@ def stored_size(count: int, dtype: DType) -> int:
 
 
 def encode(array: Array, dtype: DType) -> memoryview:
-    flat = np.ascontiguousarray(array, dtype.numpy).reshape(-1).view(np.uint8)
+    flat: Array = np.ascontiguousarray(array, dtype.numpy).reshape(-1).view(np.uint8)
     if dtype is I4:
         nibbles = np.pad(flat, (0, flat.size % 2)) & 0xF
         flat = nibbles[::2] | nibbles[1::2] << 4

@@ -24,7 +24,7 @@ def merge_reshapes(b: Rewriter, outer: Op, inner: Op) -> Outcome:
 @RULES("transpose", fed_by="transpose")
 def merge_transposes(b: Rewriter, outer: Op, inner: Op) -> Outcome:
     x, first, second = inner.inputs[0], inner.attrs["perms"], outer.attrs["perms"]
-    if not sorted(first) == sorted(second) == list(range(len(first))):
+    if len(first) != len(second):
         return Declined(f"{first} and {second} are not orders of the same axes")
     if x.type.is_static:
         b.hand_over(inner.output, x, first)

@@ -36,9 +36,8 @@ class Canonicalizer(Rewriter):
         if op.regions or op.has_effect:
             return super().offer(graph, op)
         key = (op.name, *op.inputs, *sorted(op.attrs.items()), *[value.type for value in op.outputs])
-        earlier, results = self._seen[graph].get(key), None
-        if earlier is not None:
-            results = self.attempt(_reuse, graph, op, earlier)
+        earlier = self._seen[graph].get(key)
+        results: Sequence[Value] | None = self.attempt(_reuse, graph, op, earlier) if earlier else None
         if results is None and all(value.data is not None for value in op.inputs):
             results = self.attempt(fold_constants, graph, op)
         results = results or super().offer(graph, op)

@@ -82,6 +82,8 @@ def drop_resize(b: Rewriter, op: Op) -> Outcome:
 def drop_pool(b: Rewriter, op: Op) -> Outcome:
     if op.attrs["kernel"] != (1, 1) or op.attrs["stride"] != (1, 1):
         return Declined("the kernel or the stride is larger than 1")
+    if op.name == "avg_pool2d" and op.output.dtype.is_float:
+        return Declined("the sum turns -0.0 into 0.0")
     return _input_if(op, len(set(op.inputs[1:])) <= 1, "the zero points may differ")
 
 

@@ -55,7 +55,7 @@ def merge_around_axis(b: Rewriter, op: Op) -> Outcome:
     if _fits(b, op):
         return _FITS
     inputs = [b.reshape(x, _around(x.shape, op.attrs["axis"])) for x in op.inputs]
-    return b.reshape(b.op(op.name, *inputs, **op.attrs | {"axis": 1}), op.output.shape)
+    return b.reshape(b.op(op.name, *inputs, dtype=op.output.dtype, **op.attrs | {"axis": 1}), op.output.shape)
 
 
 @RULES("pad", "slice", "tile")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -71,7 +72,7 @@ def split_positions(b: Rewriter, op: Op) -> Outcome:
         axes = [axis for axis in (0, 1) if counts[axis] > 1 or any(op.attrs["pad"][2 * axis : 2 * axis + 2])]
     if not axes:
         return Declined("the strides are within the level")
-    if np.prod([counts[axis] for axis in axes]) > MOST_PIECES:
+    if math.prod(counts[axis] for axis in axes) > MOST_PIECES:
         return Declined(f"it would take more than {MOST_PIECES} ops")
     return b.concat([_one_position(b, op, axes[0], at) for at in range(counts[axes[0]])], 1 + axes[0])
 
@@ -132,7 +133,7 @@ def resize_by_gathering(b: Rewriter, op: Op) -> Outcome:
         return Declined("only nearest-neighbour sampling copies elements")
     for axis, sampling in enumerate(samplings(scale, op.attrs["offset"], op.attrs["border"]), start=1):
         indices = sampling.nearest(x.shape[axis])
-        rows = b.reshape(x, (np.prod(x.shape[:axis]), x.shape[axis], -1))
+        rows = b.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], -1))
         picked = b.op("gather", rows, b.const(np.tile(indices, (rows.shape[0], 1)), I32))
         x = b.reshape(picked, replaced(x.shape, axis, len(indices)))
     return x
