@@ -6,6 +6,7 @@ from hypothesis import given
 
 from tests.support.onnx_layers import Net, nets, window_attributes
 from tosaport.frontends.onnx.quantized.sums import BIAS_TOLERANCE
+from tosaport.frontends.onnx.quantized.tables import INTERPOLATION_TOLERANCE
 
 BYTES = (np.int8, np.uint8)
 INTEGERS = (*BYTES, *BYTES, np.int16, np.uint16)
@@ -188,3 +189,31 @@ def test_a_product_with_a_float_result_still_multiplies_integers():
     program = net.assert_matches(y)
     assert {op.output.dtype.name for op in program.module.graph.ops if op.name == "conv2d"} == {"i32"}
     assert not program.module.notes
+
+
+def test_a_bias_at_the_limit_of_int32_needs_no_further_op():
+    net = Net()
+    stored = net.integers(np.int8, 2, 64, 1, 1)
+    stored[0] //= 16
+    scales, x_scale = np.float32([2e-8, 0.002]), np.float32(0.03)
+    x = net.DequantizeLinear(net.input(net.integers(np.int8, 1, 64, 9, 9)), x_scale)
+    bias = net.DequantizeLinear(np.int32([-(2**31) + 5, 77]), scales * x_scale, axis=0)
+    program = net.assert_integer_layer(net.Conv(x, net.DequantizeLinear(stored, scales, axis=0), bias))
+    assert [name for name in program.module.graph.op_names() if name != "transpose"] == ["conv2d", "rescale"]
+
+
+@pytest.mark.parametrize("name", ["silu", "hard_swish", "gelu"])
+@pytest.mark.parametrize("is_residual", [False, True])
+def test_an_activation_of_a_convolution_that_is_not_quantized_first(name, is_residual):
+    net = Net(3)
+    x = net.quantized_input(1, 4, 30, 30)
+    y = net.Conv(x, weights(net, (4, 4, 3, 3), 0, 36), net.normal(4), pads=[1] * 4)
+    y = FUNCTIONS[name](net, net.Add(y, x) if is_residual else y)
+    net.assert_integer_layer(y, reach=3, width=INTERPOLATION_TOLERANCE + 2e-3)
+
+
+def test_large_constants_that_are_quantized_again():
+    net = Net()
+    table = net.DequantizeLinear(net.integers(np.int8, 2, 600), np.float32([0.01, 0.02]), axis=0)
+    joined = net.Concat(net.quantized_input(1, 600), table, net.Add(table, net.normal(600)), axis=0)
+    net.assert_integer_layer(joined)

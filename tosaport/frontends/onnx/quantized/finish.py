@@ -45,6 +45,7 @@ def finish_quantized(module: Module, scope: Scope) -> None:
 def _quantize_outputs(module: Module, scope: Scope) -> None:
     operands, ports = Operands(scope), list(module.interface.outputs)
     for index, port in enumerate(ports):
+        _choose_among_integers(module, operands, index)
         found = operands.find(port.name) if module.graph.outputs[index].dtype.is_float else None
         if found is not None:
             quantization = found.grid.quantization.shifted(found.grid.element.offset)
@@ -53,6 +54,18 @@ def _quantize_outputs(module: Module, scope: Scope) -> None:
             ports[index] = Port(port.name, port.shape, found.grid.element.numpy, quantization, source)
     module.interface = Interface(module.interface.inputs, tuple(ports))
     remove_dead_ops(module.graph)
+
+
+def _choose_among_integers(module: Module, operands: Operands, output: int) -> None:
+    """An output that is the ArgMax or ArgMin of a quantized tensor needs no floats."""
+    node = operands.scope.producers.get(module.interface.outputs[output].name)
+    found = operands.find(node.inputs[0]) if node and node.op_type in ("ArgMax", "ArgMin") else None
+    if node and found and found.grid.quantization.axis is None:
+        with operands.rebuilding(node):
+            (indices,) = operands.scope.apply(node, [found.tensor])
+            _, value = boundary.graph_output(operands.b, indices)
+        inherit(value, module.graph.outputs[output])
+        module.graph.outputs[output] = value
 
 
 def _source_before(value: Value, dtype: str) -> SourceTensor | None:
@@ -141,7 +154,8 @@ def _float_notes(graph: Graph, reasons: Mapping[str, str]) -> list[str]:
         op.origin for op in graph.walk() if op.name in _TOSA_PRODUCTS and not op.output.dtype.is_float
     }
     for node in _float_nodes(graph, _MOVING):
-        if node.op_type not in _CONVERSIONS and node not in integer_products:
+        is_boundary = node.op_type in _CONVERSIONS and node.name not in reasons
+        if not is_boundary and node not in integer_products:
             by_type.setdefault(node.op_type, []).append(node.name)
     notes = []
     for op_type, names in by_type.items():

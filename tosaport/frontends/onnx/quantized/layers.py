@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tosaport.frontends.onnx.elements import Item, Tensor
+from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized.conversion import steps_of, to_integers
 from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
-from tosaport.frontends.onnx.quantized.kinds import CLAMPS, POINTWISE, selected_inputs
+from tosaport.frontends.onnx.quantized.kinds import CLAMPS, selected_inputs
 from tosaport.frontends.onnx.quantized.linear import linear_form
-from tosaport.frontends.onnx.quantized.operands import MAX_DEPTH, Operands
-from tosaport.frontends.onnx.quantized.tables import mapped
+from tosaport.frontends.onnx.quantized.operands import Operands
+from tosaport.frontends.onnx.quantized.pointwise import Function
+from tosaport.frontends.onnx.quantized.tables import interpolated, mapped
 from tosaport.ir import F32, I8, I16, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.tables import every_value
@@ -39,8 +40,8 @@ class Layer:
         """Raises StaysFloat, and records the reason for the node that it is about."""
         if name not in self._built:
             node, tensor = self._scope.producers.get(name), self._operands.tensor(name)
-            if tensor.array is not None:
-                return self._b.const(self._target.rounded(tensor.array), self._target.dtype)
+            if (reals := self._operands.reals(name)) is not None:
+                return self._b.const(self._target.rounded(reals), self._target.dtype)
             self._built[name] = self._from_input(tensor) if node is None else self._from_node(name, node)
         return self._built[name]
 
@@ -56,11 +57,23 @@ class Layer:
     def _from_node(self, name: str, node: Node) -> Value:
         try:
             with self._operands.rebuilding(node):
-                table = self._tabulated(name)
-                return self._computed(name, node) if table is None else table
+                return self._cheapest(name, node)
         except StaysFloat as reason:
             self._scope.conversion.quantized.reasons.setdefault(node.name, str(reason))
             raise
+
+    def _cheapest(self, name: str, node: Node) -> Value:
+        function = Function.behind(self._operands, name)
+        table = self._tabulated(function)
+        if table is not None:
+            return table
+        try:
+            return self._computed(name, node)
+        except StaysFloat:
+            function = function.of_one_tensor()
+            if function.only_clamps:
+                raise
+        return self._interpolated(function)
 
     def _computed(self, name: str, node: Node) -> Value:
         b, target, operands = self._b, self._target, self._operands
@@ -92,45 +105,20 @@ class Layer:
                 bounds[index] = bound.item()
         return bounds
 
-    def _tabulated(self, name: str) -> Value | None:
-        """Where `name` is an elementwise function of one quantized tensor, tries it on every integer."""
-        nodes: dict[str, Node] = {}
-        sources: dict[str, Quantized] = {}
-        if not self._collect(name, nodes, sources, 0):
+    def _tabulated(self, function: Function) -> Value | None:
+        """Where the function's arguments are one quantized tensor, tries it on every integer."""
+        x, *others = (self._operands.find(name) for name in function.arguments)
+        shape = self._operands.tensor(function.result).shape
+        if x is None or x.value.dtype not in (I8, I16) or x.grid.quantization.axis is not None:
             return None
-        x, *others = sources.values()
-        if x.value.dtype not in (I8, I16) or x.grid.quantization.axis is not None:
-            return None
-        shape = self._operands.tensor(name).shape
         if any(other != x for other in others) or x.value.size != math.prod(shape):
             return None
-        reals = x.grid.quantization.dequantize(every_value(x.value.dtype)).astype(np.float32)
-        items: dict[str, Item] = {
-            source: Tensor.from_array(reals.astype(self._operands.tensor(source).element.numpy))
-            for source in sources
-        }
-        for output, node in nodes.items():
-            items[output] = self._scope.apply(
-                node, [items.get(each) or self._scope[each] for each in node.inputs]
-            )[0]
-        result = items[name]
-        assert isinstance(result, Tensor) and result.array is not None
-        is_linear = all(node.op_type in CLAMPS for node in nodes.values())
-        stored = self._target.rounded(result.array.ravel())
-        return self._b.reshape(mapped(self._b, x, stored, self._target, is_linear=is_linear), shape)
+        results = self._target.rounded(function(x.grid.quantization.dequantize(every_value(x.value.dtype))))
+        return self._b.reshape(
+            mapped(self._b, x, results, self._target, is_linear=function.only_clamps), shape
+        )
 
-    def _collect(self, name: str, nodes: dict[str, Node], sources: dict[str, Quantized], depth: int) -> bool:
-        """Gathers the elementwise nodes behind `name`, in order, and the quantized tensors that they read."""
-        if not name or name in nodes or name in sources:
-            return True
-        value, node = self._operands.tensor(name).value, self._scope.producers.get(name)
-        if value.data is not None:
-            return value.size == 1
-        if node is not None and node.op_type in POINTWISE and depth < MAX_DEPTH:
-            is_complete = all(self._collect(each, nodes, sources, depth + 1) for each in node.inputs)
-            nodes[name] = node
-            return is_complete
-        found = self._operands.find(name)
-        if found is not None:
-            sources[name] = found
-        return found is not None
+    def _interpolated(self, function: Function) -> Value:
+        (argument,) = function.arguments
+        total, shape = linear_form(self._operands, argument), self._operands.tensor(function.result).shape
+        return interpolated(self._b, total, shape, function, self._target)

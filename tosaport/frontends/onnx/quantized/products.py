@@ -65,7 +65,16 @@ def product(b: Builder, node: Node, x: Quantized, w: Quantized, addend: Quantize
 
         scale = scales.reshape(-1, *[1] * (-1 - (layer.channel_axis or -1))) if scales.size > 1 else scales[0]
         limit = bound if addend is None else accumulator.max
-        return Product(build, np.asarray(scale), limit, accumulator, layer.channel_axis, layer.channels)
+
+        def channel_bounds() -> Array:
+            if weight.data is None or addend is not None or weight.shape[layer.weight_axis] != layer.channels:
+                return np.asarray(limit)
+            filters = np.moveaxis(weight.data, layer.weight_axis, 0).reshape(layer.channels, -1)
+            return np.asarray(np.abs(filters.astype(np.int16) - weight_zp).sum(1, np.int64) * grid.magnitude)
+
+        return Product(
+            build, np.asarray(scale), limit, accumulator, layer.channel_axis, layer.channels, channel_bounds
+        )
 
     parts = enumerate(_with_one_zero_point(b, w))
     total = Sum(tuple(term(*part, None if index else addend) for index, part in parts))

@@ -17,8 +17,7 @@ from tosaport.tosa_builder.recipes.convolution import Finish
 BIAS_TOLERANCE = 1 / 64
 """In steps of the result: how far a float bias may move when it is rounded into an accumulator."""
 
-_FRACTION_BITS = range(8, 21)
-"""How much finer than the result's steps the terms of a sum may be added."""
+_MOST_FRACTION_BITS = 20
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,7 @@ class Product:
     """`scale` times the accumulators of a convolution or matrix product, which is not built yet.
 
     `build` takes an integer bias, if the product has a `channel_axis`, counted from the end.
+    `channel_bounds` is tighter than `bound`, and takes a pass over the weights.
     """
 
     build: Callable[[Array | None, Finish], Value]
@@ -60,6 +60,7 @@ class Product:
     accumulator: DType
     channel_axis: int | None
     channels: int
+    channel_bounds: Callable[[], Array]
 
     def is_per_channel(self, array: Array) -> bool:
         axes = [axis for axis in range(-array.ndim, 0) if array.shape[axis] > 1]
@@ -82,14 +83,27 @@ class Product:
             bias, lambda total, part: scaled(b, total, factors[part], bound, dtype, output_zp=zero_point)
         )
 
-    def bias_for(self, offset: Array, tolerance: float) -> Array | None:
-        """`offset` as integers to start the accumulators from, if it is within `tolerance` of those."""
+    def with_bias(self, offset: Array, tolerance: float) -> tuple[Product, Array] | None:
+        """This product, and integers to start its accumulators from, that add `offset` within `tolerance`.
+
+        A nearly dead channel's bias may leave its accumulator no room. It then gets a larger scale, which
+        does little to products as small as its own.
+        """
         if self.channel_axis is None or not self.is_per_channel(offset) or not self.scale.all():
             return None
-        bias = np.rint(self.per_channel(offset) / self.per_channel(self.scale))
-        error = np.abs(bias * self.per_channel(self.scale) - self.per_channel(offset)).max()
-        fits = np.abs(bias).max() + self.bound <= self.accumulator.max
-        return bias.astype(np.int64) if fits and error <= tolerance else None
+        offset, scale = self.per_channel(offset), self.per_channel(self.scale)
+        bias = np.rint(offset / scale)
+        is_tight = not np.abs(bias).max() + self.bound <= self.accumulator.max
+        bounds = self.channel_bounds() if is_tight else self.bound
+        room = np.maximum(self.accumulator.max - bounds, 0)
+        fitted = np.clip(bias, -room, room)
+        new_scale = np.where(fitted == bias, scale, offset / fitted)
+        error = np.abs(fitted * new_scale - offset) + np.abs(new_scale - scale) * bounds
+        if not error.max() <= tolerance:
+            return None
+        return replace(self, scale=new_scale.reshape(-1, *[1] * (-1 - self.channel_axis))), fitted.astype(
+            np.int64
+        )
 
     def as_floats(self, b: Builder) -> Value:
         scales = self.per_channel(self.scale)
@@ -109,29 +123,36 @@ class Sum:
             raise StaysFloat("it is multiplied by a constant that is not finite")
         return Sum(tuple(term.times(factors) for term in self.terms), self.offset * factors)
 
-    def rounded(self, b: Builder, grid: Grid, shape: Shape) -> Value:
+    @property
+    def reach(self) -> float:
+        """A bound on the size of the terms' sum."""
+        return sum(term.bound * float(np.abs(term.scale).max()) for term in self.terms)
+
+    def rounded(self, b: Builder, grid: Grid, shape: Shape, least_bits: int = 8) -> Value:
+        """Several terms are added with at least `least_bits` below the grid's step."""
+        if not self.terms:
+            return b.broadcast_to(b.const(grid.rounded(self.offset), grid.dtype), shape)
         result = self._single_term(b, grid) if len(self.terms) == 1 else None
-        result = self._many_terms(b, grid) if result is None else result
+        result = self._many_terms(b, grid, least_bits) if result is None else result
         return b.broadcast_to(b.clamp(result, *grid.limits), shape)
 
     def _single_term(self, b: Builder, grid: Grid) -> Value | None:
         (term,) = self.terms
         if not self.offset.any():
             return term.in_units(b, grid.scale, grid.dtype, grid.zero_point)
-        if isinstance(term, Product):
-            bias = term.bias_for(self.offset, BIAS_TOLERANCE * grid.scale)
-            return None if bias is None else term.in_units(b, grid.scale, grid.dtype, grid.zero_point, bias)
+        if isinstance(term, Product) and (fit := term.with_bias(self.offset, BIAS_TOLERANCE * grid.scale)):
+            return fit[0].in_units(b, grid.scale, grid.dtype, grid.zero_point, bias=fit[1])
         return None
 
-    def _many_terms(self, b: Builder, grid: Grid) -> Value:
+    def _many_terms(self, b: Builder, grid: Grid, least_bits: int) -> Value:
         """Adds the terms in i32, in units that are a small fraction of the grid's step."""
-        reach = sum(term.bound * float(np.abs(term.scale).max()) for term in self.terms) / grid.scale
+        reach = self.reach / grid.scale
         offset = np.clip(self.offset / grid.scale, -reach - SATURATING, reach + SATURATING)
         if np.isnan(offset).any():
             raise StaysFloat("it adds a NaN")
         reach = max(reach + float(np.abs(offset).max()), 1)
-        bits = min(SAFE_BITS - 1 - math.floor(math.log2(reach)), _FRACTION_BITS[-1])
-        if bits not in _FRACTION_BITS:
+        bits = min(SAFE_BITS - 1 - math.floor(math.log2(reach)), _MOST_FRACTION_BITS)
+        if bits < least_bits:
             raise StaysFloat(f"its operands reach {reach:.0f} steps of its result, too many to add in int32")
         unit, total = math.ldexp(grid.scale, -bits), None
         for term in sorted(self.terms, key=lambda term: bool(term.scale.max() < 0)):
