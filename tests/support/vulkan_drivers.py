@@ -71,3 +71,11 @@ def disassemble(kernels):
             Path(file.name).write_bytes(binary)
             texts.append(run_tool(judge("conda", "bin/spirv-dis"), file.name))
     return "".join(texts)
+
+
+def run_with_and_without_override(kernels, *inputs):
+    """For `with_driver`. The first output with every source tensor multiplied by ten, then as it is."""
+    from tosaport.runtime.vulkan import VulkanExecutor
+
+    executor = VulkanExecutor(kernels)
+    return executor.run(inputs, lambda _, array: array * 10)[0], executor.run(inputs)[0]

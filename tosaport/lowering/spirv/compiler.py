@@ -29,10 +29,13 @@ from tosaport.lowering.spirv.writer import Shift, Target
 
 def compile_module(module: Module, features: Features) -> KernelProgram:
     recorder = Recorder(features)
-    with recorder.region() as steps:
-        inputs = [recorder.allocate(value.type) for value in module.graph.inputs]
-        compiler = _Compiler(recorder, module)
-        outputs = list(map(recorder.store, compiler.run(module.graph, list(map(_held, inputs)))))
+    try:
+        with recorder.region() as steps:
+            inputs = [recorder.allocate(value.type) for value in module.graph.inputs]
+            compiler = _Compiler(recorder, module)
+            outputs = list(map(recorder.store, compiler.run(module.graph, list(map(_held, inputs)))))
+    except Refusal as refusal:
+        raise UnsupportedError([Problem("", "an input or variable", refusal.found, refusal.todo)]) from None
     if compiler.problems:
         raise UnsupportedError(list(dict.fromkeys(compiler.problems)))
     kernels = {name: binary for binary, name in recorder.kernels.items()}
@@ -153,16 +156,7 @@ class _Compiler:
         return [self._admit(op, Bitcast(op.output.type, operands[0]))]
 
     def _pad(self, op: Op, operands: list[Term]) -> list[Term]:
-        (region,) = op.regions
-        indices = [
-            Op("linalg.index", [], [Value(v.type)], {"dim": axis}) for axis, v in enumerate(region.inputs)
-        ]
-        renamed = {value: index.output for value, index in zip(region.inputs, indices, strict=True)}
-        body = Graph([], region.ops, region.outputs)
-        if not set(region.inputs).isdisjoint(body.captures()):
-            body = body.copy(renamed)
-            body.ops[:0] = indices
-        filler = self._from_body(op, op.output.type, body)
+        filler = self._from_body(op, op.output.type, Graph([], op.regions[0].ops, op.regions[0].outputs))
         return [self._admit(op, Pad(op.output.type, operands[0], op.attrs["static_low"], filler))]
 
     def _extract_slice(self, op: Op, operands: list[Term]) -> list[Term]:

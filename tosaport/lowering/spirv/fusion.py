@@ -17,9 +17,12 @@ _STEP_FUNCTIONS = frozenset(
 def _reached(terms: Iterable[Term]) -> list[Term]:
     """`terms` and what they read, down to those that are loaded."""
     found = list(dict.fromkeys(terms))
+    seen = set(found)
     for term in found:
-        if not term.is_loaded:
-            found += [new for new in dict.fromkeys(use.term for use in term.uses) if new not in found]
+        for use in () if term.is_loaded else term.uses:
+            if use.term not in seen:
+                seen.add(use.term)
+                found.append(use.term)
     return found
 
 

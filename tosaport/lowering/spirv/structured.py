@@ -71,11 +71,11 @@ class Structured(Term):
     def accumulators(self) -> list[Value]:
         return self.body.inputs[len(self.inputs) :]
 
-    @property
+    @cached_property
     def reads_inits(self) -> bool:
         return self.steps != 1 or not self.read_values.isdisjoint(self.accumulators)
 
-    @property
+    @cached_property
     def uses(self) -> list[Use]:
         reads = self.type.size * self.steps
         uses = [Use(term, reads, self._follows_output(indexing)) for _, term, indexing in self.read_inputs]
@@ -83,15 +83,15 @@ class Structured(Term):
         # Which elements `tensor.extract` reads is unknown, so each may be read many times.
         return uses + [Use(term, max(reads, 2 * term.type.size)) for term in self.captures.values()]
 
-    @property
+    @cached_property
     def work(self) -> int:
         return sum(20 if op.name in _LONG_FUNCTIONS else 1 for op in self.body.ops) or int(self.steps != 1)
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return math.prod(self.extents[loop] for loop in self.reduction_loops)
 
-    @property
+    @cached_property
     def reorders(self) -> bool:
         own = self._moving(self.output_map)
         orders = (self._moving(indexing) for _, _, indexing in self.read_inputs)

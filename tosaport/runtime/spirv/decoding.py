@@ -222,7 +222,10 @@ class _Decoder:
         self._act(type_id, result, point, buffer, index)
 
     def load(self, type_id: int, result: int, pointer: int) -> None:
-        self._act(type_id, result, tuple if pointer in self.kernel.built_ins else Pointer.load, pointer)
+        is_built_in = pointer in self.kernel.built_ins
+        self._act(
+            type_id, result, _giving(tuple, self._scalar(type_id)) if is_built_in else Pointer.load, pointer
+        )
 
     def store(self, pointer: int, value: int) -> None:
         self._do(Pointer.store, pointer, value)

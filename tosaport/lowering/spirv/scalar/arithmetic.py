@@ -145,9 +145,9 @@ _EXACT_FLOAT: dict[str, Callable[..., Node]] = {
 }
 _ROUNDED_FLOAT: dict[str, Callable[..., Node]] = {
     "arith.addf": operator.add,
-    "arith.subf": operator.sub,
-    "arith.mulf": operator.mul,
-    "arith.divf": operator.truediv,
+    "arith.subf": floats.subtract,
+    "arith.mulf": floats.multiply,
+    "arith.divf": floats.divide,
     "arith.truncf": lambda x: x,
     "math.powf": functions.power,
     "math.exp": functions.exp,

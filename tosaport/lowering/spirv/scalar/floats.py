@@ -39,6 +39,35 @@ def with_sign_of(magnitude: Node, model: Node) -> Node:
     return (magnitude.as_kind(INT) | model.as_kind(INT) & SIGN).as_kind(FLOAT)
 
 
+def _is_zero(x: Node) -> bool:
+    return x.is_constant and not x.literal & MAGNITUDE
+
+
+def _zero_or_nan(is_defined: Node, sign: Node) -> Node:
+    return is_defined.select(sign & SIGN, QUIET_NAN).as_kind(FLOAT)
+
+
+# lavapipe takes x - x, 0 * x and 0 / x for 0 even when told not to, so these three spell that out.
+
+
+def subtract(a: Node, b: Node) -> Node:
+    return _zero_or_nan(a.as_kind(INT) & MAGNITUDE < INFINITY, a.code.constant(0)) if a is b else a - b
+
+
+def multiply(a: Node, b: Node) -> Node:
+    if not (_is_zero(a) or _is_zero(b)):
+        return a * b
+    bits = a.as_kind(INT) ^ b.as_kind(INT)
+    return _zero_or_nan(bits & MAGNITUDE < INFINITY, bits)
+
+
+def divide(a: Node, b: Node) -> Node:
+    if not _is_zero(a):
+        return a / b
+    bits = a.as_kind(INT) ^ b.as_kind(INT)
+    return _zero_or_nan(((bits & MAGNITUDE) - 1).below(INFINITY), bits)
+
+
 def extremum(a: Node, b: Node, largest: bool, keep_nan: bool) -> Node:
     if a.is_constant:
         a, b = b, a

@@ -29,9 +29,7 @@ def improve_sum(start: Node, total: Node, dot_products: bool) -> Node:
     products.reverse()
     if total.type is FLOAT:
         for a, b in (product.args for product in products):
-            # A driver that may fuse also takes 0 * x for 0, which loses a NaN.
-            freedom = 0 if a.is_constant or b.is_constant else MAY_FUSE
-            rest = rest.apply(add, a.apply(multiply, b, literal=freedom), literal=freedom)
+            rest = rest.apply(add, a.apply(multiply, b, literal=MAY_FUSE), literal=MAY_FUSE)
         return rest
     return _with_dot_products(rest, products) if dot_products else total
 
