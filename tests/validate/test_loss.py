@@ -46,7 +46,8 @@ def test_qoperator_layers_pair_with_the_activation_that_they_fold_in():
     data = shared("models/samples/cat.bmp")
     loss = tosaport.check(shared_model("yunet_qop_u8"), against=shared_model("yunet"), data=data).against
     assert next(layer for layer in loss.layers if layer.tensor == "458_quantized").float_tensor == "211"
-    assert (loss.unpaired, loss.ranked[0].local_sqnr_db > 5) == ([], True)
+    assert loss.unpaired == []
+    assert all(layer.local_sqnr_db > 25 for layer in loss.layers if layer.op == "QLinearConv")
 
 
 def test_four_bit_weights_cost_more_than_eight():
@@ -95,7 +96,8 @@ def test_a_concat_operand_that_a_shared_scale_collapses():
         header
         + """{ qb = QuantizeLinear (boxes, wide)  db = DequantizeLinear (qb, wide)
             qs = QuantizeLinear (scores, fine)  ds = DequantizeLinear (qs, fine)
-            c = Concat <axis = 1> (db, ds)  qc = QuantizeLinear (c, wide)  y = DequantizeLinear (qc, wide) }""",
+            c = Concat <axis = 1> (db, ds)
+            qc = QuantizeLinear (c, wide)  y = DequantizeLinear (qc, wide) }""",
         constants={"wide": np.array(2.5, np.float32), "fine": np.array(1 / 255, np.float32)},
     )
     data = {"boxes": np.linspace(0, 600, 50)[None], "scores": np.linspace(0, 1, 30)[None]}

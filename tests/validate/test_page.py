@@ -28,7 +28,7 @@ return {
   dots: dots.length,
   rows: layers.tBodies[0].rows.length,
   markedIsHighest: marked.width > 0 && dots.every((dot) => dot.getBoundingClientRect().top >= marked.top),
-  bars: [...losses.querySelectorAll(".histogram rect")].filter((bar) => bar.getBoundingClientRect().height).length,
+  bars: [...losses.querySelectorAll("rect")].filter((bar) => bar.getBoundingClientRect().height).length,
   up: sortBy(layers, "Local SQNR"),
   down: sortBy(layers, "Local SQNR"),
   byName: sortBy(losses, "Layer"),

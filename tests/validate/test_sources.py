@@ -122,3 +122,22 @@ def test_kernel_sets_are_compared_with_the_reference():
     assert report.ok
     assert xnnpack.first_differing in {layer.tensor for layer in report.stages[0].layers}
     assert xnnpack.outputs["Identity_int8"].elements == 30
+
+
+def test_a_runtime_that_refuses_only_when_it_runs_gives_way_to_the_next():
+    model = parse(
+        "g (uint8[1,1,3,3] x) => (int32[1,2,2,2] y) { y = ConvInteger (x, w, zx, zw) }",
+        constants={
+            "w": np.full((2, 1, 2, 2), 3, np.uint8),
+            "zx": np.array(1, np.uint8),
+            "zw": np.uint8([0, 1]),
+        },
+    )
+    report = tosaport.check(model)
+    assert (report.ok, "reference evaluator" in report.reference) == (True, True)
+
+
+def test_data_that_no_runtime_takes_is_bad_input():
+    model = parse("g (float[3] x, int64[2] i) => (float[2] y) { y = Gather (x, i) }")
+    with pytest.raises(ModelError, match="out of data bounds"):
+        tosaport.check(model, data={"x": [1, 2, 3], "i": [0, 7]})

@@ -73,7 +73,7 @@ def test_a_damaged_spirv_instruction_fails_only_spirv(name, old, new, tmp_path):
 
 
 def test_a_lowered_stage_must_equal_tosa_even_at_a_rounding_boundary():
-    """Every odd input is a tie. Either way of rounding it matches the source, but only one matches TOSA."""
+    """Every odd input is a tie. Rounding it either way matches the source, but only one matches TOSA."""
     constants = {
         "one": np.float32(1),
         "two": np.float32(2),

@@ -19,7 +19,7 @@ from tosaport.validate.sources.model import is_float
 LEAST_HEADROOM_BITS = 1
 _SCALE_TOLERANCE = 1e-3
 _ACCUMULATOR_BITS = {1: 32, 2: 48}
-_NO_ARITHMETIC = kinds.MOVEMENT | kinds.CONVERSIONS | kinds.CONCATENATIONS
+_NO_ARITHMETIC = kinds.MOVEMENT | kinds.CONVERSIONS | kinds.CONCATENATIONS | {"Cast", "CAST"}
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,9 @@ def _accumulator_range(
 def _headroom(node: Node, low: Array, high: Array, dtype: np.dtype[Any]) -> Headroom:
     bits = _ACCUMULATOR_BITS.get(dtype.itemsize, 32)
     worst = int(max(-low.min(), high.max(), 1))
-    return Headroom(node.name, node.op, f"i{bits}", worst, round(bits - 1 - math.log2(worst), 2))
+    return Headroom(
+        node.name, node.op, f"i{bits}", worst, math.floor(100 * (bits - 1 - math.log2(worst))) / 100
+    )
 
 
 def _is_stuck(source: SourceModel, layer: Weighted, low: Array, high: Array) -> Array:

@@ -108,7 +108,7 @@ class CapturedTrial:
         overrides = {name: array for name, array in captured.items() if name in source.readers}
         if not overrides:
             return case.expected
-        self._forced = self._forced or source.reference(Cut(cut.inputs, cut.outputs, overrides))
+        self._forced = self._forced or self._reference.start(Cut(cut.inputs, cut.outputs, overrides))
         return self._forced.run(self._reference.inputs_of(case.sample), overrides)
 
     def _fault(self, case: Case, rule: Rule, captured: Tensors, local: Tensors) -> str:

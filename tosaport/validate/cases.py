@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.validate.data import Sample
-from tosaport.validate.generate import generate_inputs, styles_for
+from tosaport.validate.generate import Style, example_shape, generate_inputs, styles_for
 from tosaport.validate.lanes import Case
 from tosaport.validate.ports import source_name, source_view
 from tosaport.validate.sources import Cut, Runtime, Tensors
@@ -23,29 +24,53 @@ class Reference:
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        example = generate_inputs(subject.program.inputs)
+        example = {port.name: np.zeros(example_shape(port), port.dtype) for port in subject.program.inputs}
         self.cut = Cut(self.inputs_of(Sample(example, "")), subject.outputs)
-        self.runtime: Runtime = subject.source.reference(self.cut)
+        self._refusals: list[str] = []
+        self._runtimes = subject.source.willing_runtimes(self.cut, self._refusals)
+        self.runtime = next(self._runtimes)
+
+    def start(self, cut: Cut) -> Runtime:
+        """The same runtime, for another cut."""
+        runtimes = self._subject.source.willing_runtimes(cut, [])
+        return next(runtime for runtime in runtimes if runtime.name == self.runtime.name)
 
     def inputs_of(self, sample: Sample) -> Tensors:
         ports = self._subject.program.inputs
         return {source_name(port): source_view(port, sample.arrays[port.name]) for port in ports}
 
+    def _case(self, index: int, sample: Sample) -> Case:
+        return Case(index, sample, self.runtime.run(self.inputs_of(sample)), self.runtime.is_exact)
+
+    def _or_fall_back(self, index: int, attempt: Callable[[], Case], what: str) -> Case:
+        """Some kernels refuse only when they run. One verdict has one reference, so only the first sample
+        may change it."""
+        while True:
+            try:
+                return attempt()
+            except RuntimeRefusal as refusal:
+                if index:
+                    raise ModelError(f"the reference cannot run {what}: {refusal}") from None
+                self._refusals.append(f"on {what}, {refusal}")
+                self.runtime = next(self._runtimes)
+
     def given(self, samples: Iterable[Sample]) -> Iterator[Case]:
         for index, sample in enumerate(samples):
-            try:
-                yield Case(index, sample, self.runtime.run(self.inputs_of(sample)))
-            except RuntimeRefusal as refusal:
-                raise ModelError(f"the reference cannot run {sample.label}: {refusal}") from None
+            yield self._or_fall_back(index, partial(self._case, index, sample), sample.label)
 
-    def generated(self, index: int, seed: int, can_run: Callable[[Case], bool]) -> Case:
+    def generated(
+        self, index: int, seed: int, can_run: Callable[[Case], bool], unusual: bool = False
+    ) -> Case:
         """The first style of input for which the model is defined: nothing out of range, and no NaN."""
+        attempt = partial(self._generated, index, seed, can_run, styles_for(index, unusual))
+        return self._or_fall_back(index, attempt, "the generated inputs (give others with -i)")
+
+    def _generated(self, index: int, seed: int, can_run: Callable[[Case], bool], styles: list[Style]) -> Case:
         subject, fallback, refusals = self._subject, None, []
-        for style in styles_for(index):
+        for style in styles:
             arrays = generate_inputs(subject.program.inputs, seed, subject.source, index, style)
-            sample = Sample(arrays, f"generated sample {index}")
             try:
-                case = Case(index, sample, self.runtime.run(self.inputs_of(sample)))
+                case = self._case(index, Sample(arrays, f"generated sample {index}"))
             except RuntimeRefusal as refusal:
                 refusals.append(refusal)
                 if subject.source.is_stateful and index:
@@ -57,13 +82,13 @@ class Reference:
                 return case
             fallback = fallback or case
         if fallback is None:
-            raise ModelError(
-                f"the reference runs none of the generated inputs; give some with -i. {refusals[0]}"
-            )
+            raise refusals[0]
         return fallback
 
     def _is_defined(self, tensors: Tensors) -> bool:
         floats = {name: as_numbers(array) for name, array in tensors.items() if is_float(array.dtype)}
+        if any(not np.isfinite(floats[name]).all() for name in self._subject.inputs if name in floats):
+            return True  # the model tests for these, so it was given some
         has_nan = any(np.isnan(array).any() for array in floats.values())
         return not has_nan and all(np.isfinite(floats[n]).all() for n in self._subject.outputs if n in floats)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tosaport.errors import ModelError
 from tosaport.ir import UNKNOWN, Array, Port, Shape
 from tosaport.validate.images import image_layout
 from tosaport.validate.ports import source_name
@@ -17,6 +18,8 @@ from tosaport.validate.sources.op_kinds import CONCATENATIONS, DIVISIONS, MOVEME
 
 if TYPE_CHECKING:
     from tosaport.validate.sources import Node, SourceModel
+
+MOST_ELEMENTS = 1 << 26
 
 _SAMPLE_RATE = re.compile(r"(?i)(^|[^a-z])(sr|sampl(e|ing)_?rate)($|[^a-z])")
 _MASK = re.compile(r"(?i)mask")
@@ -45,11 +48,15 @@ STYLES = (
 _PIXELS = STYLES[2]
 
 
-def styles_for(index: int) -> list[Style]:
-    """The styles to try for a sample, in order."""
-    typical = [style for style in STYLES if style.typical]
-    turn = index % len(typical)
-    return [*typical[turn:], *typical[:turn], *STYLES[len(typical) :]]
+def styles_for(index: int, unusual: bool = False) -> list[Style]:
+    """The styles to try for a sample, in order. With `unusual`, every style has its turn at being first."""
+    leading = [style for style in STYLES if style.typical or unusual]
+    turn = index % len(leading)
+    return [*leading[turn:], *leading[:turn], *STYLES[len(leading) :]]
+
+
+def example_shape(port: Port) -> Shape:
+    return tuple(1 if size == UNKNOWN else size for size in port.shape)
 
 
 def generate_inputs(
@@ -70,10 +77,15 @@ class _Input:
         self, port: Port, source: SourceModel | None, style: Style, rng: np.random.Generator
     ) -> None:
         self._port, self._source, self._style, self._rng = port, source, style, rng
-        self._shape: Shape = tuple(1 if size == UNKNOWN else size for size in port.shape)
+        self._shape: Shape = example_shape(port)
 
     def draw(self, patchy: bool) -> Array:
         port = self._port
+        if math.prod(self._shape) > MOST_ELEMENTS:
+            raise ModelError(
+                f'input "{port.name}" of shape {port.shape} is too large to generate: the limit is '
+                f"{MOST_ELEMENTS:,} elements. Give data with -i, or a smaller --shape"
+            )
         if is_float(port.dtype):
             values = self._floats(patchy)
             values = values + 1j * self._floats(patchy) if port.dtype.kind == "c" else values
@@ -115,7 +127,11 @@ class _Input:
             low, high = quantized
         elif self._style is _PIXELS and len(self._shape) == 4 and self._is_picture():
             low, high = 0, 255
-        return low + (high - low) * self._uniform(patchy)
+        values = low + (high - low) * self._uniform(patchy)
+        if any(node.op in ("IsNaN", "IsInf") for node, _ in self._uses()):
+            special = self._rng.choice([np.nan, np.inf, -np.inf], self._shape)
+            return np.where(self._rng.random(self._shape) < 0.25, special, values)
+        return values
 
     def _is_picture(self) -> bool:
         layout = image_layout(self._port)
@@ -156,6 +172,8 @@ class _Input:
             return self._mask()
         if port.quantization or (port.dtype.itemsize == 1 and self._style.typical):
             low, high = least, most
+        if any(node.op in ("Pow", "POW") for node, _ in uses) and port.quantization is None:
+            low, high = 1, 4  # any other integer base or exponent may have no integer result
         low = max(low, least)
         values = np.floor(low + (min(high, most) - low + 1) * self._uniform(patchy)).astype(np.int64)
         if any(node.op in DIVISIONS and position == 1 for node, position in uses):

@@ -31,11 +31,15 @@ class Observation:
 
 @dataclass(eq=False)
 class Case:
-    """One sample, what the reference made of it, and the runs on it so far."""
+    """One sample, what the reference made of it, and the runs on it so far.
+
+    `is_exact` is false if the reference had to be kernels that do not define the integer results.
+    """
 
     index: int
     sample: Sample
     expected: Tensors
+    is_exact: bool = True
     runs: dict[Hashable, Observation] = field(default_factory=dict)
 
 
@@ -91,8 +95,9 @@ class Lanes:
 
         def record(name: str, array: Array) -> None:
             # Several values may hold one tensor. A wrong one must not hide behind a right one.
-            if name not in seen.tensors or identical(seen.tensors[name], expected[name]):
-                seen.tensors[name] = np.array(array)
+            theirs = expected[name]
+            if seen.tensors.get(name, theirs) is theirs:
+                seen.tensors[name] = theirs if identical(array, theirs) else np.array(array)
 
         def probe(origin: SourceTensor, array: Array) -> Array | None:
             if override is None or origin.name not in expected:

@@ -78,25 +78,20 @@ class LossMeter:
             exact = self._free.run(inputs)
             if not self._meters:
                 self._pair(case.expected, exact)
-            real = {meter.tensor: self._real(meter.tensor, case.expected) for meter in self._meters}
+            real = {meter.tensor: self._source.real(meter.tensor, case.expected) for meter in self._meters}
             local = self._run_forced(inputs, real, exact)
         for meter in self._meters:
             meter.add(real[meter.tensor], exact, local)
         self.float_outputs = {name: exact[twin] for name, (twin, _) in self._outputs.items()}
         for name, (twin, ratio) in self._outputs.items():
-            ratio.add(self._real(name, case.expected), exact[twin])
-
-    def _real(self, name: str, tensors: Tensors) -> Array:
-        quantization, array = self._source.quantization(name), tensors[name]
-        is_quantized = quantization is not None and not is_float(array.dtype)
-        return quantization.dequantize(array).astype(np.float32) if quantization and is_quantized else array
+            ratio.add(self._source.real(name, case.expected), exact[twin])
 
     def _float_inputs(self, case: Case) -> dict[str, Array]:
         """The user's own floats where they gave them, so that quantizing the input counts as loss."""
         inputs = {}
         for port in self._subject.program.inputs:
             name = source_name(port)
-            real = self._real(name, case.expected)
+            real = self._source.real(name, case.expected)
             if port.name in case.sample.real:
                 view = port.source and replace(port.source, dtype="float32", offset=0)
                 real = source_view(replace(port, source=view), case.sample.real[port.name])

@@ -17,6 +17,8 @@ from tosaport.formats.files import reporting
 from tosaport.ir import Array
 from tosaport.validate.lanes import Case
 from tosaport.validate.sources import SourceModel
+from tosaport.validate.sources.model import is_float
+from tosaport.validate.sources.op_kinds import CONVERSIONS, MOVEMENT
 from tosaport.validate.subject import Subject
 
 if TYPE_CHECKING:
@@ -99,10 +101,10 @@ class Scorer:
         if not outputs:
             return
         scores.output = scores.output or outputs[0]
-        chosen = _top_classes(source, case.expected[scores.output])
+        chosen = _top_classes(source, scores.output, source.real(scores.output, case.expected))
         scores.rows += chosen.size
         exact = self._loss.float_outputs.get(scores.output) if self._loss else None
-        float_chosen = None if exact is None else _top_classes(source, exact)
+        float_chosen = None if exact is None else _top_classes(source, scores.output, exact)
         if float_chosen is not None:
             scores.agreeing = (scores.agreeing or 0) + int(np.sum(chosen == float_chosen))
         if self._labels is not None:
@@ -116,14 +118,18 @@ class Scorer:
                 scores.float_correct = (scores.float_correct or 0) + int(np.sum(float_chosen == truth))
 
 
-def _top_classes(source: SourceModel, array: Array) -> Array:
-    """One class for each row. Where a row is a single score, the rows of a sample compete instead."""
-    if array.dtype.kind == "b" or array.dtype in (np.int32, np.int64):
-        return array.ravel()  # the model has already chosen
-    axis = source.channel_axis if array.ndim >= 4 else -1
-    if array.ndim and array.shape[axis] > 1:
-        return np.asarray(array.argmax(axis)).ravel()
-    return np.asarray(array.argmax()).ravel() if array.size > 1 else np.zeros(0, np.int64)
+def _top_classes(source: SourceModel, name: str, real: Array) -> Array:
+    """One class for each row of the output's scores. A lone sigmoid chooses between 0 and 1."""
+    if not is_float(real.dtype) and real.dtype.itemsize >= 4:
+        return real.ravel()  # the model has already chosen
+    axis = source.channel_axis if real.ndim >= 4 else -1
+    if real.ndim and real.shape[axis] > 1:
+        return np.asarray(real.argmax(axis)).ravel()
+    node = source.producers.get(name)
+    while node is not None and node.inputs and node.op in CONVERSIONS | MOVEMENT:
+        node = source.producers.get(node.inputs[0])
+    is_probability = node is not None and node.op in ("Sigmoid", "QLinearSigmoid", "LOGISTIC")
+    return np.ravel(real > 0.5) if is_probability else np.zeros(0, np.int64)
 
 
 class Gates(NamedTuple):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tosaport.errors import ModelError, Refusal, UnsupportedError
-from tosaport.program import Program
 from tosaport.validate.captured import CapturedTrial
 from tosaport.validate.cases import Evidence, Reference
 from tosaport.validate.data import Samples
@@ -45,16 +44,13 @@ class Session:
         stages = subject.stages(stage, device)
         self.reference = Reference(subject)
         name = str(subject.file.path or Path(f"<{subject.file.format} model>"))
-        self.report = Report(name, self.reference.runtime.name, generated=given is None, seed=seed)
+        self.report = Report(name, generated=given is None, seed=seed)
         self.report.notes += subject.program.notes
         self._evidence = Evidence(subject)
-        self.tosa = self._trial(subject.tosa, "numpy", None) if subject.tosa else None
+        self.tosa = StageTrial(subject.source, subject.tosa, "numpy", None) if subject.tosa else None
         self._trials: list[StageTrial | CapturedTrial] = [self.tosa] if self.tosa else []
         for each in stages:
             self._add_stage(each, device if each == "spirv" else "numpy", may_refuse=len(stages) > 1)
-
-    def _trial(self, program: Program, device: str, tosa: StageTrial | None) -> StageTrial:
-        return StageTrial(self._subject.source, program, device, tosa, self.reference.runtime.is_exact)
 
     def _add_stage(self, stage: str, device: str, may_refuse: bool) -> None:
         try:
@@ -68,7 +64,7 @@ class Session:
         if stage == "tosa" and self.tosa:
             self.report.stages.append(self.tosa.report)
             return
-        self._trials.append(self._trial(program, device, self.tosa))
+        self._trials.append(StageTrial(self._subject.source, program, device, self.tosa))
         self.report.stages.append(self._trials[-1].report)
 
     def add_captured(self, trial: CapturedTrial) -> None:
@@ -79,6 +75,7 @@ class Session:
         """Yields each case once it is judged. The report is whole when the last has been."""
         cases = self._cases()
         for case in progress(cases, "Checking", self.count) if progress else cases:
+            self.report.reference = self.reference.runtime.name
             self._evidence.add(case)
             failed = [trial.report for trial in self._trials if not trial.judge(case)]
             if not self.report.first_failure and any(stage in self.report.stages for stage in failed):
@@ -87,6 +84,7 @@ class Session:
             self.report.samples += 1
             case.runs.clear()
             yield case
+            case.expected = {}  # before the next sample's tensors are made
         self._weigh_evidence()
 
     def _cases(self) -> Iterator[Case]:
@@ -97,7 +95,7 @@ class Session:
             proves_nothing = self._may_extend and index < MOST_EXTRA_SAMPLES and not self._evidence.telling
             if index >= self.count and not proves_nothing:
                 return
-            yield self.reference.generated(index, self.report.seed, self._can_run)
+            yield self.reference.generated(index, self.report.seed, self._can_run, index >= self.count)
 
     def _can_run(self, case: Case) -> bool:
         """Generated integers may overflow where the source has 64 bits and TOSA has 32."""

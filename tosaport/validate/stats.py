@@ -19,7 +19,7 @@ FLOAT_BINS = (0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, math.inf)
 def identical(ours: Array, theirs: Array) -> bool:
     if ours.shape != theirs.shape:
         return False
-    if np.array_equal(ours, theirs):
+    if ours is theirs or np.array_equal(ours, theirs):
         return True
     return is_float(theirs.dtype) and bool(((ours == theirs) | ((ours != ours) & (theirs != theirs))).all())
 

@@ -118,7 +118,7 @@ def audit_summary(audit: Audit) -> str:
     kinds = Counter(finding.kind for finding in audit.findings)
     parts = [f"{count(kinds[kind], 'layer')} {text}" for kind, text in _FINDING_KINDS.items() if kinds[kind]]
     if tightest := min(audit.headroom, key=lambda entry: entry.bits, default=None):
-        parts.insert(0, f"least headroom {tightest.bits:.1f} bits of {tightest.acc_type}")
+        parts.insert(0, f"least headroom {tightest.bits:.2f} bits of {tightest.acc_type}")
     return "; ".join(parts) or "nothing to report"
 
 

@@ -66,21 +66,20 @@ class Ledger:
 class StageTrial:
     """`tosa` is the trial of the TOSA stage that this one was lowered from. It must judge each case first."""
 
-    def __init__(
-        self, source: SourceModel, program: Program, device: str, tosa: StageTrial | None, is_exact: bool
-    ) -> None:
+    def __init__(self, source: SourceModel, program: Program, device: str, tosa: StageTrial | None) -> None:
         self.report = StageReport(program.stage, device)
         self.lanes = Lanes(program, device, source.is_stateful)
         self.ledger = Ledger(source, [source_name(port) for port in program.inputs], self.report)
         self.passed_last = True
-        self._tosa, self._least_steps = tosa, 0 if is_exact else 1
+        self._tosa = tosa
         self._integer_layers: set[str] | None = None
 
     def judge(self, case: Case) -> bool:
         free, forced = self.lanes.free(case), self.lanes.forced(case)
         shown = {**free.tensors, **forced.tensors}
         origins = self.lanes.origins
-        bounds = {n: max(self._least_steps, origins[n].max_steps if n in origins else 0) for n in shown}
+        least = 0 if case.is_exact else 1
+        bounds = {n: max(least, origins[n].max_steps if n in origins else 0) for n in shown}
         self.ledger.open(shown, case.expected, bounds)
         self.ledger.measure(case, free.tensors, forced.tensors, case.expected)
         if self.lanes.is_stateful:
@@ -185,12 +184,13 @@ class StageTrial:
             return {}
         moved = self._drifting(case)
 
+        local = self.lanes.forced(case).tensors
+
         def is_amplified(name: str) -> bool:
-            error = distance(free.tensors[name], expected[name]).max()
-            return (
-                name not in moved
-                or error <= _AMPLIFICATION_MARGIN * distance(moved[name], free.tensors[name]).max()
-            )
+            """Its own layer's error, which passed, counts as rounding too."""
+            ours, theirs = free.tensors[name], expected[name]
+            explained = distance(moved.get(name, theirs), ours).max() + distance(local[name], theirs).max()
+            return bool(distance(ours, theirs).max() <= _AMPLIFICATION_MARGIN * explained)
 
         if all(map(is_amplified, drifted)):
             self.report.amplified = sorted({*self.report.amplified, *drifted})

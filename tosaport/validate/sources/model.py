@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
@@ -148,14 +148,26 @@ class SourceModel(ABC):
         """The size, or sizes along its last axis, that the node's input at `position` indexes into."""
         return None
 
-    def reference(self, cut: Cut) -> Runtime:
-        refusals = []
+    def real(self, name: str, tensors: Tensors) -> Array:
+        """The tensor, dequantized if it is quantized."""
+        quantization, array = self.quantization(name), tensors[name]
+        if quantization is None or is_float(array.dtype):
+            return array
+        return quantization.dequantize(array).astype(np.float32)
+
+    def willing_runtimes(self, cut: Cut, refusals: list[str]) -> Iterator[Runtime]:
+        """Each reference that loads the cut. Past the last, raises ModelError with all the `refusals`."""
         for start in self.references():
             try:
-                return start(cut)
+                runtime = start(cut)
             except RuntimeRefusal as refusal:
                 refusals.append(str(refusal))
-        raise ModelError("\n  ".join(["there is no reference to check against:", *refusals]))
+            else:
+                yield runtime
+        raise ModelError("\n  ".join(["no reference runs the model:", *refusals]))
+
+    def reference(self, cut: Cut) -> Runtime:
+        return next(self.willing_runtimes(cut, []))
 
     @cached_property
     def producers(self) -> dict[str, Node]:

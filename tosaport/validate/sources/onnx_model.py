@@ -47,6 +47,8 @@ class OnnxModel(SourceModel):
         self.nodes = [_node(index, proto) for index, proto in enumerate(self._protos)]
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._declared = {entry.name: entry for entry in (*graph.value_info, *graph.output, *graph.input)}
+        _require_text([*self._initializers, *self._declared])
+        _require_text(text for n in self.nodes for text in (n.name, n.op, *n.reads, *n.outputs))
         declared = declared_types(graph)
         inputs = [entry.name for entry in graph.input if entry.name not in self._initializers]
         settled = {name: declared.get(name, Declared()) for name in (*inputs, *options.constants)}
@@ -179,7 +181,7 @@ class OnnxModel(SourceModel):
         used = {*cut.outputs, *(name for node in nodes for name in node.reads)} - set(given)
         graph = helper.make_graph(
             protos,
-            self.proto.graph.name or "cut",
+            "main",
             [_described(name, array) for name, array in given.items()],
             [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(shown)],
             [tensor for name, tensor in self._initializers.items() if name in used],
@@ -204,6 +206,13 @@ class OnnxModel(SourceModel):
             functions=self.proto.functions,
             graph=graph,
         )
+
+
+def _require_text(names: Iterable[str | bytes]) -> None:
+    """protobuf gives bytes for a name that is not UTF-8, and no runtime can be asked for such a tensor."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise ModelError(f"the name {name!r} is not UTF-8 text; export the model again")
 
 
 def _described(name: str, array: Array) -> onnx.ValueInfoProto:

@@ -48,6 +48,7 @@ class OnnxRuntime:
         self.name = f"onnxruntime {ort.__version__}, optimizations {'on' if optimized else 'off'}"
         self.is_exact = not optimized
         options = ort.SessionOptions()
+        options.enable_cpu_mem_arena = False  # it would keep twice the memory of the tensors shown
         options.log_severity_level = _FATAL_ONLY
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not optimized:

@@ -41,6 +41,6 @@ RECURRENT = _ops(
 APPROXIMATED = RECURRENT | _ops(
     """Sigmoid Tanh Erf Gelu FastGelu QuickGelu BiasGelu Softplus Elu Selu Celu Mish Swish Log LogSoftmax
     Sin Cos Tan Acos Acosh Asinh Atanh Sinh ReduceLogSum ReduceLogSumExp HardSigmoid HardSwish GRU LOGISTIC
-    TANH GELU ELU LOG LOG_SOFTMAX SIN COS HARD_SWISH"""
+    TANH GELU ELU LOG LOG_SOFTMAX SIN COS HARD_SWISH SoftmaxCrossEntropyLoss"""
 )
 """Runtimes compute these to a fixed number of places, however near zero the result is."""

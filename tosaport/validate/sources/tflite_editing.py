@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from tosaport.errors import ModelError
 from tosaport.frontends.tflite.model import Subgraph
 from tosaport.ir import Array
 from tosaport.validate.sources.model import Cut, RuntimeRefusal, Tensors
@@ -25,7 +27,11 @@ class CutFile(NamedTuple):
 def cut_file(
     data: memoryview, listed: Subgraph, kept: Sequence[int], cut: Cut, shown: Sequence[str], frozen: Tensors
 ) -> CutFile:
-    model = schema.ModelT.InitFromPackedBuf(data, 0)
+    try:
+        model = schema.ModelT.InitFromPackedBuf(data, 0)
+    except (struct.error, TypeError, ValueError, IndexError, OverflowError):
+        # Conversion skips the parts that only a runtime reads, so it may not have noticed.
+        raise ModelError("the TFLite file is damaged: it points outside itself; export it again") from None
     original = model.subgraphs[listed.number]
     editor = _Editor(model, original, listed, frozen)
     graph = editor.graph

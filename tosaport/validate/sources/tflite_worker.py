@@ -6,7 +6,6 @@ It runs as a script and imports nothing of tosaport. Requests and replies are pi
 import os
 import pickle
 import signal
-import sys
 import warnings
 from typing import Any
 
