@@ -12,6 +12,7 @@ from tosaport.tosa.verifier import verify
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import convolve, fully_connected
 from tosaport.tosa_builder.recipes.rescale import FixedScale, rescale
+from tosaport.tosa_builder.recipes.slicing import slice_along, take
 from tosaport.tosa_builder.recipes.softmax import softmax
 from tosaport.tosa_builder.recipes.window import Window
 from tosaport.transforms.layout import make_channels_last, remove_transposes
@@ -29,10 +30,10 @@ def conv(b, x, outputs=4):
     return b.move_axis(result, -1, 1)
 
 
-def module_of(b, *outputs):
-    """Every value is a source tensor, so that a test sees where each one ends up."""
+def module_of(b, *outputs, named=None):
+    """By default every value is a source tensor, so that a test sees where each one ends up."""
     graph = b.finish(*outputs)
-    for index, value in enumerate([*graph.inputs, *(op.output for op in graph.ops)]):
+    for index, value in enumerate(named or [*graph.inputs, *(op.output for op in graph.ops)]):
         value.origins = (SourceTensor(f"t{index}", value.shape, value.dtype.numpy.name),)
     return Module.of(graph)
 
@@ -172,6 +173,9 @@ def random_step(b, rng, x, earlier):
         lambda: b.pad(x, [(rng.randrange(2), int(index == axis)) for index in range(x.rank)], 0.5),
         lambda: b.tile(b.op("reverse", x, axis=axis), [1 + (index == axis) for index in range(x.rank)]),
         lambda: b.reshape(x, merged),
+        lambda: slice_along(b, x, axis, range(x.shape[axis] // 3, x.shape[axis], 2)),
+        lambda: take(b, x, axis, np.array(rng.choices(range(x.shape[axis]), k=11))),
+        lambda: fully_connected(b, b.reshape(x, (x.shape[0], -1)), weights(b, 4, x.size // x.shape[0]), None),
         lambda: b.reshape(x, split) if x.rank < 5 else x,
     ]
     return rng.choice(steps)() if x.size < 2000 else b.slice_axis(x, axis, 0, 1)
@@ -186,6 +190,7 @@ def test_random_graphs_keep_every_tensor_and_never_gain_transposes(seed):
         for _ in range(rng.randrange(2, 25)):
             values.append(random_step(b, rng, rng.choice(values[-3:]), values))
         used = {value for op in b.graph.ops for value in op.inputs}
-        module = module_of(b, *dict.fromkeys(v for v in values if v not in used or rng.random() < 0.1))
+        outputs = dict.fromkeys(value for value in values if value not in used or rng.random() < 0.1)
+        module = module_of(b, *outputs, named=rng.choice([None, values]))
         assert transposes_left(module) <= module.graph.op_names().count("transpose")
         transposes_left(module, channels_last=True)

@@ -44,25 +44,21 @@ class Lift(NamedTuple):
         return rescale(b, shifted, self.scale, I32, rounding="DOUBLE_ROUND")
 
 
-def common_lifts(
-    first: Quantization, second: Quantization, bits: int, precision: type = np.float64
-) -> tuple[Lift, Lift, float]:
+def common_lifts(first: Quantization, second: Quantization, bits: int) -> tuple[Lift, Lift, float]:
     """Lifts to twice the larger scale over 2^bits, and that scale."""
-    twice = precision(2 * max(first.scale, second.scale))
-    one, other = (
-        Lift(q.zero_point, bits, FixedScale.nearest(precision(q.scale) / twice)) for q in (first, second)
-    )
+    twice = 2 * max(first.scale, second.scale)
+    one, other = (Lift(q.zero_point, bits, FixedScale.nearest(q.scale / twice)) for q in (first, second))
     return one, other, math.ldexp(twice, -bits)
 
 
 def add(
     b: Builder, x: Value, x_quantization: Quantization, y: Value, y_quantization: Quantization,
-    output: Quantization, *, subtract: bool = False, precision: type = np.float64,
+    output: Quantization, *, subtract: bool = False,
 ) -> Value:  # fmt: skip
-    """x + y or x - y, for i8 or i16. `precision` is the float type in which the scales are divided."""
+    """x + y or x - y, for i8 or i16."""
     x, y = b.aligned(x, y)
-    first, second, unit = common_lifts(x_quantization, y_quantization, 20 if x.dtype is I8 else 15, precision)
-    scale = FixedScale.nearest(precision(unit) / precision(output.scale))
+    first, second, unit = common_lifts(x_quantization, y_quantization, 20 if x.dtype is I8 else 15)
+    scale = FixedScale.nearest(unit / output.scale)
     # An NPU scales each operand once for free, and pays for a second RESCALE with two passes in i32.
     in_one_step = x.dtype is I8 and _one_step_agrees(
         first, second, scale, -1 if subtract else 1, output.zero_point

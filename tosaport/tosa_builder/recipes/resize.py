@@ -104,10 +104,9 @@ def blend(b: Builder, x: Value, axis: int, indices: Array, weights: Array) -> Va
     taps = [tap for tap in range(weights.shape[1]) if weights[:, tap].any()] or [0]
     if len(taps) == 1 and (weights[:, taps[0]] == 1).all():
         return take(b, x, axis, indices[:, taps[0]])
-    rows = b.move_axis(x, axis, 0)
-    column = (-1, *[1] * (x.rank - 1))
-    terms = [b.mul(take(b, rows, 0, indices[:, tap]), weights[:, tap].reshape(column)) for tap in taps]
-    return b.move_axis(reduce(b.add, terms), 0, axis)
+    column = (-1, *[1] * (x.rank - 1 - axis))
+    terms = [b.mul(take(b, x, axis, indices[:, tap]), weights[:, tap].reshape(column)) for tap in taps]
+    return reduce(b.add, terms)
 
 
 def _checked(numerator: int, denominator: int, offset: int, source: int, size: int) -> AxisSampling | None:

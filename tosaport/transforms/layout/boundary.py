@@ -10,6 +10,7 @@ from tosaport.transforms.layout.orders import (
     Order,
     channels_last,
     inverse,
+    natural,
     permuted,
     quantization_in_order,
     significant,
@@ -126,6 +127,7 @@ class _Survey:
         return any(
             far.op is not None and far.op.name in _SPATIAL
             for near in beyond
+            if near.view.order == natural(near.view.root.rank)
             for far in self._placement.touches[near.view.root]
         )
 

@@ -26,13 +26,22 @@ class Frame(NamedTuple):
 
 
 def is_movable(op: Op) -> bool:
-    if not (op.name in _ALONG_AN_AXIS or op.name in _OTHERS or OPS[op.name].elementwise):
+    if not (op.name in _ALONG_AN_AXIS or op.name in _OTHERS or OPS[op.name].elementwise or _is_pointwise(op)):
         return False
     return all(value.type.is_static and value.size for value in (*op.inputs, op.output))
 
 
+def _is_pointwise(op: Op) -> bool:
+    """A 1x1 convolution minds only where its channels are."""
+    if op.name != "conv2d" or any(value.data is None for value in op.inputs[1:]):
+        return False
+    return op.inputs[1].shape[1:3] == op.attrs["stride"] == (1, 1) and not any(op.attrs["pad"])
+
+
 def data_operands(op: Op) -> int:
     """How many leading inputs of a movable op are data. Zero points, tables and the like follow them."""
+    if op.name == "conv2d":
+        return 1
     return sum(not operand.constant for _, operand in OPS[op.name].operands_for(len(op.inputs)))
 
 
@@ -48,6 +57,8 @@ def frame_for(op: Op, order: Order, *, of_result: bool) -> Frame | None:
             return Frame((*(kept + (kept >= axis) for kept in order), axis), order)
         return Frame(order, tuple(kept - (kept > axis) for kept in order if kept != axis))
     if op.attrs.get("per_channel") and order[-1] != len(order) - 1:
+        return None
+    if op.name == "conv2d" and (order[0], order[-1]) != (0, 3):
         return None
     return Frame(order, order)
 

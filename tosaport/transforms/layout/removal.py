@@ -5,9 +5,9 @@ from __future__ import annotations
 from tosaport.ir import Graph, Module, Op, Value
 from tosaport.ir.rewrite import remove_dead_ops
 from tosaport.tosa_builder import Builder
+from tosaport.transforms.layout.disguises import disguise, restore
 from tosaport.transforms.layout.flatten import fold_transposes_into_weights
 from tosaport.transforms.layout.frames import Frame, attrs_in_frame, data_operands
-from tosaport.transforms.layout.lookups import disguise_lookups, restore_lookups
 from tosaport.transforms.layout.orders import (
     Order,
     hand_over,
@@ -33,12 +33,12 @@ def _remove_from(graph: Graph) -> None:
     # A region that reads outer values would have to follow their new order.
     if not any(map(is_view, graph.ops)) or any(inner.captures() for inner in (graph, *regions)):
         return
-    has_lookups = disguise_lookups(graph)
+    is_disguised = disguise(graph)
     placement = Placement(graph)
     placement.improve()
     _Rebuilder(graph, placement).run()
-    if has_lookups:
-        restore_lookups(graph)
+    if is_disguised:
+        restore(graph)
     fold_transposes_into_weights(graph)
 
 

@@ -208,3 +208,41 @@ def test_a_scale_of_the_wrong_length_is_a_model_error():
     model = net.model(net.QuantizeLinear(net.input(net.normal(2, 3)), np.float32([1, 2])))
     with pytest.raises(tosaport.ModelError, match="does not fit axis 1"):
         tosaport.load(model)
+
+
+@given(nets(17))
+def test_fused_attention(net):
+    mask = net.pick(
+        np.int32([3, 5]),
+        np.int32([4, 5, 1, 0]),
+        np.int32(net.normal(2, 5) > -1),
+        np.int32(net.normal(2, 5, 5) > -1),
+    )
+    attrs = {"num_heads": 2, "domain": MICROSOFT} | net.pick({}, {"scale": 0.3})
+    mask, attrs["unidirectional"] = net.pick(
+        (None, 1), (None, 0), (net.input(mask), 0), (net.input(np.int32([3, 5])), 1)
+    )
+    x, bias, (w, scale, zero_point) = (
+        net.input(net.normal(2, 5, 8)),
+        net.normal(24),
+        weights(net, np.uint8, (8, 24), 24),
+    )
+    stored, x_scale, x_zero_point = net.DynamicQuantizeLinear(x, outputs=3)
+    quantized = net.QAttention(stored, w, bias, x_scale, scale, mask, x_zero_point, zero_point, **attrs)
+    net.assert_matches(net.Attention(x, net.normal(8, 24), bias, mask, **attrs), quantized)
+
+
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_fused_embeddings(has_segments):
+    net = Net(opset=17)
+    words, segments, mask = (net.input(net.rng.integers(0, limit, (2, 5), np.int32)) for limit in (9, 2, 2))
+    shapes = (9, 8), (6, 8), (2, 8) if has_segments else None, (8,), (8,)
+    indices = words, segments if has_segments else None
+    reals = [shape and net.normal(*shape) for shape in shapes]
+    stored = [shape and net.integers(np.uint8, *shape) for shape in shapes]
+    scales, zero_points = zip(
+        *(net.parameters(dtype=np.uint8) if shape else (None, None) for shape in shapes), strict=True
+    )
+    attrs = {"outputs": 2, "epsilon": 1e-5, "domain": MICROSOFT}
+    quantized = net.QEmbedLayerNormalization(*indices, *stored, mask, *scales, *zero_points, **attrs)
+    net.assert_matches(*net.EmbedLayerNormalization(*indices, *reals, mask, **attrs), *quantized)

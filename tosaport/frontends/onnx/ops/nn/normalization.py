@@ -57,7 +57,18 @@ def batch_normalization(
 
 @onnx_op("InstanceNormalization", since=6)
 def instance_normalization(b: Builder, x: Wide, scale: Wide, bias: Wide, *, epsilon: float = 1e-5) -> Value:
-    return _affine(b, standardize(b, x, range(2, x.rank), epsilon), scale, bias)
+    split = _as_before_grouping(b, x)
+    return b.reshape(_affine(b, standardize(b, split, range(2, split.rank), epsilon), scale, bias), x.shape)
+
+
+def _as_before_grouping(b: Builder, x: Value) -> Value:
+    """PyTorch's group normalization merges each group's channels with the spatial axes. Kept apart, they
+    can stay channels-last."""
+    reshape = x.produced_by("reshape")
+    image = reshape.inputs[0].shape if reshape and x.rank == 3 else ()
+    if len(image) < 3 or image[0] != x.shape[0] or image[1] % x.shape[1]:
+        return x
+    return b.reshape(x, (*x.shape[:2], image[1] // x.shape[1], -1))
 
 
 @onnx_op("GroupNormalization", since=18)
