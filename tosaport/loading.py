@@ -165,9 +165,9 @@ def _open_saved(file: ModelFile, options: LoadOptions) -> Program:
         return SpirvGraphProgram(read_vgf(file.data), options.shapes)
     module = read_module(file, options.signature)
     if module.stage == "linalg":
-        from tosaport.lowering.linalg import verify_linalg
+        from tosaport.lowering.linalg import accept_linalg
 
-        verify_linalg(module)
+        accept_linalg(module, options.shapes)
         return LinalgProgram(module)
     accept_tosa(module, options.target, options.shapes)
     return TosaProgram(module)
