@@ -1,6 +1,6 @@
 """Weights in every encoding, in the file and beside it."""
 
-import mmap
+import sys
 import tracemalloc
 
 import numpy as np
@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tosaport
 from tests.support.onnx_small import assert_like_onnxruntime, parse
+from tests.support.outside import run_tool
 from tosaport import ModelError
 from tosaport.formats.files import map_file
 from tosaport.frontends.onnx.decoding import Model
@@ -17,12 +18,6 @@ from tosaport.frontends.onnx.decoding import Model
 WEIGHT = np.arange(5000, dtype="f4")
 FEED = {"x": np.ones(5000, "f4")}
 SUM = "g (float[5000] x) => (float[5000] y) { y = Add(x, w) }"
-
-
-def owner(array):
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return getattr(array, "obj", array)
 
 
 @pytest.mark.parametrize("encoding", ["raw", "floats", "constant"])
@@ -34,8 +29,8 @@ def test_weights_are_views_of_the_mapped_file(tmp_path, encoding):
     else:
         model.graph.initializer.append(tensor)
     onnx.save(model, tmp_path / "m.onnx")
-    data = Model(map_file(tmp_path / "m.onnx"), tmp_path).graph.constants["w"].value.data
-    assert isinstance(owner(data), mmap.mmap)
+    file = map_file(tmp_path / "m.onnx")
+    assert np.shares_memory(Model(file, tmp_path).graph.constants["w"].value.data, np.frombuffer(file, "u1"))
     assert_like_onnxruntime(tmp_path / "m.onnx", FEED)
 
 
@@ -115,3 +110,11 @@ def test_external_data_needs_the_models_path(tmp_path):
 def test_a_truncated_file(kept):
     with pytest.raises(ModelError, match="truncated"):
         tosaport.load(parse(SUM, constants={"w": WEIGHT}).SerializeToString()[:kept])
+
+
+def test_a_plain_model_converts_without_importing_the_onnx_package(tmp_path):
+    onnx.save(parse(SUM, constants={"w": WEIGHT}), tmp_path / "m.onnx")
+    script = (
+        "import sys, tosaport; tosaport.load(sys.argv[1]); print('onnx' in sys.modules); import onnx.helper"
+    )
+    assert run_tool(sys.executable, "-c", script, tmp_path / "m.onnx") == "False\n"

@@ -11,7 +11,7 @@ from tosaport.frontends.onnx.elements import BOOLEAN, FLOAT8E8M0, UINT32, Elemen
 from tosaport.ir import F32, I32, I64, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.elementwise import logical_or, widened
-from tosaport.tosa_builder.recipes.rounding import convert, round_half_even, round_to_bits
+from tosaport.tosa_builder.recipes.rounding import convert, round_half_away, round_half_even, round_to_bits
 
 
 def cast_tensor(
@@ -35,6 +35,8 @@ def cast_tensor(
     if to is UINT32 and numbers.dtype.is_float and numbers.data is None:
         numbers = widened(b, numbers)
         numbers = b.select(b.greater_equal(numbers, 2.0**31), b.sub(numbers, 2.0**32), numbers)
+    if to.bits < 8 and numbers.dtype.is_float:
+        numbers = round_half_away(b, numbers)  # as onnxruntime does, for these types alone
     is_exact = numbers.data is not None
     whole = convert(b, numbers, I64 if is_exact else I32) if numbers.dtype.is_float else numbers
     return Tensor.from_numbers(b, whole, to)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import AttributeProto
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import Declared, GraphDef, Node
 from tosaport.frontends.onnx.ordering import in_order
 from tosaport.frontends.onnx.weights import WeightReader
@@ -23,19 +23,22 @@ _LITERAL_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", 
 
 
 class Model:
-    """`proto` has no large weights if it was read from bytes. `graph` has them all."""
-
-    def __init__(self, source: memoryview | onnx.ModelProto, folder: Path | None) -> None:
-        data = source if isinstance(source, memoryview) else memoryview(b"")
-        self.proto = _parse(source) if isinstance(source, memoryview) else source
-        if not self.proto.HasField("graph"):
+    def __init__(self, source: memoryview | pb.ModelProto, folder: Path | None) -> None:
+        self._source = source
+        proto = self.parse()
+        if not proto.HasField("graph"):
             raise ModelError("the file is not an ONNX model: it has no graph")
-        self.opsets = _opsets(self.proto.opset_import)
-        self.functions = {(_domain(f.domain), f.name, f.overload): f for f in self.proto.functions}
+        self.opsets = _opsets(proto.opset_import)
+        self.functions = {(_domain(f.domain), f.name, f.overload): f for f in proto.functions}
+        data = source if isinstance(source, memoryview) else memoryview(b"")
         self._decoder = _Decoder(WeightReader(data, folder), self.opsets)
-        self.graph = self._decoder.graph(self.proto.graph)
+        self.graph = replace(self._decoder.graph(proto.graph), proto=None)  # which frees the parser's memory
 
-    def instantiate(self, function: onnx.FunctionProto, call: Node, defaults: Mapping[str, Any]) -> GraphDef:
+    def parse(self) -> pb.ModelProto:
+        """A model that was given as bytes comes without its large weights."""
+        return _parse(self._source) if isinstance(self._source, memoryview) else self._source
+
+    def instantiate(self, function: pb.FunctionProto, call: Node, defaults: Mapping[str, Any]) -> GraphDef:
         """The body of `function`, with the attributes that `call` gives it."""
         own_defaults = self.attributes(function.attribute_proto)
         decoder = replace(
@@ -45,13 +48,14 @@ class Model:
         )
         return decoder.body(GraphDef(_names(function.input), _names(function.output), []), function.node)
 
-    def attributes(self, protos: Iterable[AttributeProto]) -> dict[str, Any]:
+    def attributes(self, protos: Iterable[pb.AttributeProto]) -> dict[str, Any]:
         return self._decoder.attributes(protos)
 
 
-def _parse(data: memoryview) -> onnx.ModelProto:
+def _parse(data: memoryview) -> pb.ModelProto:
     try:
-        return onnx.load_model_from_string(without_weights(data))
+        model: pb.ModelProto = pb.ModelProto.FromString(without_weights(data))
+        return model
     except DecodeError as error:
         raise ModelError(
             f"the file is not a valid ONNX model ({error}); download or export it again"
@@ -60,7 +64,7 @@ def _parse(data: memoryview) -> onnx.ModelProto:
 
 def _text(text: str | bytes) -> str:
     """Protobuf hands over a string that is not UTF-8 as bytes."""
-    return text if isinstance(text, str) else text.decode(errors="backslashreplace")
+    return sys.intern(text if isinstance(text, str) else text.decode(errors="backslashreplace"))
 
 
 def _names(names: Iterable[str]) -> list[str]:
@@ -71,16 +75,16 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else _text(name)
 
 
-def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def _opsets(imports: Iterable[pb.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
-def declared_types(graph: onnx.GraphProto) -> dict[str, Declared]:
+def declared_types(graph: pb.GraphProto) -> dict[str, Declared]:
     entries = (*graph.value_info, *graph.output, *graph.input)
     return {_text(entry.name): _declared(entry.type) for entry in entries if entry.type.WhichOneof("value")}
 
 
-def _declared(proto: onnx.TypeProto) -> Declared:
+def _declared(proto: pb.TypeProto) -> Declared:
     kind = (proto.WhichOneof("value") or "").removesuffix("_type")
     if kind != "tensor":
         return Declared(kind)
@@ -108,7 +112,7 @@ class _Decoder:
     opsets: Mapping[str, int]
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
-    def graph(self, proto: onnx.GraphProto) -> GraphDef:
+    def graph(self, proto: pb.GraphProto) -> GraphDef:
         constants = {_text(t.name): _or_refusal(self.weights.dense, t) for t in proto.initializer}
         for sparse in proto.sparse_initializer:
             constants[_text(sparse.values.name)] = _or_refusal(self.weights.sparse, sparse)
@@ -116,7 +120,7 @@ class _Decoder:
         outputs = _names(entry.name for entry in proto.output)
         return self.body(GraphDef(inputs, outputs, [], constants, declared_types(proto), proto), proto.node)
 
-    def body(self, graph: GraphDef, nodes: Iterable[onnx.NodeProto]) -> GraphDef:
+    def body(self, graph: GraphDef, nodes: Iterable[pb.NodeProto]) -> GraphDef:
         for node in map(self._node, nodes):
             if (node.domain, node.op_type) == ("", "Constant"):
                 value = _constant_value(node)
@@ -128,14 +132,14 @@ class _Decoder:
         graph.nodes = in_order(graph)
         return graph
 
-    def _node(self, proto: onnx.NodeProto) -> Node:
+    def _node(self, proto: pb.NodeProto) -> Node:
         inputs, outputs = tuple(_names(proto.input)), tuple(_names(proto.output))
         domain, op_type = _domain(proto.domain), _text(proto.op_type)
         name = _text(proto.name) or next(filter(None, outputs), op_type)
         attrs = self.attributes(proto.attribute)
         return Node(name, op_type, inputs, outputs, attrs, domain, self.opsets.get(domain, 0), proto.overload)
 
-    def attributes(self, protos: Iterable[AttributeProto]) -> dict[str, Any]:
+    def attributes(self, protos: Iterable[pb.AttributeProto]) -> dict[str, Any]:
         decoded = {
             _text(proto.name): self.arguments.get(proto.ref_attr_name)
             if proto.ref_attr_name
@@ -144,29 +148,29 @@ class _Decoder:
         }
         return {name: value for name, value in decoded.items() if value is not None}
 
-    def _attribute(self, proto: AttributeProto) -> Any:
+    def _attribute(self, proto: pb.AttributeProto) -> Any:
         match proto.type:
-            case AttributeProto.INT:
+            case pb.AttributeProto.INT:
                 return proto.i
-            case AttributeProto.INTS:
+            case pb.AttributeProto.INTS:
                 return tuple(proto.ints)
-            case AttributeProto.FLOAT:
+            case pb.AttributeProto.FLOAT:
                 return proto.f
-            case AttributeProto.FLOATS:
+            case pb.AttributeProto.FLOATS:
                 return tuple(proto.floats)
-            case AttributeProto.STRING:
+            case pb.AttributeProto.STRING:
                 return _text(proto.s)
-            case AttributeProto.STRINGS:
+            case pb.AttributeProto.STRINGS:
                 return tuple(map(_text, proto.strings))
-            case AttributeProto.TENSOR:
+            case pb.AttributeProto.TENSOR:
                 return _or_refusal(self.weights.dense, proto.t)
-            case AttributeProto.SPARSE_TENSOR:
+            case pb.AttributeProto.SPARSE_TENSOR:
                 return _or_refusal(self.weights.sparse, proto.sparse_tensor)
-            case AttributeProto.GRAPH:
+            case pb.AttributeProto.GRAPH:
                 return self.graph(proto.g)
-            case AttributeProto.TYPE_PROTO:
+            case pb.AttributeProto.TYPE_PROTO:
                 return _declared(proto.tp)
-            case AttributeProto.UNDEFINED:
+            case pb.AttributeProto.UNDEFINED:
                 raise ModelError(f'the attribute "{_text(proto.name)}" has no type')
         return Refusal(f'the attribute "{_text(proto.name)}" is a list of tensors, graphs or types')
 

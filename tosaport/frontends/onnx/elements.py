@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from tosaport.errors import ModelError, Refusal
@@ -110,7 +109,15 @@ _WITHOUT_TOSA_FORM = {8: "string", 14: "complex64", 15: "complex128"}
 
 def float_facts(dtype: np.dtype[Any]) -> np.finfo[Any]:
     """numpy's finfo, for the narrow floats too."""
+    if dtype.type in (np.float16, np.float32, np.float64):
+        return np.finfo(dtype)
+    import ml_dtypes
+
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
+def element_of(dtype: np.dtype[Any]) -> Element:
+    return _BY_NAME[dtype.name]
 
 
 def element_coded(code: int) -> Element:
@@ -137,7 +144,7 @@ class Tensor:
     @classmethod
     def from_array(cls, array: Array) -> Tensor:
         """A constant, which is a view of `array` wherever TOSA has its type."""
-        element = _BY_NAME[array.dtype.name]
+        element = element_of(array.dtype)
         if element is UINT64 and array.size and int(array.max()) > I64.max:
             raise Refusal(f"the constant {array.max()}, and TOSA 1.0 has no 64-bit integers")
         if element is UINT64:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
-
-import onnx
-from onnx import defs, helper
-from onnx.checker import ValidationError
-from onnx.shape_inference import InferenceError
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.decoding import Model
 from tosaport.frontends.onnx.elements import Item, Tensor
+from tosaport.frontends.onnx.limits import MAX_NESTING
+from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import GraphDef, Node
 
+FunctionKey: TypeAlias = tuple[str, str, str]
 Schema: TypeAlias = Any
 """An `onnx.defs.OpSchema`, whose type stub lacks the members for functions."""
 
 
 def find_schema(node: Node, opset: int | None = None) -> Schema | None:
+    from onnx import defs
+
     try:
         return defs.get_schema(node.op_type, min(opset or node.opset, 1 << 30), node.domain)
     except defs.SchemaError:
@@ -30,8 +30,26 @@ def has_body(schema: Schema | None) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
-def local_function(model: Model, node: Node) -> onnx.FunctionProto | None:
+def local_function(model: Model, node: Node) -> pb.FunctionProto | None:
     return model.functions.get((node.domain, node.op_type, node.overload))
+
+
+def inlined_size(model: Model, nodes: Iterable[Node]) -> int:
+    """How many nodes these become once local functions are inlined, without inlining any."""
+    sizes: dict[FunctionKey, int] = {}
+
+    def size_of(key: FunctionKey, depth: int) -> int:
+        if key not in model.functions or depth > MAX_NESTING:
+            return 1
+        if key not in sizes:
+            sizes[key] = 1  # a function that calls itself is refused for its depth
+            calls = model.functions[key].node
+            sizes[key] += sum(
+                size_of((call.domain, call.op_type, call.overload), depth + 1) for call in calls
+            )
+        return sizes[key]
+
+    return sum(size_of((node.domain, node.op_type, node.overload), 0) for node in nodes)
 
 
 def function_body(model: Model, node: Node, inputs: Sequence[Item]) -> GraphDef:
@@ -43,33 +61,34 @@ def function_body(model: Model, node: Node, inputs: Sequence[Item]) -> GraphDef:
     for name in node.attrs.keys() - schema.attributes.keys():
         raise Refusal(f'the attribute "{name}", which is not supported')
     defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
-    try:
-        function = onnx.FunctionProto.FromString(_serialized_body(schema, node, inputs))
-    except (InferenceError, ValidationError) as error:
-        raise ModelError(str(error)) from None
+    function = pb.FunctionProto.FromString(_serialized_body(schema, node, inputs))
     return model.instantiate(function, node, model.attributes(defaults))
 
 
 def _serialized_body(schema: Schema, node: Node, inputs: Sequence[Item]) -> Any:
+    from onnx import checker, helper, shape_inference
+
     if schema.has_function:
         return schema.get_function_with_opset_version(_nearest(schema.function_opset_versions, node.opset))
     call = helper.make_node(node.op_type, node.inputs, node.outputs, domain=node.domain)
     for name, value in node.attrs.items():
-        kind = (
-            int(schema.attributes[name].type) if value == () else None
-        )  # an empty list has no type of its own
-        call.attribute.append(helper.make_attribute(name, getattr(value, "proto", value), attr_type=kind))
+        if value == ():  # an empty list has no type of its own
+            call.attribute.add(name=name, type=int(schema.attributes[name].type))
+        else:
+            call.attribute.append(helper.make_attribute(name, getattr(value, "proto", value)))
     types = [
         helper.make_tensor_type_proto(item.element.code, item.shape)
         if isinstance(item, Tensor)
-        else onnx.TypeProto()
+        else pb.TypeProto()
         for item in inputs
     ]
-    return schema.get_context_dependent_function_with_opset_version(
-        _nearest(schema.context_dependent_function_opset_versions, node.opset),
-        call.SerializeToString(),
-        [entry.SerializeToString() for entry in types],
-    )
+    version = _nearest(schema.context_dependent_function_opset_versions, node.opset)
+    try:
+        return schema.get_context_dependent_function_with_opset_version(
+            version, call.SerializeToString(), [entry.SerializeToString() for entry in types]
+        )
+    except (shape_inference.InferenceError, checker.ValidationError) as error:
+        raise ModelError(str(error)) from None
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:

@@ -9,17 +9,18 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from tosaport.errors import ModelError, Refusal, TosaportError, unknown_name
 from tosaport.frontends.onnx import boundary
 from tosaport.frontends.onnx.cutting import cut
 from tosaport.frontends.onnx.decoding import Model
-from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.elements import Tensor, element_of
 from tosaport.frontends.onnx.exactness import rounded_tensors
+from tosaport.frontends.onnx.functions import inlined_size
 from tosaport.frontends.onnx.inference import inferred_types
 from tosaport.frontends.onnx.input_shapes import InputShapes
-from tosaport.frontends.onnx.limits import check_shape
+from tosaport.frontends.onnx.limits import check_node_count, check_shape
+from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import Declared, Node
 from tosaport.frontends.onnx.problems import Problems
 from tosaport.frontends.onnx.quantized.finish import finish_quantized
@@ -31,7 +32,7 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import run_time_dtype
 
 
-def import_onnx(model: memoryview | onnx.ModelProto, folder: Path | None, options: LoadOptions) -> Module:
+def import_onnx(model: memoryview | pb.ModelProto, folder: Path | None, options: LoadOptions) -> Module:
     """`folder` is where the model's external data lies."""
     if options.signature is not None:
         raise ModelError("an ONNX model has no signatures; leave out --signature")
@@ -56,6 +57,9 @@ class _Importer:
         self.problems = Problems(self.graph, self.scope)
 
     def run(self) -> Module:
+        with self.problems.gathering("", "the whole model"):
+            check_node_count(inlined_size(self.model, self.graph.nodes))
+        self.problems.raise_any()
         self.scope.items.update(self.graph.constants)
         self.scope.rounded = rounded_tensors(self.graph.nodes)
         inputs = self._inputs()
@@ -94,7 +98,7 @@ class _Importer:
         options = LoadOptions(shapes, self.options.dims, constants, outputs=(name,))
         with suppress(TosaportError):
             (port,) = _Importer(self.model, options).run().interface.outputs
-            return Declared("tensor", onnx.helper.np_dtype_to_tensor_dtype(port.dtype), port.shape)
+            return Declared("tensor", element_of(port.dtype).code, port.shape)
         return None
 
     def _inputs(self) -> dict[str, Tensor]:
@@ -142,7 +146,7 @@ class _Importer:
     def _bind_stand_in(self, name: str) -> bool:
         declared = self._inferred.get(name, Declared())
         # An int64 may be a shape that would have folded, and a stand-in would be blamed for not doing so.
-        if not declared.is_static or declared.code == onnx.TensorProto.INT64 or 0 in _dims(declared):
+        if not declared.is_static or declared.code == pb.TensorProto.INT64 or 0 in _dims(declared):
             return False
         with suppress(Refusal):
             element = boundary.declared_element(name, declared)

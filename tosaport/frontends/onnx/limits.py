@@ -55,3 +55,8 @@ def check_parts(count: int) -> None:
         raise Refusal(
             f"it has {count:,} parts, each of which takes its own ops; the limit is {MAX_UNROLLED:,}"
         )
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise Refusal(f"the model has more than {MAX_NODES:,} nodes, with its functions inlined")

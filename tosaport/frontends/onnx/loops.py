@@ -10,6 +10,7 @@ from tosaport.errors import Refusal
 from tosaport.frontends.onnx import limits
 from tosaport.frontends.onnx.binding import NotConstant
 from tosaport.frontends.onnx.elements import Item, Tensor
+from tosaport.frontends.onnx.nodes import GraphDef
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import I32, I64, TensorType, Value
 from tosaport.tosa_builder import Builder
@@ -38,6 +39,7 @@ class Loop:
     """Passes `state` through `body`, which also gets the pass's number, while `proceed` and under `limit`."""
 
     scope: Scope
+    graph: GraphDef
     limit: Value | None
     proceed: Value
     state: Sequence[Item]
@@ -64,16 +66,22 @@ class Loop:
 
     def _unrolled(self, budget: int) -> list[Item | Refusal] | None:
         """None if the number of passes depends on run-time values, or they hold over `budget` nodes."""
-        if self.limit is not None and self.limit.data is None:
-            return None
         b, conversion = self.scope.b, self.scope.conversion
+        if (self.limit is not None and self.limit.data is None) or (
+            self.graph,
+            budget,
+        ) in conversion.long_loops:
+            return None
         first_op, first_node = len(b.graph.ops), conversion.node_count
         passes = [Iteration(self.proceed, self.state, ())]
         while self._count is None or len(passes) <= self._count:
             proceed = passes[-1].proceed.data
             if proceed is not None and not proceed.item():
                 break
-            if proceed is None or conversion.node_count - first_node + len(passes) > budget:
+            is_too_long = conversion.node_count - first_node + len(passes) > budget
+            if is_too_long:  # trying again in each pass of each outer loop would take exponential time
+                conversion.long_loops.add((self.graph, budget))
+            if proceed is None or is_too_long:
                 del b.graph.ops[first_op:]
                 return None
             passes.append(self.body(b, b.const(len(passes) - 1, I64), passes[-1].state))

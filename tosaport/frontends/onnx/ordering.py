@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.nodes import GraphDef, Node
@@ -16,14 +16,17 @@ def in_order(graph: GraphDef) -> list[Node]:
             raise ModelError(f'the tensor "{name}" is defined twice')
     nodes = graph.nodes
     producers = {name: index for index, node in enumerate(nodes) for name in node.outputs}
-    edges = [
-        (producers[n], index) for index, node in enumerate(nodes) for n in node.reads() if n in producers
-    ]
-    if all(source < reader for source, reader in edges):
+
+    def edges() -> Iterator[tuple[int, int]]:
+        return (
+            (producers[n], index) for index, node in enumerate(nodes) for n in node.reads() if n in producers
+        )
+
+    if all(source < reader for source, reader in edges()):
         return nodes
     import networkx as nx
 
-    dependencies: nx.DiGraph[int] = nx.DiGraph(edges)
+    dependencies: nx.DiGraph[int] = nx.DiGraph(edges())
     dependencies.add_nodes_from(range(len(nodes)))
     try:
         return [nodes[index] for index in nx.lexicographical_topological_sort(dependencies)]

@@ -16,6 +16,7 @@ from tosaport.frontends.onnx.decoding import Model
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.exactness import rounded_tensors
 from tosaport.frontends.onnx.functions import find_schema, function_body, local_function
+from tosaport.frontends.onnx.half_precision import HalfPrecision
 from tosaport.frontends.onnx.nodes import GraphDef, Node
 from tosaport.frontends.onnx.ordering import needed_nodes
 from tosaport.frontends.onnx.quantized.record import QuantizedRecord
@@ -24,6 +25,9 @@ from tosaport.frontends.onnx.unsupported import why_unsupported
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import SourceNode
 from tosaport.tosa_builder import Builder
+
+_MOST_ALIASES = 32
+"""Of a longer chain of no-ops, a value is known by the first names and the last."""
 
 # What Python and numpy raise when a node's attributes and inputs do not fit together.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -37,6 +41,8 @@ class Conversion:
     options: LoadOptions
     notes: list[str] = field(default_factory=list)
     quantized: QuantizedRecord = field(default_factory=QuantizedRecord)
+    half_precision: HalfPrecision = field(default_factory=HalfPrecision)
+    long_loops: set[tuple[GraphDef, int]] = field(default_factory=set)
     node_count: int = 0
 
 
@@ -66,7 +72,7 @@ class Scope:
         if isinstance(item, Tensor):
             limits.check_shape(item.shape)
             if self.depth == 0 and item.value.data is None:
-                item.value.origins = (*item.value.origins, item.origin(name))
+                item.value.origins = (*item.value.origins[:_MOST_ALIASES], item.origin(name))
         self.items[name] = item
 
     def feeds_rounding(self, node: Node) -> bool:
@@ -87,15 +93,20 @@ class Scope:
     def apply(self, node: Node, inputs: Sequence[Item]) -> list[Item]:
         """The results of `node` on `inputs`. It binds no name, so `node` need not be one of the model's."""
         self.conversion.node_count += 1
-        if self.conversion.node_count > limits.MAX_NODES:
-            raise Refusal(f"the model has more than {limits.MAX_NODES:,} nodes, with its functions inlined")
+        limits.check_node_count(self.conversion.node_count)
         self.check_supported(node)
         model = self.conversion.model
         operator = find_operator(node)
         if operator is not None and local_function(model, node) is None:
+            halves = self.conversion.half_precision
             with np.errstate(all="ignore"):
+                if halves.needs_f32(node, inputs):
+                    return halves.in_f32(self.b, node, inputs, lambda wide: call(operator, self, node, wide))
                 return call(operator, self, node, inputs)
-        body = function_body(model, node, inputs)
+        return self._inline(node, inputs)
+
+    def _inline(self, node: Node, inputs: Sequence[Item]) -> list[Item]:
+        body = function_body(self.conversion.model, node, inputs)
         absent = [None] * (len(body.inputs) - len(inputs))
         wanted = [name if given else "" for name, given in zip(body.outputs, node.outputs, strict=False)]
         isolated = replace(self, items=ChainMap())

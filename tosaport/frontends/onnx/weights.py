@@ -6,13 +6,15 @@ import math
 from pathlib import Path
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from tosaport.errors import ModelError
 from tosaport.formats.files import map_file
 from tosaport.frontends.onnx.elements import Element, Tensor, element_coded
 from tosaport.frontends.onnx.limits import check_constant, check_shape
+from tosaport.frontends.onnx.messages import pb
 from tosaport.ir import Array
+
+_BYTES_AND_INT32 = (pb.TensorProto.BOOL, pb.TensorProto.INT8, pb.TensorProto.UINT8, pb.TensorProto.INT32)
 
 
 class WeightReader:
@@ -22,10 +24,10 @@ class WeightReader:
         self._folder = folder
         self._files = {"": model}
 
-    def dense(self, proto: TensorProto) -> Tensor:
+    def dense(self, proto: pb.TensorProto) -> Tensor:
         return Tensor.from_array(self._array(proto))
 
-    def sparse(self, proto: SparseTensorProto) -> Tensor:
+    def sparse(self, proto: pb.SparseTensorProto) -> Tensor:
         values, indices = self._array(proto.values), self._array(proto.indices)
         dense = np.zeros(check_constant(proto.dims), values.dtype)
         try:
@@ -36,19 +38,19 @@ class WeightReader:
             raise ModelError(f'sparse tensor "{proto.values.name}" has bad indices: {error}') from None
         return Tensor.from_array(dense)
 
-    def _array(self, proto: TensorProto) -> Array:
+    def _array(self, proto: pb.TensorProto) -> Array:
         try:
             element = element_coded(proto.data_type)
             check_shape(proto.dims)
-            if proto.data_location == TensorProto.EXTERNAL:
+            if proto.data_location == pb.TensorProto.EXTERNAL:
                 return _from_bytes(self._external(proto), proto, element)
             if proto.HasField("raw_data"):
                 return _from_bytes(memoryview(proto.raw_data), proto, element)
-            return numpy_helper.to_array(proto)
+            return _from_numbers(proto)
         except (ModelError, ValueError, TypeError) as error:
             raise ModelError(f'tensor "{proto.name}": {error}') from None
 
-    def _external(self, proto: TensorProto) -> memoryview:
+    def _external(self, proto: pb.TensorProto) -> memoryview:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = entries.get("location", "")
         if location not in self._files:
@@ -83,11 +85,27 @@ def _is_beside_model(path: Path, folder: Path) -> bool:
     return any(path.resolve().is_relative_to(home) for home in homes)
 
 
-def _from_bytes(data: memoryview, proto: TensorProto, element: Element) -> Array:
+def _from_numbers(proto: pb.TensorProto) -> Array:
+    if proto.data_type == pb.TensorProto.FLOAT:
+        return np.array(proto.float_data, np.float32).reshape(proto.dims)
+    if proto.data_type == pb.TensorProto.INT64:
+        return np.array(proto.int64_data, np.int64).reshape(proto.dims)
+    if proto.data_type in _BYTES_AND_INT32:
+        return (
+            np.array(proto.int32_data, np.int32)
+            .astype(element_coded(proto.data_type).numpy)
+            .reshape(proto.dims)
+        )
+    from onnx import numpy_helper  # the rarer types are packed in several ways
+
+    return numpy_helper.to_array(proto)
+
+
+def _from_bytes(data: memoryview, proto: pb.TensorProto, element: Element) -> Array:
     shape = tuple(proto.dims)
     needed = -(-math.prod(shape) * element.bits // 8)
     if len(data) != needed:
         raise ModelError(f"{element} of shape {shape} takes {needed} bytes; found {len(data)}")
     if element.bits < 8:
-        return numpy_helper.to_array(TensorProto(dims=shape, data_type=element.code, raw_data=bytes(data)))
+        return _from_numbers(pb.TensorProto(dims=shape, data_type=element.code, raw_data=bytes(data)))
     return np.frombuffer(data, element.numpy).reshape(shape)

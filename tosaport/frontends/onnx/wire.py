@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnx import StringStringEntryProto, TensorProto
-
 from tosaport.errors import ModelError
+from tosaport.frontends.onnx.messages import pb
 
 SMALLEST_VIEW = 4096
 """Messages of fewer bytes are left to the parser."""
@@ -20,7 +19,7 @@ _WAYS_TO_TENSORS = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
 }
-_RAW_FIELDS = (TensorProto.RAW_DATA_FIELD_NUMBER, TensorProto.FLOAT_DATA_FIELD_NUMBER)
+_RAW_FIELDS = (pb.TensorProto.RAW_DATA_FIELD_NUMBER, pb.TensorProto.FLOAT_DATA_FIELD_NUMBER)
 
 
 def without_weights(data: memoryview) -> bytes:
@@ -48,9 +47,11 @@ def _stripped_tensor(data: memoryview, start: int, end: int) -> bytes:
         return bytes(data[start:end])
     first, content, last = spans[0]
     entries = {"offset": content, "length": last - content}
-    reference = TensorProto(
-        data_location=TensorProto.EXTERNAL,
-        external_data=[StringStringEntryProto(key=key, value=str(value)) for key, value in entries.items()],
+    reference = pb.TensorProto(
+        data_location=pb.TensorProto.EXTERNAL,
+        external_data=[
+            pb.StringStringEntryProto(key=key, value=str(value)) for key, value in entries.items()
+        ],
     )
     return b"".join([data[start:first], data[last:end], reference.SerializeToString()])
 

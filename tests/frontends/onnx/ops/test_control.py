@@ -1,5 +1,7 @@
 """If, Loop, Scan, functions and sequences against onnxruntime and the TOSA reference model."""
 
+import time
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -214,3 +216,26 @@ def test_sequences_and_optionals_inside_a_graph():
         }
     """)
     assert_like_onnxruntime(model, {"x": np.arange(6, dtype="f4").reshape(3, 2)})
+
+
+def test_functions_that_multiply_are_refused_before_any_is_inlined():
+    header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
+    functions = [
+        f"{header} F{n} (x) => (y) {{ h = local.F{n + 1}(x)  y = local.F{n + 1}(h) }}" for n in range(25)
+    ]
+    last = f"{header} F25 (x) => (y) {{ y = Neg(x) }}"
+    (problem,) = refusal_of(
+        parse("\n".join(["g (float[3] x) => (y) { y = local.F0(x) }", *functions, last]))
+    ).problems
+    assert (problem.op, "more than 1,000,000 nodes" in problem.found) == ("the whole model", True)
+
+
+def test_loops_nested_too_deep_are_refused_quickly():
+    body = "t0 = Neg(s0)"
+    for n in range(1, 26):
+        inner = f"b (int64 i{n}, bool c{n}, float[3] s{n - 1}) => (c{n}, t{n - 1}) {{ {body} }}"
+        body = f"t{n} = Loop(count, , s{n}) <body = {inner}>"
+    model = parse(f"g (float[3] s25) => (t25) {{ {body} }}", constants={"count": np.array(2)})
+    start = time.process_time()
+    assert "level 8K allows 6" in str(refusal_of(model))
+    assert time.process_time() - start < 2

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from onnx import helper
+from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 import tosaport
@@ -136,6 +136,14 @@ def test_cast(source):
         )
 
 
+@pytest.mark.parametrize("code", [TensorProto.INT4, TensorProto.UINT4, TensorProto.INT2, TensorProto.UINT2])
+def test_cast_to_a_sub_byte_integer(code):
+    model = parse(
+        f"g (float[160] x) => (y) {{ small = Cast<to={code}>(x)  y = Cast<to=1>(small) }}", opset=25
+    )
+    assert_like_onnxruntime(model, {"x": np.arange(-80, 80, dtype="f4") / 4})
+
+
 @pytest.mark.parametrize("saturate", [0, 1])
 @pytest.mark.parametrize(
     "name", ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn"]
@@ -200,3 +208,15 @@ def test_a_result_that_needs_64_bits_is_reported_and_not_wrapped(op, inputs, att
     model, feed = one_node(op, *inputs, **attrs)
     with pytest.raises(tosaport.RunError, match='node "y0"'):
         tosaport.load(model).run(feed)
+
+
+@pytest.mark.parametrize("square", ["Pow(d, two)", "Mul(d, d)"])
+def test_a_written_out_float16_normalization_does_not_overflow(square):
+    text = f"""g (float16[2, 8] x) => (y) {{
+        m = ReduceMean<axes=[1]>(x)  d = Sub(x, m)  s = {square}  v = ReduceMean<axes=[1]>(s)
+        e = Add(v, epsilon)  r = Sqrt(e)  n = Div(d, r)  y = Add(n, n)
+    }}"""
+    model = parse(text, 17, {"two": np.array(2, "f2"), "epsilon": np.array(1e-5, "f2")})
+    x = np.random.default_rng(0).normal(0, 900, (2, 8)).astype("f2")
+    graph = assert_like_onnxruntime(model, {"x": x}, rtol=1e-2, atol=1e-2).module.graph
+    assert graph.outputs[0].produced_by("add").output.dtype.name == "f16"

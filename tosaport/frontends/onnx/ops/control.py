@@ -59,7 +59,9 @@ def loop(
         again, *results = scope.run(body, [Tensor(number, INT64), Tensor(true, BOOLEAN), *items], inner)
         return Iteration(only_tensors([again])[0].value, results[: len(state)], results[len(state) :])
 
-    return Loop(scope, limit, proceed or true, state, one_pass, len(body.outputs) - 1 - len(state)).convert()
+    return Loop(
+        scope, body, limit, proceed or true, state, one_pass, len(body.outputs) - 1 - len(state)
+    ).convert()
 
 
 @onnx_op("SequenceMap", since=17)
@@ -99,7 +101,9 @@ def scan(
         return Iteration(b.const(True), results[: len(state)], results[len(state) :])
 
     count = b.const(lengths.pop(), I64)
-    converted = Loop(scope, count, b.const(True), state, one_pass, len(body.outputs) - len(state)).convert()
+    converted = Loop(
+        scope, body, count, b.const(True), state, one_pass, len(body.outputs) - len(state)
+    ).convert()
     results = [item for item in converted if isinstance(item, Tensor)]
     outputs = zip(
         results[len(state) :], scan_output_axes or unset, scan_output_directions or unset, strict=False
