@@ -56,7 +56,7 @@ def image(d, channels, rank=2):
 
 def wide_bias(d):
     """Whether a 16-bit layer's bias is int64, and the option that says so."""
-    wide = d.type != "int16" or d.flag()
+    wide = d.type != "int16" or (d.micro and d.operator == "TRANSPOSE_CONV") or d.flag()
     return wide, {} if wide else {"quantized_bias_type": INT32}
 
 
@@ -368,6 +368,7 @@ case(*RNNS, types=FLOAT, variant="hybrid")(lambda d: rnn(d, hybrid=True))
 case(*LSTMS, types=FLOAT, variant="hybrid")(lambda d: lstm(d, hybrid=True))
 
 
+@case(LSTMS[1], types=[], variant="16x8")
 @case(*LSTMS[:2], types=["int8"], variant="integer")
 def integer_lstm(d):
     (batch, depth, cells), projected = (
@@ -384,7 +385,7 @@ def integer_lstm(d):
     return d.apply(
         [x, *lstm_weights(d, depth, cells, projected), *states, *[None] * 4],
         output,
-        intermediates=[Spec("int16", (2.0**-12, 0), (0,))] * 4 + [Spec("int8", hidden, (0,))],
+        intermediates=[Spec("int16", (2.0**-12, 0), (0,))] * 4 + [Spec(d.type, hidden, (0,))],
         fused_activation_function=4,
         cell_clip=d.choice(0, 0.9, 10),
         proj_clip=d.choice(0, 0.4),
@@ -408,7 +409,7 @@ def detection_postprocess(d):
     options = {
         "num_classes": classes,
         "max_detections": d.number(1, 12 if regular else 3),
-        "max_classes_per_detection": 1 if regular or d.type == "uint8" else d.number(1, classes),
+        "max_classes_per_detection": 1 if regular or d.micro or d.type == "uint8" else d.number(1, classes),
         "detections_per_class": d.number(1, 4),
         "use_regular_nms": regular,
         "nms_score_threshold": d.scale(0.1, 0.9) if regular else 0.0,

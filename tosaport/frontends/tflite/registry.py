@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-import numpy as np
-
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.tflite.model import Operator, Tensor
 from tosaport.frontends.tflite.tensors import Complex, Held, held_dtype, held_quantization
@@ -40,7 +38,6 @@ class Node:
         self.operator, self.scope = operator, scope
         self.inputs, self.outputs = operator.inputs, operator.outputs
         self.micro = scope.options.match == "tflite-micro"
-        self.precision = np.float32 if self.micro else np.float64
         self.target = scope.options.target
         self.max_steps = 0
         """An importer sets this where its result may differ from the reference kernel's."""
@@ -173,12 +170,16 @@ def _kind(parameter: inspect.Parameter) -> str:
     return str(parameter.annotation).removesuffix(" | None")
 
 
+def not_constant(name: str, tensor: Tensor) -> Refusal:
+    return Refusal(
+        f'{name} ("{tensor.name}") is known only at run time, and TOSA needs it when converting',
+        "freeze the model input that it comes from with --const NAME=VALUE",
+    )
+
+
 def _constant_argument(name: str, kind: str, tensor: Tensor, data: Array | None) -> Any:
     if data is None:
-        raise Refusal(
-            f'{name} ("{tensor.name}") is known only at run time, and TOSA needs it when converting',
-            "freeze the model input that it comes from with --const NAME=VALUE",
-        )
+        raise not_constant(name, tensor)
     if kind == "Array":
         return data
     if "int" not in tensor.type or (kind == "int" and data.size != 1):

@@ -29,9 +29,8 @@ def _difference_scale(real_scale: float) -> FixedScale:
     return scale
 
 
-def _below_maximum(b: Builder, x: Value, dtype: DType = I32, zero_point: int = 0) -> Value:
-    difference = b.sub(centered(b, x), centered(b, b.reduce("reduce_max", x, [-1])))
-    return difference if dtype is I32 else rescale(b, difference, UNIT_SCALE, dtype, output_zp=zero_point)
+def _below_maximum(b: Builder, x: Value) -> Value:
+    return b.sub(centered(b, x), centered(b, b.reduce("reduce_max", x, [-1])))
 
 
 def _scaled_differences(scale: FixedScale) -> tuple[Array, Array]:
@@ -47,7 +46,9 @@ def _powers(b: Builder, x: Value, scale: FixedScale) -> tuple[Value, Value]:
     scaled, counted = _scaled_differences(scale)
     table = fixed_point.exp_of_negative(b, b.const(scaled, I32), DIFFERENCE_BITS).data
     assert table is not None
-    powers = look_up_words(b, _below_maximum(b, x), table * counted)
+    powers = look_up_words(
+        b, rescale(b, _below_maximum(b, x), UNIT_SCALE, I8, output_zp=I8.max), table * counted
+    )
     return powers, b.reduce("reduce_sum", shift_right(b, powers, SUM_BITS, round=True), [-1])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tosaport.ir import I8, I16, Array, DType, Value
+from tosaport.ir import I8, I16, I32, Array, DType, Value
 from tosaport.tosa_builder.builder import Builder
 from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale
 
@@ -53,20 +53,15 @@ def interpolate(b: Builder, x: Value, entries: Array) -> Value:
     return tabulate(b, x, wrapping)
 
 
-def look_up_words(b: Builder, offset: Value, words: Array) -> Value:
-    """For each i32 `offset` from -255 to 0, one of 256 i32 `words`, which are not negative.
+def look_up_words(b: Builder, x: Value, words: Array) -> Value:
+    """For each i8, one of 256 i32 `words`, which are not negative.
 
-    This takes TABLEs, which NPUs have, where GATHER they may not. Reading just past an even entry gives
-    128 times that entry plus the step to the next, so one TABLE holds the top 22 bits and another the rest.
+    Each byte has its own TABLE: an NPU may lack GATHER, and loads these four in half the time of one for i16.
     """
-    low_bits = 9
-    spread = b.binary("logical_left_shift", offset, FRACTION_BITS + 1)
-    index = rescale(b, b.add(spread, I16.max - 254), UNIT_SCALE, I16)
 
-    def read(numbers: Array) -> Value:
-        bases = numbers >> FRACTION_BITS
-        entries = np.stack([bases, bases + numbers - (bases << FRACTION_BITS)], axis=1)
-        return b.op("table", index, b.const(np.append(entries, 0), I16))
+    def byte(place: int) -> Value:
+        entries = b.const((words >> 8 * place & 0xFF) + I8.min, I8)
+        return rescale(b, b.op("table", x, entries), UNIT_SCALE.doubled(place % 2 * 8), I32, input_zp=I8.min)
 
-    high, low = np.divmod(words.astype(np.int64), 1 << low_bits)
-    return b.sub(read(low), b.binary("logical_left_shift", read(-high), low_bits))
+    low, high = b.add(byte(0), byte(1)), b.add(byte(2), byte(3))
+    return b.add(b.binary("logical_left_shift", high, 16), low)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tosaport.errors import Refusal
 from tosaport.frontends.tflite.ops import sigmoids
-from tosaport.frontends.tflite.ops.common import is_quantized, kernel_scale, scale_ratio, stored_bounds
+from tosaport.frontends.tflite.ops.common import is_quantized, kernel_scale, stored_bounds
 from tosaport.frontends.tflite.ops.lookup_tables import libm, through_table
 from tosaport.frontends.tflite.registry import (
     FLOAT,
@@ -19,25 +20,29 @@ from tosaport.frontends.tflite.registry import (
     quantization_of,
     tflite_op,
 )
-from tosaport.ir import I8, I16, I32, Array, Value
+from tosaport.ir import I8, I16, I32, Array, DType, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import activations, arithmetic, fixed_point, rounding
 from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, FixedScale, centered, rescale
-from tosaport.tosa_builder.recipes.tables import tabulate
+from tosaport.tosa_builder.recipes.tables import every_value, tabulate
 
 _SIGNED = (*FLOAT, "int8", "int16")
 _RELU_BOUNDS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
 
-def _ratio(op: Node, x: Value, factor: float = 1.0) -> FixedScale:
-    return scale_ratio(op, quantization_of(x).scale, factor, op.quantization.scale)
+def _ratio(op: Node, x: Value, factor: float = 1.0, precision: type = np.float64) -> FixedScale:
+    return kernel_scale(
+        precision(quantization_of(x).scale) * precision(factor) / precision(op.quantization.scale)
+    )
+
+
+def _every_result(build: Callable[[Builder, Value], Value], dtype: DType) -> Array:
+    return sigmoids.folded(lambda b, stored: build(b, b.cast(stored, dtype)), every_value(dtype))
 
 
 def _on_every_value(b: Builder, x: Value, build: Callable[[Builder, Value], Value]) -> Value:
     """Builds an integer recipe for an i16. For an i8, one TABLE holds what it would give."""
-    if x.dtype is not I8:
-        return build(b, x)
-    return tabulate(b, x, lambda stored: sigmoids.folded(lambda b, v: build(b, b.cast(v, I8)), stored))
+    return tabulate(b, x, lambda _: _every_result(build, I8)) if x.dtype is I8 else build(b, x)
 
 
 def _rescaled(b: Builder, op: Node, x: Value, scale: FixedScale, input_zp: int = 0) -> Value:
@@ -67,20 +72,29 @@ def _by_sign(
     return rescale(b, total, UNIT_SCALE, op.dtype, output_zp=op.quantization.zero_point)
 
 
-@tflite_op("LEAKY_RELU", types=(*FLOAT, *QUANTIZED))
+_LEAKY_RELU_NOTE = (
+    "TFLite Micro divides the scales in float32 in its sources and test data, and in float64 in its newest "
+    "wheel. `--match tflite-micro` follows the first, and is within 1 step of the second"
+)
+
+
+@tflite_op("LEAKY_RELU", types=(*FLOAT, *QUANTIZED), note=_LEAKY_RELU_NOTE)
 def leaky_relu(b: Builder, op: Node, x: Value, *, alpha: float) -> Value:
     if x.dtype.is_float:
         return activations.leaky_relu(b, x, alpha)
-    above, slope, source = _ratio(op, x), _ratio(op, x, abs(alpha)), quantization_of(x)
 
-    def build(b: Builder, x: Value) -> Value:
+    def build(precision: type, b: Builder, stored: Value) -> Value:
         def below(part: Value) -> Value:
-            scaled = rescale(b, part, slope, I32, rounding="DOUBLE_ROUND")
+            scaled = rescale(b, part, _ratio(op, x, abs(alpha), precision), I32, rounding="DOUBLE_ROUND")
             return b.negate(scaled) if alpha < 0 else scaled
 
-        return _by_sign(b, op, centered(b, x, source.zero_point), above, below)
+        offset = centered(b, stored, quantization_of(x).zero_point)
+        return _by_sign(b, op, offset, _ratio(op, x, 1, precision), below)
 
-    return _on_every_value(b, x, build)
+    narrow, wide = partial(build, np.float32), partial(build, np.float64)
+    if op.micro:
+        op.max_steps = int(np.abs(_every_result(narrow, x.dtype) - _every_result(wide, x.dtype)).max())
+    return _on_every_value(b, x, narrow if op.micro else wide)
 
 
 @tflite_op("PRELU", types=(*FLOAT, *QUANTIZED))
@@ -88,9 +102,7 @@ def prelu(b: Builder, op: Node, x: Value, alpha: Value) -> Value:
     if x.dtype.is_float:
         return activations.leaky_relu(b, x, alpha)
     source, slopes = quantization_of(x), quantization_of(alpha)
-    above, slope = (
-        kernel_scale(source.scale * factor / op.quantization.scale) for factor in (1, slopes.scale)
-    )
+    above, slope = _ratio(op, x), _ratio(op, x, slopes.scale)
 
     def below(part: Value) -> Value:
         return rescale(
@@ -118,7 +130,10 @@ def hard_swish(b: Builder, op: Node, x: Value) -> Value:
     if x.dtype.is_float:
         return activations.hard_swish(b, x)
     source, target = quantization_of(x), op.quantization
-    output, ramp = (scale_ratio(op, source.scale, 1 / 128, s).narrowed() for s in (target.scale, 3 / 32768))
+    output, ramp = (
+        kernel_scale(np.float32(source.scale / 128) / np.float32(s)).narrowed()
+        for s in (target.scale, 3 / 32768)
+    )
     output_exponent, ramp_exponent = 15 - int(output.shift[0]), 15 - int(ramp.shift[0])
     if output_exponent > 0:
         raise Refusal("an input scale over 128 times the output's, which the kernel rejects")
@@ -201,7 +216,7 @@ def rsqrt(b: Builder, op: Node, x: Value) -> Value:
     if x.dtype is I16 and not op.micro:
         greatest = I16.max * np.float32(target.scale)
         return through_table(b, op, x, lambda real: np.where(real > 0, 1 / np.sqrt(real), greatest))
-    scale = kernel_scale(1 / float(np.sqrt(op.precision(source.scale)) * op.precision(target.scale)))
+    scale = kernel_scale(1 / (math.sqrt(source.scale) * target.scale))
 
     def root_in_q20(b: Builder, offset: Value) -> Value:
         multiplier, shift = fixed_point.inverse_square_root(b, offset)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import reduce
 
-import numpy as np
-
 from tosaport.errors import Refusal
 from tosaport.frontends.tflite.ops.common import (
     NONE,
@@ -13,8 +11,8 @@ from tosaport.frontends.tflite.ops.common import (
     fused,
     is_quantized,
     kernel_scale,
-    scale_ratio,
 )
+from tosaport.frontends.tflite.ops.infinities import saturated
 from tosaport.frontends.tflite.registry import (
     FLOAT,
     INTEGER,
@@ -24,7 +22,7 @@ from tosaport.frontends.tflite.registry import (
     tflite_op,
 )
 from tosaport.frontends.tflite.tensors import Complex, held_offset
-from tosaport.ir import I8, I16, Value
+from tosaport.ir import I8, I16, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import arithmetic, fixed_point, quantized
 from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale
@@ -36,8 +34,10 @@ def add_or_subtract(
     *, fused_activation_function: int = NONE, pot_scale_int16: bool = False,
 ) -> Value:  # fmt: skip
     subtract = op.operator.type == "SUB"
+    if op.micro and x.dtype is I32 and not subtract:
+        return b.add(x, y)  # TFLite Micro leaves out the activation
     if not is_quantized(x):
-        result = b.sub(x, y) if subtract else b.add(x, y)
+        result = saturated(b, b.sub(x, y) if subtract else b.add(x, y), x, y)
     elif x.dtype is I16 and pot_scale_int16 and not op.micro and (shifts := _shifts_to_output(op, x, y)):
         x, y = (
             fixed_point.divide_by_power_of_two(b, centered(b, v), s)
@@ -45,9 +45,8 @@ def add_or_subtract(
         )
         result = rescale(b, b.sub(x, y) if subtract else b.add(x, y), UNIT_SCALE, I16)
     else:
-        precision = op.precision if subtract else np.float64
         operands = x, quantization_of(x), y, quantization_of(y)
-        result = quantized.add(b, *operands, op.quantization, subtract=subtract, precision=precision)
+        result = quantized.add(b, *operands, op.quantization, subtract=subtract)
     return fused(b, op, result, fused_activation_function)
 
 
@@ -72,7 +71,7 @@ def multiply(
         raise Refusal("a product of a complex tensor and a real one")
     if not is_quantized(x):
         activation = NONE if op.input(0).type == "uint32" else fused_activation_function
-        return fused(b, op, arithmetic.multiply(b, x, y), activation)
+        return fused(b, op, saturated(b, arithmetic.multiply(b, x, y), x, y), activation)
     first, second, output = quantization_of(x), quantization_of(y), op.quantization
     if x.dtype is I16 and op.dtype is I8:  # the product of two Q0.15 numbers, whatever the scales say
         product = fixed_point.divide_by_power_of_two(
@@ -95,9 +94,10 @@ def multiply(
 )
 def divide(b: Builder, op: Node, x: Value, y: Value, *, fused_activation_function: int = NONE) -> Value:
     if not is_quantized(x):
-        return fused(b, op, arithmetic.divide(b, x, y, exact=op.feeds_rounding), fused_activation_function)
+        quotient = arithmetic.divide(b, x, y, exact=op.feeds_rounding)
+        return fused(b, op, saturated(b, quotient, x, y, divides=True), fused_activation_function)
     first, second, output = quantization_of(x), quantization_of(y), op.quantization
-    scale = scale_ratio(op, first.scale, 1, op.precision(second.scale) * op.precision(output.scale))
+    scale = kernel_scale(first.scale / (second.scale * output.scale))
     dividend, divisor = centered(b, x, first.zero_point), centered(b, y, second.zero_point)
     dividend = b.select(b.greater(0, divisor), b.negate(dividend), dividend)
     # The runtimes reject a divisor of zero. Here it counts as the least step.

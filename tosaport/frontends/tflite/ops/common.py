@@ -35,11 +35,6 @@ def kernel_scale(scales: ArrayLike) -> FixedScale:
     return FixedScale(np.where(shift > MAX_SHIFT, 0, multiplier), np.minimum(shift, MAX_SHIFT))
 
 
-def scale_ratio(op: Node, first: float, second: float, divisor: float) -> FixedScale:
-    """first * second / divisor, where LiteRT works in float64 and TFLite Micro in float32."""
-    return kernel_scale(op.precision(first) * op.precision(second) / op.precision(divisor))
-
-
 def is_quantized(x: Value) -> bool:
     """An int16 without a scale is a plain integer. An 8-bit one without a scale has no arithmetic."""
     return x.dtype is I8 or (x.dtype is I16 and x.quantization is not None)

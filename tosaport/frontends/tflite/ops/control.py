@@ -30,7 +30,8 @@ def _condition(b: Builder, value: Held) -> Value:
 @tflite_op("STABLEHLO_COMPOSITE", note="by its decomposition")
 def composite(
     b: Builder, op: Node, *inputs: Held,
-    decomposition_subgraph_index: int, name: bytes = b"", composite_attributes: object = None, version: int = 0,
+    decomposition_subgraph_index: int, name: bytes = b"", composite_attributes: object = None,
+    version: int = 0,
 ) -> list[Held]:  # fmt: skip
     return op.scope.call(b, decomposition_subgraph_index, inputs)
 

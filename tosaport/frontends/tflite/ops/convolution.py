@@ -8,7 +8,7 @@ from typing import Any
 from tosaport.errors import ModelError
 from tosaport.frontends.tflite.ops import weighted
 from tosaport.frontends.tflite.ops.common import NONE, SAME, VALID, fused, window_over
-from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, Ints, Node, tflite_op
+from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, Ints, Node, not_constant, tflite_op
 from tosaport.ir import Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import convolve, convolve_transposed
@@ -93,6 +93,19 @@ def _transposed_window(
     return replace(window, padding=tuple(sides))
 
 
+def _output_shape(op: Node, x: Value, given: Value) -> Shape:
+    """Where the shape arrives at run time, the one that the file records, as TFLite Micro always takes."""
+    if given.data is not None:
+        return tuple(given.data.ravel().tolist())
+    recorded = op.outputs[0]
+    if any(recorded.dynamic_axes) or len(recorded.shape) != x.rank or x.shape[1:] != op.input(2).shape[1:]:
+        raise not_constant("output_shape", op.input(0))
+    op.note(
+        f'has the output shape that the file records, {recorded.shape}, whatever "{op.input(0).name}" holds'
+    )
+    return recorded.shape
+
+
 def _transposed(b: Builder, window: Window) -> weighted.Layer:
     def layer(x: Value, weight: Value, bias: Value | None, **integer: Any) -> Value:
         return convolve_transposed(b, x, weight, bias, window, **integer)
@@ -102,11 +115,11 @@ def _transposed(b: Builder, window: Window) -> weighted.Layer:
 
 @tflite_op("TRANSPOSE_CONV", types=(*FLOAT, *QUANTIZED), note=_HYBRID)
 def transpose_conv(
-    b: Builder, op: Node, output_shape: Ints | None, weight: Value, x: Value, bias: Value | None,
+    b: Builder, op: Node, output_shape: Value, weight: Value, x: Value, bias: Value | None,
     *, padding: int, stride_h: int, stride_w: int, fused_activation_function: int, quantized_bias_type: int,
 ) -> Value:  # fmt: skip
     _check_ranks(4, x, weight)
-    size = (output_shape or op.outputs[0].shape)[1:-1]
+    size = _output_shape(op, x, output_shape)[1:-1]
     window = _transposed_window(x, size, weight.shape[1:-1], (stride_h, stride_w), (1, 1), padding)
     in_32_bits = not op.micro and weighted.accumulates_in_32_bits(op, bias, quantized_bias_type)
     result = _convolution(

@@ -51,8 +51,7 @@ def _integer_product(
     b: Builder, op: Node, x: Value, weight: Value, bias: Value | None, bias_type: int
 ) -> Value:
     """TFLite Micro requantizes as convolutions do. LiteRT multiplies by the scale in float64."""
-    per_channel = weighted.weight_scales(weight)
-    scales = weighted.output_scales(op, x, per_channel, op.precision if per_channel.size == 1 else np.float64)
+    scales = weighted.output_scales(op, x, weighted.weight_scales(weight))
     finish = weighted.requantizer(
         b, op, kernel_scale(scales), op.micro and weighted.accumulates_in_32_bits(op, bias, bias_type)
     )
@@ -143,6 +142,6 @@ def batch_matmul(
         return matmul(b, left, right, **zero_points)
     if x.dtype is not y.dtype and zero_points["right_zp"]:
         raise Refusal("int8 weights with a zero point for an int16 input")
-    scales = weighted.output_scales(op, x, np.array([quantization_of(y).scale]), op.precision)
+    scales = weighted.output_scales(op, x, np.array([quantization_of(y).scale]))
     finish = weighted.requantizer(b, op, kernel_scale(scales))
     return matmul(b, left, b.cast(right, x.dtype), **zero_points, finish=finish)

@@ -138,6 +138,8 @@ class _Detector(NamedTuple):
 @tflite_op("TFLite_Detection_PostProcess", types=("float32", "uint8", "int8"), custom=True)
 def detection_postprocess(b: Builder, op: Node, x: Value, predictions: Value, anchors: Value) -> list[Value]:
     options = _Detector.read(op.operator.custom_options)
+    if op.micro and options.max_classes_per_detection > 1 and not options.use_regular_nms:
+        raise Refusal("several classes for each detection, for which TFLite Micro writes past its outputs")
     (batch, boxes_count, labels), classes = predictions.shape, options.num_classes
     if (
         batch != 1
@@ -146,7 +148,7 @@ def detection_postprocess(b: Builder, op: Node, x: Value, predictions: Value, an
         or labels - classes not in (0, 1)
     ):
         raise ModelError(
-            f"boxes {x.shape}, scores {predictions.shape} and anchors {anchors.shape} do not fit {classes} classes"
+            f"boxes {x.shape}, scores {predictions.shape}, anchors {anchors.shape} and {classes} classes"
         )
     boxes = _decoded(
         b, options, b.reshape(b.slice_axis(dequantized(b, x), 2, 0, 4), (-1, 4)), dequantized(b, anchors)

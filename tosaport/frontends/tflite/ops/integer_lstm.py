@@ -9,7 +9,7 @@ import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.tflite.ops import sigmoids, weighted
-from tosaport.frontends.tflite.ops.common import exact_log2, kernel_scale, scale_ratio
+from tosaport.frontends.tflite.ops.common import exact_log2, kernel_scale
 from tosaport.frontends.tflite.ops.lstm_operands import Gate, LstmOperands
 from tosaport.frontends.tflite.registry import Node, per_tensor, quantization_of
 from tosaport.ir import I8, I16, I32, I48, DType, Quantization, Value
@@ -28,11 +28,13 @@ GATE_SCALE = 2.0**-12
 class _Products:
     """One matrix for all the gates, whose rows keep their own gate's scale."""
 
-    def __init__(self, op: Node, weights: Sequence[Value], source: Quantization, bias: Value | None) -> None:
+    def __init__(
+        self, weights: Sequence[Value], source: Quantization, bias: Value | None, precision: type
+    ) -> None:
         self.weight, self.bias, self.zero_point = Builder().concat(weights, 0), bias, source.zero_point
         if self.weight.data is None or self.weight.dtype is not I8:
             raise Refusal("an integer LSTM whose weights are not int8 constants")
-        scales = np.array([quantization_of(weight).scale for weight in weights], op.precision) * source.scale
+        scales = np.array([quantization_of(weight).scale for weight in weights], precision) * source.scale
         self.scale = kernel_scale(np.repeat(scales, weights[0].shape[0]) / GATE_SCALE)
 
     def __call__(self, b: Builder, x: Value, dtype: DType) -> Value:
@@ -47,7 +49,8 @@ class IntegerLstm:
     """A `Step` with the states [hidden, cell]."""
 
     def __init__(self, op: Node, operands: LstmOperands, x: Value, hidden: Value, cell: Value) -> None:
-        self.op, self.micro, self.operands, self.source = op, op.micro, operands, quantization_of(x)
+        self.micro, self.operands, self.source = op.micro, operands, quantization_of(x)
+        self.precision: type = np.float64 if op.micro else np.float32
         self.output, self.cell_scale = quantization_of(hidden), quantization_of(cell).scale
         exponent = exact_log2(self.cell_scale)
         if operands.forget.norm_scale or cell.dtype is not I16 or (op.micro and not operands.is_plain):
@@ -60,13 +63,15 @@ class IntegerLstm:
             )
         self.cell_bits = 15 + exponent
         self.hidden = self.output if op.micro else _hidden_quantization(op)
-        self.recurrent = _Products(op, [gate.recurrent for gate in operands.gates], self.output, None)
+        self.recurrent = _Products(
+            [gate.recurrent for gate in operands.gates], self.output, None, self.precision
+        )
         self._tables: dict[tuple[bool, int], Value] = {}
 
     def input_shares(self, b: Builder, sequence: Value) -> Value:
         gates = self.operands.gates
         bias = weighted.integer_bias(b, sequence, b.concat([gate.bias for gate in gates], 0))
-        return _Products(self.op, [gate.weight for gate in gates], self.source, bias)(b, sequence, I16)
+        return _Products([gate.weight for gate in gates], self.source, bias, self.precision)(b, sequence, I16)
 
     def __call__(self, b: Builder, x: Value, states: list[Value]) -> list[Value]:
         (hidden, cell), operands = states, self.operands
@@ -109,7 +114,7 @@ class IntegerLstm:
 
     def _hidden(self, b: Builder, gate: Value, shown: Value, dtype: DType) -> Value:
         operands, ratio = self.operands, 2.0**-30 / self.hidden.scale
-        scale = kernel_scale(ratio if self.micro else self.op.precision(ratio))
+        scale = kernel_scale(self.precision(ratio))
         if operands.projection is None:
             return quantized.multiply(b, gate, 0, shown, 0, scale, self.hidden.zero_point, dtype)
         # The kernel adds the zero point with the wrong sign, and its projection takes that off again.
@@ -117,8 +122,8 @@ class IntegerLstm:
         total = fully_connected(
             b, hidden, operands.projection, operands.projection_bias, input_zp=-self.hidden.zero_point
         )
-        scale = scale_ratio(
-            self.op, quantization_of(operands.projection).scale, self.hidden.scale, self.output.scale
+        scale = kernel_scale(
+            np.float32(quantization_of(operands.projection).scale) * self.hidden.scale / self.output.scale
         )
         result = rescale(b, total, scale, dtype, output_zp=self.output.zero_point, rounding="DOUBLE_ROUND")
         return _clipped(b, result, operands.projection_clip, self.output.scale)

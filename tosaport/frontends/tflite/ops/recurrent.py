@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tosaport.errors import ModelError, Refusal
-from tosaport.frontends.tflite.ops.common import BOUNDS, NONE, TANH, scale_ratio
+from tosaport.frontends.tflite.ops.common import BOUNDS, NONE, TANH, kernel_scale
 from tosaport.frontends.tflite.ops.hybrid import float_product, float_weight, signed_weight
 from tosaport.frontends.tflite.registry import Node, quantization_of, tflite_op
 from tosaport.ir import I8, I32, Value
@@ -45,7 +45,8 @@ def run_with_state(
 
 @tflite_op("SVDF", types=("float32", "int8"), note="also hybrid")
 def svdf(
-    b: Builder, op: Node, x: Value, feature_weight: Value, time_weight: Value, bias: Value | None, state: Value,
+    b: Builder, op: Node, x: Value, feature_weight: Value, time_weight: Value, bias: Value | None,
+    state: Value,
     *, rank: int, fused_activation_function: int = NONE, asymmetric_quantize_inputs: bool = False,
 ) -> Value:  # fmt: skip
     """Each filter's newest feature joins its memory, which is then weighed. `rank` filters make a unit."""
@@ -73,7 +74,7 @@ def svdf(
     # The integer kernels leave the activation to the output's range.
     kept, target = quantization_of(state), op.quantization
     total = weighed(centered(b, history, kept.zero_point if op.micro else 0), b.cast(time_weight, I32))
-    scale = scale_ratio(op, kept.scale, quantization_of(time_weight).scale, target.scale)
+    scale = kernel_scale(kept.scale * quantization_of(time_weight).scale / target.scale)
     return rescale(b, total, scale, I8, output_zp=target.zero_point, rounding="DOUBLE_ROUND")
 
 
@@ -86,7 +87,7 @@ def _wrapping_sum(b: Builder, terms: Value) -> Value:
 
 def _integer_features(b: Builder, op: Node, x: Value, weight: Value, state: Value) -> Value:
     source, kept = quantization_of(x), quantization_of(state)
-    scale = scale_ratio(op, source.scale, quantization_of(weight).scale, kept.scale)
+    scale = kernel_scale(source.scale * quantization_of(weight).scale / kept.scale)
     total = fully_connected(b, x, weight, None, input_zp=source.zero_point)
     features = rescale(b, total, scale, state.dtype, rounding="DOUBLE_ROUND")
     # TFLite Micro adds the zero point after saturating, so it wraps.
@@ -108,7 +109,8 @@ def _rnn(
 @tflite_op("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", types=("float32",), note="also hybrid")
 def rnn(
     b: Builder, op: Node, x: Value, weight: Value, recurrent: Value, bias: Value, state: Value,
-    *, time_major: bool = True, fused_activation_function: int = NONE, asymmetric_quantize_inputs: bool = False,
+    *, time_major: bool = True, fused_activation_function: int = NONE,
+    asymmetric_quantize_inputs: bool = False,
 ) -> Value:  # fmt: skip
     sequence = time_first(b, b.with_rank(x, 3), time_major)
     operands, options = (

@@ -107,7 +107,7 @@ def _integer_bilinear(b: Builder, x: Value, samplings: list[Sampling], *, away_f
 
 
 def _blended(b: Builder, x: Value, samplings: list[Sampling]) -> Value:
-    """The interpolation in 2048ths. The last bit says whether there is more, which is all a rounding needs."""
+    """The interpolation in 2048ths. The last bit says whether there is more: enough for rounding."""
 
     def blend(x: Value, axis: int) -> Value:
         indices, weights = resize.linear_taps(samplings[axis - 1].positions(), x.shape[axis])
@@ -158,7 +158,8 @@ def depth_to_space(b: Builder, op: Node, x: Value, *, block_size: int) -> Value:
 @tflite_op("SPACE_TO_BATCH_ND", types=REAL)
 def space_to_batch_nd(b: Builder, op: Node, x: Value, block: Ints, paddings: Array) -> Value:
     count = len(block)
-    x = b.pad(x, [(0, 0), *sides_of(paddings, count), *[(0, 0)] * (x.rank - count - 1)], stored_zero(op))
+    fill = 0 if op.micro else stored_zero(op)  # TFLite Micro forgets the zero point
+    x = b.pad(x, [(0, 0), *sides_of(paddings, count), *[(0, 0)] * (x.rank - count - 1)], fill)
     spatial, rest = x.shape[1 : count + 1], x.shape[count + 1 :]
     if min(block) < 1 or np.any(np.mod(spatial, block)):
         raise ModelError(f"blocks of {block} do not divide the padded shape {x.shape}")

@@ -41,9 +41,7 @@ def softmax_op(b: Builder, op: Node, x: Value, *, beta: float) -> Value:
     return integer_softmax.softmax_16(
         b,
         x,
-        kernel_scale(
-            (real_scale if op.micro else float(np.float32(real_scale))) / (_EXP_RANGE / _INT16_SPAN)
-        ),
+        kernel_scale(real_scale / (_EXP_RANGE / _INT16_SPAN)),
         sampled_table(libm(np.exp), exp_inputs, results, precision),
         sampled_table(lambda real: 1 / (1 + real), inverse_inputs, results, precision),
     )

@@ -56,11 +56,8 @@ def weight_zero_point(op: Node, weight: Value, *, int8_has_one: bool = False) ->
     return quantization_of(weight).zero_point
 
 
-def output_scales(op: Node, x: Value, scales: Array, precision: type = np.float64) -> Array:
-    """`precision` is that in which the kernel multiplies the input's scale by the weights'."""
-    return np.asarray(
-        (quantization_of(x).scale * scales).astype(precision).astype(float) / op.quantization.scale
-    )
+def output_scales(op: Node, x: Value, scales: Array) -> Array:
+    return quantization_of(x).scale * scales / op.quantization.scale
 
 
 def narrowest_weight(b: Builder, op: Node, x: Value, weight: Value) -> Value:

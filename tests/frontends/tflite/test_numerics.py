@@ -1,0 +1,113 @@
+"""Cases at the edges of the kernels' arithmetic, which random ones seldom reach."""
+
+import numpy as np
+import pytest
+
+import tosaport
+from tests.frontends.tflite.cases import assert_matches_litert, stated_steps
+from tests.support.tflite_models import ModelBuilder, Spec
+
+
+def every_accumulator(scales, type="int8"):
+    """A FULLY_CONNECTED, one channel for each scale, and inputs whose sums are -32,000 to 32,000 or so."""
+    m = ModelBuilder()
+    sums = np.arange(-32000, 32001)
+    high = np.clip(np.rint(sums / 254), -127, 127)
+    rest = sums - 254 * high
+    rows = np.stack([high, high, rest // 2, rest - rest // 2], axis=1).astype(type)
+    weights = m.constant(np.tile(np.int8([127, 127, 1, 1]), (len(scales[1]), 1)), quantization=(scales[1], 0))
+    x = m.input(rows.shape, type, (scales[0], 0))
+    return m.build(m.op("FULLY_CONNECTED", [x, weights, None], Spec(type, (scales[2], 0)))), [rows]
+
+
+def near_ties(count):
+    """Float32 weight scales with sums so near to ties, on both sides, that no 31-bit multiplier fits."""
+    candidates = np.random.default_rng(0).uniform(0.004, 0.008, 40_000).astype(np.float32)
+    scales = candidates.astype(float) * float(np.float32(0.8123)) / float(np.float32(0.9321))
+    thresholds = (np.arange(127) + 0.5) / scales[:, None]
+    nearness = sum(((side * thresholds % 1) / thresholds).min(axis=1) for side in (1, -1))
+    return 0.8123, candidates[np.argsort(nearness)[:count]], 0.9321
+
+
+def test_fully_connected_rounds_as_float64_where_no_multiplier_does():
+    program = assert_matches_litert(*every_accumulator(near_ties(24)))
+    assert stated_steps(program) == 0
+    assert "mul" in program.module.graph.op_names()
+
+
+@pytest.mark.parametrize("type", ["int8", "int16"])
+@pytest.mark.parametrize("scales", [(1, [2**-8, 2**-3, 0.5, 3], 1), (1, [1], 10), (1, [1, 3], 250)], ids=str)
+def test_fully_connected_rounds_ties_away_from_zero(scales, type):
+    assert stated_steps(assert_matches_litert(*every_accumulator(scales, type))) == 0
+
+
+def test_fully_connected_says_so_where_float64_rounds_ties_both_ways():
+    program = assert_matches_litert(*every_accumulator((1, [1], 98)))
+    assert stated_steps(program) == 1
+    assert "may differ from the reference kernel by 1" in program.notes[0]
+
+
+def test_add_keeps_both_roundings_where_one_would_differ():
+    values = np.arange(256).astype(np.int8)
+    forms = set()
+    for seed in range(60):
+        first, second, output = np.random.default_rng(seed).uniform(0.01, 0.1, 3) * (1, 1, 0.02)
+        m = ModelBuilder()
+        inputs = [m.input((256, 1), "int8", (first, 3)), m.input((1, 256), "int8", (second, -9))]
+        data = m.build(m.op("ADD", inputs, Spec("int8", (output, 0))))
+        forms.add(
+            len(assert_matches_litert(data, [values.reshape(-1, 1), values.reshape(1, -1)]).module.graph.ops)
+        )
+    assert len(forms) == 2
+
+
+def test_masked_softmax_row_is_uniform_as_in_litert():
+    m = ModelBuilder()
+    mask = m.constant(np.float32([[0, -np.inf, 0], [-np.inf] * 3]))
+    scores = m.op("ADD", [m.op("TANH", [m.input((2, 3))]), mask])
+    assert_matches_litert(m.build(m.op("SOFTMAX", [scores], beta=1.0)), [np.ones((2, 3), np.float32)])
+
+
+def test_quotient_by_zero_saturates_as_in_litert():
+    m = ModelBuilder()
+    x, y = m.input((3,)), m.input((3,))
+    assert_matches_litert(
+        m.build(m.op("MUL", [m.op("DIV", [x, y]), y])), [np.float32([1, -1, 2]), np.float32([0, 0, 4])]
+    )
+
+
+def test_quotient_that_feeds_floor_is_correctly_rounded():
+    m = ModelBuilder()
+    x, numbers = m.input((200,)), np.arange(1, 201, dtype=np.float32)
+    quotient = m.op("RESHAPE", [m.op("DIV", [x, x]), m.ints([2, 100])])
+    assert_matches_litert(m.build(m.op("FLOOR", [quotient])), [numbers])
+
+
+def test_softmax_over_many_equal_inputs_is_near_zero():
+    """LiteRT's reference kernel stops the process here, so the expectation is the real softmax."""
+    m = ModelBuilder()
+    data = m.build(
+        m.op("SOFTMAX", [m.input((1, 2000), "int8", (0.1, 0), "x")], Spec("int8", (1 / 256, -128)), beta=1.0)
+    )
+    (result,) = tosaport.load(data).run({"x": np.zeros((1, 2000), np.int8)}).values()
+    assert (result == -128).all()
+
+
+@pytest.mark.parametrize("padding", [1, 2])
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (4, 2), (3, 1)])
+def test_mediapipe_transposed_convolution_matches_xnnpack(padding, kernel, stride):
+    from ai_edge_litert.interpreter import Interpreter
+
+    rng, m = np.random.default_rng(0), ModelBuilder()
+    x, weight, bias = (
+        rng.normal(size=shape).astype(np.float32) for shape in ((1, 4, 6, 3), (2, kernel, kernel, 3), (2,))
+    )
+    inputs = [m.input(x.shape, name="x"), m.constant(weight), m.constant(bias)]
+    output = m.op("Convolution2DTransposeBias", inputs, custom=np.int32([padding, stride, stride]).tobytes())
+    (found,) = tosaport.load(m.build(output)).run({"x": x}).values()
+    m.graph.tensors[output].shape = list(found.shape)
+    interpreter = Interpreter(model_content=m.build())
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(inputs[0], x)
+    interpreter.invoke()
+    np.testing.assert_allclose(found, interpreter.get_tensor(output), rtol=1e-4, atol=1e-5)
