@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import BinaryIO
 
 from tosaport.ir import Module
+from tosaport.ir.collector import collector_paused
 
 __all__ = ["read_functions", "read_mlir", "write_functions", "write_mlir"]
 
@@ -32,7 +31,7 @@ def read_mlir(data: memoryview, function: str | None = None) -> Module:
     """Reads `function`, or else `main` or the first public one. The result is yet to be verified."""
     from tosaport.formats.mlir.reader import MlirFile
 
-    with _collector_paused():
+    with collector_paused():
         return MlirFile(data).module(function)
 
 
@@ -40,18 +39,6 @@ def read_functions(data: memoryview) -> dict[str, Module]:
     """Reads every function, by name. They are yet to be verified."""
     from tosaport.formats.mlir.reader import MlirFile
 
-    with _collector_paused():
+    with collector_paused():
         file = MlirFile(data)
         return file.modules(list(file.functions))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes many objects and no garbage, and looking for some takes a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

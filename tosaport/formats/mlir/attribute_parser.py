@@ -17,7 +17,7 @@ from tosaport.ir import F64, I64, DType
 _NUMBER = re.compile(r"-?(?:0x[0-9a-fA-F]++|[0-9]++(?:\.[0-9]*+(?:[eE][-+]?[0-9]++)?)?)|true\b|false\b")
 _SHORT_DICTIONARY = re.compile(r"\{[^{}\n]{0,400}+\}")
 _SHORT_MAP = re.compile(r"<\([^<>\n]*+>[^<>\n]*+>")
-_DENSE_BODY = re.compile(r"(?:[^>/]++|//[^\n]*+)*+")
+_DENSE_BODY = re.compile(r"(?:[^>/]++|//[^\n]*+)*")
 _COMMENT = re.compile(rb"//[^\n]*+")
 _ALIASED_LOCATION = re.compile(r"loc\((#[\w$.]++)\)", re.ASCII)
 _OUR_LOCATION = re.compile(rf"\(fused<{STRING.pattern}>\[{STRING.pattern}\]\)")

@@ -14,11 +14,11 @@ from tosaport.ir import Value
 _NAME = r"%[\w$.-]++"
 _VALUE_NAME = re.compile(_NAME, re.ASCII)
 _USE = re.compile(rf"{_NAME}(?:[#][0-9]++)?", re.ASCII)
-_PLAIN_USES = re.compile(rf"{_USE.pattern}(?:, {_USE.pattern})*+(?=\)| [:{{a-z])", re.ASCII)
+_PLAIN_USES = re.compile(rf"{_USE.pattern}(?:, {_USE.pattern})*(?=\)| [:{{a-z])", re.ASCII)
 _ONE_LINE = re.compile(
     rf"""({_NAME})\ =\ ("[\w.]++"\(|[\w.]++\ (?:\w++,\ )?)  # the result and the op, up to its operands
-    ((?:{_USE.pattern}(?:,\ {_USE.pattern})*+)?)
-    ((?:[^%\n ]{{1,200}}+|\ (?!loc\()){{1,200}}+)  # attributes and types
+    ((?>{_USE.pattern}(?:,\ {_USE.pattern})*)?)
+    ((?>(?:[^%\n ]{{1,200}}+|\ (?!loc\()){{1,200}}))  # attributes and types
     (?:\ loc\((\#[\w$.]++)\))?\r?\n\s*+(?=[%"}}])""",
     re.ASCII | re.VERBOSE,
 )

@@ -15,12 +15,13 @@ MAX_NESTING = 64
 _Item = TypeVar("_Item")
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-_skip_blanks = re.compile(r"(?:[ \t\r\n]++|//[^\n]*+)*+").match
+# No pattern repeats a group possessively, which Python gets wrong before 3.11.5.
+_skip_blanks = re.compile(r"(?:[ \t\r\n]++|//[^\n]*+)*").match
 _NEXT_TOKEN = re.compile(r'[%#!@^]?[\w$.]{1,40}|"[^"\n]{0,40}"?|[\x80-\xff]{1,4}|.', re.ASCII | re.DOTALL)
-STRING = re.compile(r'"((?:[^"\\\n]++|\\["\\nt]|\\[0-9a-fA-F]{2})*+)"')
+STRING = re.compile(r'"((?:[^"\\\n]++|\\["\\nt]|\\[0-9a-fA-F]{2})*)"')
 _ESCAPE = re.compile(r"\\([0-9a-fA-F]{2}|.)")
 _ESCAPED = {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
-_BRACKET = re.compile(r'->|>=|[<>]|"(?:[^"\\\n]++|\\.)*+"')
+_BRACKET = re.compile(r'->|>=|[<>]|"(?:[^"\\\n]++|\\.)*"')
 _INTEGER = re.compile(r"-?[0-9]{1,19}(?![0-9])")
 WORD = re.compile(r"[A-Za-z_][\w$.]*+", re.ASCII)
 
