@@ -80,6 +80,10 @@ FOLDS = {
     "nested concats": (lambda b: b.concat([b.concat([x := b.input((2,), I8), x], 0), x], 0), ["concat"]),
     "pads": (lambda b: pad(b, pad(b, b.input(IMAGE, I8), 3), 3), ["pad"]),
     "pad into convolution": (lambda b: conv(b, pad(b, b.input(IMAGE, I8), -7), -7), ["conv2d"]),
+    "trimmed pad into convolution": (
+        lambda b: conv(b, b.slice_axis(pad(b, b.input(IMAGE, I8), -7), 2, 0, 7), -7),
+        ["conv2d"],
+    ),
     "pad into max pool": (lambda b: pool(b, "max_pool2d", pad(b, b.input(IMAGE, I8), -128)), ["max_pool2d"]),
     "clamps": (lambda b: clamp(b, clamp(b, b.input((9,), F32), 0.0, 6.0), -1.0, 1.0), ["clamp"]),
     "clamp to the type": (lambda b: clamp(b, b.input((9,), I8), -128, 127), []),

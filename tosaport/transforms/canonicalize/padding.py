@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from operator import add, sub
 
-from tosaport.ir import UNKNOWN, Op
+from tosaport.ir import Op
 from tosaport.ir.rewrite import Declined
 from tosaport.tosa.levels import kernel_shape
 from tosaport.transforms.canonicalize.driver import RULES
@@ -28,14 +28,19 @@ def merge_pads(b: Rewriter, outer: Op, inner: Op) -> Outcome:
 
 
 @RULES("slice", fed_by="pad")
-def slice_inside_padding(b: Rewriter, outer: Op, inner: Op) -> Outcome:
-    x, size = inner.inputs[0], outer.attrs["size"]
-    if not (x.type.is_static and inner.output.type.is_static) or UNKNOWN in size:
+def slice_before_padding(b: Rewriter, outer: Op, inner: Op) -> Outcome:
+    """Leaves the PAD last, where the op that follows may take it in."""
+    x, fill = inner.inputs
+    if not all(value.type.is_static for value in (x, inner.output, outer.output)):
         return Declined("a size is unknown")
-    start = tuple(map(sub, outer.attrs["start"], inner.attrs["padding"][::2]))
-    if any(first < 0 or first + count > dim for first, count, dim in zip(start, size, x.shape, strict=True)):
-        return Declined("the slice takes some of the padding")
-    return b.remake(outer, x, start=start)
+    starts = map(sub, outer.attrs["start"], inner.attrs["padding"][::2])
+    # A negative amount crops.
+    sides = [(-at, at + n - dim) for at, n, dim in zip(starts, outer.output.shape, x.shape, strict=True)]
+    if any(min(side) <= -dim for side, dim in zip(sides, x.shape, strict=True)):
+        return Declined("the slice takes nothing but padding")
+    if max(map(max, sides)) > 0 and b.uses[inner.output] > 1:
+        return Declined("the PAD has other users, and would be done twice")
+    return b.pad(x, sides, fill)
 
 
 def _absorb(b: Rewriter, window: Op, pad: Op) -> Outcome:
