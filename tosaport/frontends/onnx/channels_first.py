@@ -10,6 +10,7 @@ from typing import Any
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_index
+from tosaport.frontends.onnx.limits import check_constant, check_parts, check_shape
 from tosaport.frontends.onnx.registry import Ints
 from tosaport.ir import Shape, Value
 from tosaport.tosa_builder import Builder
@@ -60,30 +61,45 @@ def _pads_to_same(auto_pad: str) -> bool:
 
 def pool_window(spatial: Shape, *, ceil_mode: int = 0, **geometry: Any) -> tuple[Window, Window]:
     """The window to pool with, and the one that has only the padding that the model asked for."""
+    if ceil_mode not in (0, 1):
+        raise ModelError(f"ceil_mode must be 0 or 1; found {ceil_mode}")
     declared = sliding_window(spatial, **geometry)
     window = declared.ceil_padded(spatial) if ceil_mode else declared
     _check_fits(window, spatial)
+    counts = check_constant(window.counts(spatial))
+    for axis in zip(counts, window.kernel, strict=True):
+        check_constant(axis)
     return window, declared
 
 
 def _check_fits(window: Window, spatial: Shape) -> None:
+    check_shape(size + sum(sides) for size, sides in zip(spatial, window.padding, strict=True))
     if 0 in window.counts(spatial):
         raise ModelError(
             f"a window of {window.extents} does not fit into {spatial} with padding {window.padding}"
         )
 
 
-def _check_filters(x: Value, w: Value, channels: int, kernel_shape: Ints) -> None:
+def _check_filters(x: Value, w: Value, channels: int, groups: int, kernel_shape: Ints) -> None:
     if w.rank != x.rank or x.shape[1] != channels or kernel_shape not in ((), w.shape[2:]):
         raise ModelError(
             f"weights of the shape {w.shape} do not fit the attributes and an input of {x.shape}"
         )
+    if 1 not in w.shape[:2]:
+        check_parts(groups)
+
+
+def check_bias(bias: Value | None, channels: int) -> None:
+    if bias is not None and bias.shape != (channels,):
+        raise ModelError(f"the bias must have one value for each of {channels} channels; found {bias.shape}")
 
 
 def conv(b: Builder, x: Value, w: Value, bias: Value | None, attrs: dict[str, Any], **integer: Any) -> Value:
     """`attrs` are Conv's, and `integer` has the recipe's zero points and `finish`."""
     geometry = {"kernel_shape": w.shape[2:], **attrs}
-    _check_filters(x, w, w.shape[1] * geometry.pop("group", 1), geometry["kernel_shape"])
+    groups = geometry.pop("group", 1)
+    _check_filters(x, w, w.shape[1] * groups, groups, geometry["kernel_shape"])
+    check_bias(bias, w.shape[0])
     window = sliding_window(x.shape[2:], **geometry)
     _check_fits(window, x.shape[2:])
     return to_first(b, convolve(b, to_last(b, x), to_last(b, w), bias, window, **integer))
@@ -95,7 +111,8 @@ def conv_transpose(
     """As `conv`. The weights are (C, O / groups, *kernel)."""
     geometry = dict(attrs)
     groups = geometry.pop("group", 1)
-    _check_filters(x, w, w.shape[0], geometry.pop("kernel_shape", ()))
+    _check_filters(x, w, w.shape[0], groups, geometry.pop("kernel_shape", ()))
+    check_bias(bias, groups * w.shape[1])
     kernel = w.shape[2:]
     grouped = b.move_axis(b.reshape(w, (groups, w.shape[0] // groups, w.shape[1], -1)), 1, -1)
     filters = b.reshape(grouped, (groups * w.shape[1], *kernel, -1))
@@ -108,6 +125,8 @@ def _cropping_window(
     auto_pad: str = "NOTSET", output_padding: Ints = (), output_shape: Ints = (),
 ) -> Window:  # fmt: skip
     window = plain_window(kernel, strides, dilations, () if auto_pad == "VALID" else pads)
+    if min(output_padding, default=0) < 0:
+        raise ModelError(f"output_padding must not be negative; found {output_padding}")
     sides = []
     for axis, size in enumerate(spatial):
         step, extra = window.stride[axis], output_padding[axis] if output_padding else 0
@@ -120,6 +139,7 @@ def _cropping_window(
             after = full - wanted - before
         if before + after >= full:
             raise ModelError(f"the padding crops all {full} elements of spatial axis {axis}")
+        check_shape([full, full - before - after])
         sides.append((before, after - extra))
     return replace(window, padding=tuple(sides))
 

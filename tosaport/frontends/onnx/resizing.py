@@ -15,7 +15,7 @@ from tosaport.frontends.onnx.axes import axis_indices
 from tosaport.frontends.onnx.binding import NotConstant
 from tosaport.frontends.onnx.channels_first import to_first, to_last
 from tosaport.frontends.onnx.elements import Item, Tensor
-from tosaport.frontends.onnx.limits import check_shape
+from tosaport.frontends.onnx.limits import check_constant, check_parts, check_shape
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Ints
 from tosaport.ir import Array, Shape, Value
@@ -142,6 +142,7 @@ class Resizing:
             resized[axis] = ResizedAxis(shape[axis], size, scale, coordinate_transformation_mode, (low, high))
         resizing = cls(resized, **options)
         check_shape(resizing.shape)
+        check_constant([max(resizing.shape, default=0), 4])
         if resizing.mode not in ("nearest", "linear", "bilinear", "cubic"):
             raise ModelError(f'mode must be nearest, linear or cubic; found "{resizing.mode}"')
         return resizing
@@ -175,6 +176,8 @@ class Resizing:
         positions = axis.sampling().positions()[:, np.newaxis]
         narrowing = min(float(axis.scale), 1) if self.antialias else 1
         reach = math.ceil((2 if self.mode == "cubic" else 1) / narrowing)
+        check_parts(2 * reach)
+        check_constant((axis.size, 2 * reach))
         indices = np.floor(positions).astype(np.int64) + np.arange(1 - reach, reach + 1)
         distances = np.abs(indices - positions) * narrowing
         weights = (
@@ -192,7 +195,7 @@ def cubic_weights(distance: Array, a: float) -> Array:
     """Keys' cubic convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.select([distance < 1, distance < 2], [near, far])
+    return np.asarray(np.select([distance < 1, distance < 2], [near, far]))
 
 
 def _extents(

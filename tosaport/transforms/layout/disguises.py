@@ -54,7 +54,7 @@ def _as_lookup(op: Op, inner: Op) -> bool:
 
 def _as_picks(op: Op, inner: Op) -> bool:
     x, grouped = _before_reshape(inner.inputs[0]), inner.inputs[0].shape
-    picks = x and _picks(inner)
+    picks = _picks(inner) if x else None
     if x is None or picks is None or x.rank != op.output.rank:
         return False
     for axis in range(x.rank):

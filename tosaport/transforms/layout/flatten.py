@@ -40,7 +40,7 @@ def _fold(transpose: Op, users: Mapping[Value, Sequence[Op | None]]) -> None:
             if user is not None and user.name == "reshape":
                 views.append(user.output)
                 continue
-            axis = user and _summed_weight_axis(user, view)
+            axis = _summed_weight_axis(user, view) if user else None
             if user is None or axis is None or view is transpose.output or view.shape[-1] % math.prod(block):
                 return
             layers.append((user, axis))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tosaport.frontends.onnx.channels_first import pool_window, to_first, to_last
+from tosaport.frontends.onnx.limits import check_parts
 from tosaport.frontends.onnx.quantized.grid import Quantized, StaysFloat
 from tosaport.frontends.onnx.quantized.scaling import SAFE_BITS, scaled
 from tosaport.frontends.onnx.quantized.sums import Integers, Sum
@@ -32,6 +33,7 @@ def average_pool(b: Builder, quantized: Quantized, *, count_include_pad: int = 0
     x = Integers.of(quantized)
     spatial = x.value.shape[2:]
     window, declared = pool_window(spatial, **geometry)
+    check_parts(sum(window.kernel))
     counts = np.maximum(tap_counts(window, spatial, declared.padding if count_include_pad else None), 1)
     sums = to_first(b, sum_pool(b, to_last(b, x.value), window, input_zp=x.zero_point))
     return _sums(sums, x, math.prod(window.kernel), np.moveaxis(counts, -1, 1))

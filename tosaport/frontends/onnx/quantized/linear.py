@@ -25,6 +25,12 @@ _MINUS = np.asarray(-1.0)
 
 def linear_form(operands: Operands, name: str) -> Sum:
     """Raises StaysFloat where the tensor has none."""
+    if name not in operands.sums:
+        operands.sums[name] = _linear_form(operands, name)
+    return operands.sums[name]
+
+
+def _linear_form(operands: Operands, name: str) -> Sum:
     reals = operands.reals(name)
     if reals is not None:
         return Sum(offset=reals)

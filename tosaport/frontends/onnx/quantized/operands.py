@@ -14,6 +14,7 @@ from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
 from tosaport.frontends.onnx.quantized.kinds import selected_inputs
 from tosaport.frontends.onnx.quantized.products import transposed
+from tosaport.frontends.onnx.quantized.sums import Sum
 from tosaport.ir import Array, SourceNode, Value
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Operands:
 
     def __init__(self, scope: Scope) -> None:
         self.scope, self.b = scope, scope.b
+        self.sums: dict[str, Sum] = {}
         self._found: dict[str, Quantized | StaysFloat] = {}
         self._depth = 0
 

@@ -79,6 +79,6 @@ def interpolated(b: Builder, x: Sum, shape: Shape, function: Callable[[Array], A
 
 def _varying_extent(probes: Array, results: Array) -> float:
     """How far from zero the probes lie beyond which the results stay flat."""
-    first = np.argmax(np.abs(results - results[0]) > _FLAT)
-    last = np.argmax(np.abs(results - results[-1])[::-1] > _FLAT)
+    first = int(np.argmax(np.abs(results - results[0]) > _FLAT))
+    last = int(np.argmax(np.abs(results - results[-1])[::-1] > _FLAT))
     return float(max(abs(probes[max(first - 1, 0)]), abs(probes[-max(last, 1)])))

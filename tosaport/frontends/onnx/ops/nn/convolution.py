@@ -19,6 +19,7 @@ def conv(
 ) -> Value:
     product = integer_product(scope, node, x.dtype)
     if product is not None:
+        channels_first.check_bias(bias, product.shape[1])
         return product if bias is None else b.add(product, b.reshape(bias, (-1, *[1] * (x.rank - 2))))
     recipe = channels_first.conv if node.op_type == "Conv" else channels_first.conv_transpose
     return recipe(b, x, w, bias, attrs)

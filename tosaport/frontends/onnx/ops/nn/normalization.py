@@ -83,6 +83,8 @@ def group_normalization(
     stash_type: int = 1,
 ) -> Value:
     """Before opset 21, `scale` and `bias` have one value for each group."""
+    if num_groups < 1 or x.shape[1] % num_groups:
+        raise ModelError(f"{num_groups} groups do not divide {x.shape[1]} channels")
     groups = b.reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, -1))
     result = standardize(b, groups, (2, 3), epsilon)
     if scale.size == num_groups:

@@ -11,6 +11,7 @@ import numpy as np
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.channels_first import pool_window, to_first, to_last
 from tosaport.frontends.onnx.elements import INT64, Tensor
+from tosaport.frontends.onnx.limits import check_constant
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
 from tosaport.ir import I32, Array, Shape, Value
@@ -35,6 +36,7 @@ def max_pool(
 def _indices_of_maxima(b: Builder, x: Value, window: Window, order: Any) -> Value:
     """Into the whole of `x`, with its spatial axes flattened in numpy's `order`."""
     spatial, planes = x.shape[2:], x.shape[0] * x.shape[1]
+    check_constant((*window.counts(spatial), *window.kernel, len(spatial)))
     taps = _tap_coordinates(window, spatial)
     windows, count = taps[0].shape
     candidates = take(b, b.reshape(x, (planes, -1)), 1, np.ravel_multi_index(taps, spatial).ravel())

@@ -10,6 +10,7 @@ import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.channels_first import sliding_window, to_first, to_last
+from tosaport.frontends.onnx.limits import check_constant, check_parts
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Wide, onnx_op
 from tosaport.ir import F32, I32, Value
@@ -17,6 +18,7 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.arithmetic import divide
 from tosaport.tosa_builder.recipes.convolution import convolve
 from tosaport.tosa_builder.recipes.elementwise import logical_and
+from tosaport.tosa_builder.recipes.indexing import gather
 from tosaport.tosa_builder.recipes.sampling import (
     Outside,
     Tap,
@@ -50,6 +52,7 @@ def grid_sample(
         raise ModelError(f"a grid of the shape {grid.shape} does not fit an input of {x.shape}")
     if mode != "nearest" and not x.dtype.is_float:
         raise Refusal(f"{mode} sampling of an image that is not float")
+    check_parts(8 ** len(spatial))
     taps = []
     for axis, size in enumerate(spatial):
         # The grid's last axis has x first.
@@ -73,6 +76,7 @@ def roi_align(
         raise ModelError(
             f'needs images, boxes and the mode avg or max; found {x.shape}, {rois.shape}, "{mode}"'
         )
+    check_constant((output_height, output_width, sampling_ratio, sampling_ratio))
     is_centred = node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
     corners = b.sub(b.mul(rois, spatial_scale), 0.5 if is_centred else 0)
     boxes, (batch, channels, height, width) = rois.shape[0], x.shape
@@ -80,7 +84,8 @@ def roi_align(
         _bin_taps(b, corners, first, bins, sampling_ratio, size, is_centred)
         for first, bins, size in ((1, output_height, height), (0, output_width, width))
     )
-    first_rows = b.mul(b.reshape(b.cast(batch_indices, I32), (-1, 1)), height)
+    starts = gather(b, b.const(np.arange(batch) * height, I32), batch_indices, 0, wrap=False)
+    first_rows = b.reshape(starts, (-1, 1))
     rows = [_reshaped(b, Tap(b.add(tap.position, first_rows), tap.weight), 1, boxes, -1, 1) for tap in rows]
     columns = [_reshaped(b, tap, 1, boxes, 1, -1) for tap in columns]
     stacked = b.reshape(to_last(b, x), (1, batch * height, width, channels))
@@ -125,6 +130,8 @@ def deform_conv(
         raise ModelError(
             f"offsets of {offset.shape} and weights of {w.shape} do not fit an input of {x.shape}"
         )
+    check_parts(8 ** len(spatial))
+    check_constant((len(spatial), taps, *counts))
     shifts = b.reshape(offset, (planes, taps, len(spatial), -1))
     axis_taps = [
         linear_taps(

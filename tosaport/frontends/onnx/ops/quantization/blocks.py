@@ -37,6 +37,14 @@ def mat_mul_n_bits(
         zero_points = np.full_like(scales, 1 << bits - 1)
     elif zero_points.dtype == np.uint8:
         zero_points = _unpacked(zero_points.reshape(N, -1), bits)
+    if (
+        min(K, block_size) < 1
+        or scales.shape[1] != -(-K // block_size)
+        or 8 * packed.size != scales.size * block_size * bits
+    ):
+        raise ModelError(
+            f"weights of {packed.shape} and {scales.size} scales are not {N} x {K} in blocks of {block_size}"
+        )
     blocks = np.arange(K) // block_size if g_idx is None else g_idx[:K]
     weights = _unpacked(packed.reshape(N, -1), bits)[:, :K].astype(np.float32)
     weights -= zero_points.reshape(N, -1)[:, blocks]
@@ -50,7 +58,7 @@ def gather_block_quantized(
     *, gather_axis: int = 0, quantize_axis: int = 1, block_size: int = 128, bits: int = 4,
 ) -> Tensor:  # fmt: skip
     """Gathers first, so that the table stays at one byte for each weight."""
-    table, shifts = data.array, zero_points and zero_points.array
+    table, shifts = data.array, zero_points.array if zero_points else None
     if table is None or (zero_points and shifts is None):
         raise Refusal("a quantized table that is known only at run time")
     if data.element is UINT8:
