@@ -74,6 +74,12 @@ def test_channels_need_not_fill_words(shape, name):
     )
 
 
+@pytest.mark.parametrize("channels", [3, 8])
+def test_a_tile_need_not_divide_the_image(channels):
+    kernels = assert_like_tosa(lambda b: int8_layer(b, b.input((1, 37, 37, 64), I8), channels))
+    assert disassemble(kernels).count("OpSelectionMerge") == 2
+
+
 def test_a_chain_of_layers_reuses_two_buffers():
     def chain(b):
         x = b.input((1, 8, 8, 4), I8)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from tosaport.lowering.spirv.structured import Structured
-from tosaport.lowering.spirv.terms import Constant, Term, Use
+from tosaport.lowering.spirv.terms import Constant, Pad, Term, Use
 
 _MAX_PARTS = 24
 _MAX_WORK = 200
@@ -55,7 +55,12 @@ def to_store_before(term: Term, max_bindings: int) -> Iterator[Term]:
     for use in reversed(term.uses):
         reduces = any(part.steps != 1 for part in fused_parts(use.term))
         if (reduces and (has_reduction or not use.in_order)) or _repeats_work(term, use):
-            yield use.term
+            # Padding costs little where it is read, and stored it would leave rows unaligned.
+            yield (
+                use.term.source
+                if isinstance(use.term, Pad) and only_moves_data(use.term.filler)
+                else use.term
+            )
         elif reduces:
             has_reduction = True
     while _is_too_big(term, max_bindings):

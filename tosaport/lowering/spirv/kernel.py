@@ -15,9 +15,9 @@ from tosaport.lowering.spirv.opcodes import BuiltIn
 from tosaport.lowering.spirv.packing import BindingTooLarge
 from tosaport.lowering.spirv.plan import MAX_ITERATIONS, MAX_WORKGROUPS, Span
 from tosaport.lowering.spirv.scalar.assembly import assemble
-from tosaport.lowering.spirv.scalar.code import BUILT_IN, INT, UINT, Code, Scope, Vector
+from tosaport.lowering.spirv.scalar.code import BUILT_IN, INT, UINT, Code, Node, Scope, Vector
 from tosaport.lowering.spirv.scalar.indices import Index, Point, combine, unflatten
-from tosaport.lowering.spirv.schedule import Schedule
+from tosaport.lowering.spirv.schedule import Schedule, tile_counts
 from tosaport.lowering.spirv.survey import Survey
 from tosaport.lowering.spirv.writer import CONSTANTS, Box, Task, Writer
 
@@ -59,9 +59,8 @@ def _cut(box: Box, axis: int) -> list[Box]:
 
 def _generate(task: Task, schedule: Schedule) -> Kernel:
     writer = Writer(task, schedule.unroll)
-    corner, workgroups = _distribute(writer.code, task.box, schedule)
-    offsets = itertools.product(*map(range, schedule.tile))
-    writer.write([tuple(map(Index.plus, corner, offset)) for offset in offsets])
+    place, workgroups = _distribute(writer.code, task.box.shape, schedule)
+    writer.write(*_tile_at(writer.code, place, task.box, schedule.tile))
     if len(writer.bindings) > task.features.max_bindings:
         raise BindingTooLarge  # a large tensor took several
     if (trips := _trips(writer.code.top)) > MAX_ITERATIONS:
@@ -75,15 +74,31 @@ def _trips(scope: Scope) -> int:
     return scope.trips * (1 + sum(_trips(item) for item in scope.items if isinstance(item, Scope)))
 
 
-def _distribute(code: Code, box: Box, schedule: Schedule) -> tuple[Point, tuple[int, int, int]]:
-    """The first point of an invocation's tile, and the grid. The shared axes go along its x, so that
+def _tile_at(code: Code, place: Point, box: Box, tile: Shape) -> tuple[list[Point], list[Node | None]]:
+    """The points of an invocation's tile, and the condition for storing each, if there is one."""
+    offsets = list(itertools.product(*map(range, tile)))
+    conditions: list[Node | None] = [None] * len(offsets)
+    corner = []
+    for axis, (index, length, start, size) in enumerate(zip(place, tile, *box, strict=True)):
+        first = combine([(index, length)])
+        if overlap := -size % length:
+            # The last tile moves back, and leaves the points that it then shares to the tile before it.
+            fits = first.node(code) <= size - length
+            conditions = [fits if offset[axis] < overlap else None for offset in offsets]
+            first = first.clamped(size - length + 1)
+        corner.append(first.plus(start))
+    return [tuple(map(Index.plus, corner, offset)) for offset in offsets], conditions
+
+
+def _distribute(code: Code, shape: Shape, schedule: Schedule) -> tuple[Point, tuple[int, int, int]]:
+    """Which tile an invocation has, and the grid. The shared axes go along its x, so that
     workgroups that read the same activations run close together."""
 
     def coordinate(built_in: BuiltIn, axis: int, count: int) -> Index:
         ids = code.make(BUILT_IN, Vector(UINT, 3), (), built_in)
         return Index.of(ids.component(axis).as_kind(INT).within(0, count - 1)) if count > 1 else Index()
 
-    counts = [size // length for size, length in zip(box.shape, schedule.tile, strict=True)]
+    counts = tile_counts(shape, schedule.tile)
     shared = [count if axis in schedule.shared_axes else 1 for axis, count in enumerate(counts)]
     own = [1 if axis in schedule.shared_axes else count for axis, count in enumerate(counts)]
     lanes, size = math.prod(own), schedule.workgroup_size
@@ -99,6 +114,5 @@ def _distribute(code: Code, box: Box, schedule: Schedule) -> tuple[Point, tuple[
         code.guard = lane < lanes
     in_lanes = unflatten(Index.of(lane.within(0, lanes - 1)) if lanes > 1 else Index(), own)
     in_groups = unflatten(coordinate(BuiltIn.WorkgroupId, 0, math.prod(shared)), shared)
-    places = zip(in_lanes, in_groups, schedule.tile, box.start, strict=True)
-    corner = tuple(combine([(a, length), (b, length)], start) for a, b, length, start in places)
-    return corner, (math.prod(shared), height, depth)
+    place = tuple(combine([(a, 1), (b, 1)]) for a, b in zip(in_lanes, in_groups, strict=True))
+    return place, (math.prod(shared), height, depth)

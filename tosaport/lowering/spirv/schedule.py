@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,12 +16,13 @@ _MAX_TILE_WORK = 1500
 _MAX_UNROLL = 16
 _MAX_UNROLLED_POINTS = 144
 _ENOUGH_SUBGROUPS = 4
+_RAGGED_LENGTHS = (4, 8)
 
 # Costs, in units of one arithmetic instruction. Fitted on lavapipe.
 _WORD_COST = 10
 _ACCESS_COST = 16
 _SHARED_DISCOUNT = 0.3
-_ATOMIC_COST = 200
+_ATOMIC_COST = 600
 _TRIP_COST = 10
 _INVOCATION_COST = 60
 _CODE_COST = 1000
@@ -31,13 +32,13 @@ _CODE_COST = 1000
 class Access(NamedTuple):
     """A load or store, made `repeats` times for a point.
 
-    It moves with `axes`. It goes from one element to the next along `dense_axis`, or for `dense_trips` trips
-    of some loop. The innermost loop, of `taps` trips, moves it just as `sliding_axis` does, so that
-    neighbouring points share elements.
+    It moves with `axes`, by `strides` (smallest first) where those are fixed. It steps by one element for
+    `dense_trips` trips of some loop. The innermost loop, of `taps` trips, moves it just as `sliding_axis`
+    does, so that neighbouring points share elements.
     """
 
     axes: frozenset[int]
-    dense_axis: int | None
+    strides: Mapping[int, int]
     dense_trips: int
     sliding_axis: int | None
     taps: int
@@ -50,12 +51,19 @@ class Access(NamedTuple):
 @dataclass(frozen=True)
 class Schedule:
     """An invocation computes one `tile` of points in registers, and takes up to `unroll` steps of a
-    reduction in each trip. All invocations of a workgroup have the same place along `shared_axes`."""
+    reduction in each trip. All invocations of a workgroup have the same place along `shared_axes`.
+
+    Along one axis the tile may not divide the shape. The last tile there moves back to fit.
+    """
 
     tile: Shape
     shared_axes: frozenset[int]
     unroll: int
     workgroup_size: int
+
+
+def tile_counts(shape: Shape, tile: Shape) -> list[int]:
+    return [-(-size // length) for size, length in zip(shape, tile, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -76,15 +84,16 @@ class Workload:
         in_loops = (access.axes for access in self.accesses if access.repeats > 1)
         sharing = dict.fromkeys([frozenset[int](), *in_loops])
         most = min(_MAX_TILE if self.steps > 1 else _MAX_TILE // 2, _MAX_TILE_WORK // self.work)
-        for tile, shared_axes in itertools.product(_tiles(self.shape, max(most, 4)), sharing):
+        for tile, shared_axes in itertools.product(_tiles(self.shape, max(most, 4), self.steps > 1), sharing):
             shared, lanes = self._counts(tile, shared_axes)
             if shared <= MAX_WORKGROUPS:
                 yield Schedule(tile, shared_axes, self._unroll(tile), self._workgroup_size(lanes))
 
     def _counts(self, tile: Shape, shared_axes: frozenset[int]) -> tuple[int, int]:
         """How many tiles there are along the shared axes, and how many along the others."""
-        shared = math.prod(self.shape[axis] // tile[axis] for axis in shared_axes)
-        return shared, math.prod(self.shape) // math.prod(tile) // shared
+        counts = tile_counts(self.shape, tile)
+        shared = math.prod(counts[axis] for axis in shared_axes)
+        return shared, math.prod(counts) // shared
 
     def _unroll(self, tile: Shape) -> int:
         most = _MAX_UNROLLED_POINTS // math.prod(tile)
@@ -98,7 +107,7 @@ class Workload:
 
     def _cost(self, schedule: Schedule) -> float:
         points = math.prod(schedule.tile)
-        memory = sum(_access_cost(access, schedule) for access in self.accesses)
+        memory = sum(_access_cost(access, schedule, self.shape) for access in self.accesses)
         looping = (self.steps // schedule.unroll - 1) * (_TRIP_COST + points)
         each = _INVOCATION_COST + memory + looping + points * (self.work + 2 * self.steps)
         shared, lanes = self._counts(schedule.tile, schedule.shared_axes)
@@ -107,13 +116,14 @@ class Workload:
         return running + _CODE_COST * points * (self.work + 2 * schedule.unroll)
 
 
-def _tiles(shape: Shape, most: int) -> Iterator[Shape]:
-    """Those that divide `shape`, and reach along its last axis and at most one other."""
-    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+def _tiles(shape: Shape, most: int, ragged: bool) -> Iterator[Shape]:
+    """Those that reach along the last axis, which they divide, and along at most one other."""
     yield (1,) * len(shape)
+    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     for other in reversed(long_axes):
-        last = long_axes[-1]
-        for depth, height in itertools.product(_divisors(shape[last], most), _divisors(shape[other], most)):
+        last, heights = long_axes[-1], set(_divisors(shape[other], most))
+        heights.update(length for length in _RAGGED_LENGTHS if ragged and 2 * length < shape[other])
+        for depth, height in itertools.product(_divisors(shape[last], most), sorted(heights)):
             if 1 < depth * height <= most and (height > 1) == (other != last):
                 yield tuple({other: height, last: depth}.get(axis, 1) for axis in range(len(shape)))
 
@@ -122,9 +132,9 @@ def _divisors(size: int, most: int) -> list[int]:
     return [divisor for divisor in range(1, min(size, most) + 1) if size % divisor == 0]
 
 
-def _access_cost(access: Access, schedule: Schedule) -> float:
+def _access_cost(access: Access, schedule: Schedule, shape: Shape) -> float:
     distinct = math.prod(schedule.tile[axis] for axis in access.axes)
-    run = access.itemsize * _run_length(access, schedule, distinct)
+    run = access.itemsize * _run_length(access, schedule, shape, distinct)
     if access.is_store and run % 4:
         return distinct * _ATOMIC_COST
     words = max(access.itemsize / 4, access.itemsize / run)
@@ -138,12 +148,19 @@ def _access_cost(access: Access, schedule: Schedule) -> float:
     return access.repeats * distinct * fresh * (memory + unpacking)
 
 
-def _run_length(access: Access, schedule: Schedule, distinct: int) -> int:
-    """How many elements in a row an invocation touches at once."""
+def _run_length(access: Access, schedule: Schedule, shape: Shape, distinct: int) -> int:
+    """The length of the aligned runs of elements that an invocation touches at once."""
     if access.is_constant:  # which is packed
         return distinct * (schedule.unroll if access.repeats > 1 else 1)
     if access.dense_trips > schedule.unroll:
         return math.gcd(access.dense_trips, 4)
-    if access.dense_trips > 1 or access.dense_axis is None:
+    if access.dense_trips > 1:
         return access.dense_trips
-    return schedule.tile[access.dense_axis]
+    run, jumps = 1, []
+    for axis, stride in access.strides.items():
+        if stride == run:
+            run *= schedule.tile[axis]
+            jumps += [run] * (schedule.tile[axis] < shape[axis])
+        else:
+            jumps.append(stride)
+    return math.gcd(run, *jumps)

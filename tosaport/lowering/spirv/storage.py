@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tosaport import ir
@@ -81,20 +81,20 @@ def _load_words(code: Code, binding: int, kind: Kind, addresses: Sequence[Index]
     return [words[at] for at in addresses]
 
 
-def store(code: Code, binding: int, dtype: DType, addresses: Sequence[Index], values: Sequence[Any]) -> None:
+def stores(code: Code, binding: int, dtype: DType, values: Mapping[Index, Any]) -> Iterator[Store]:
+    """`values` are by address."""
     size, kind = dtype.numpy.itemsize, _word_kind(dtype)
     if size == 8:
-        pairs = [value if isinstance(value, Wide) else wide.extended(value) for value in values]
-        words = {
-            combine([(at, 2)], half): pair[half]
-            for at, pair in zip(addresses, pairs, strict=True)
-            for half in (0, 1)
+        pairs = {
+            at: value if isinstance(value, Wide) else wide.extended(value) for at, value in values.items()
         }
-    elif size == 4:
-        words = dict(zip(addresses, values, strict=True))
-    else:
-        words = _pack(code, binding, dtype, addresses, values)
-    _store_words(code, binding, kind, words)
+        halves = {combine([(at, 2)], half): pair[half] for at, pair in pairs.items() for half in (0, 1)}
+        return _word_stores(code, binding, kind, halves)
+    return (
+        _word_stores(code, binding, kind, values)
+        if size == 4
+        else _narrow_stores(code, binding, dtype, values)
+    )
 
 
 def _to_bits(value: Node, dtype: DType) -> Node:
@@ -103,13 +103,11 @@ def _to_bits(value: Node, dtype: DType) -> Node:
     )
 
 
-def _pack(
-    code: Code, binding: int, dtype: DType, addresses: Sequence[Index], values: Sequence[Node]
-) -> dict[Index, Node]:
-    """Returns the words that these elements fill. It stores the others atomically, as they are shared."""
+def _narrow_stores(code: Code, binding: int, dtype: DType, values: Mapping[Index, Node]) -> Iterator[Store]:
+    """A word that these elements do not fill is shared with other invocations, and so takes atomics."""
     size, kind = dtype.numpy.itemsize, _word_kind(dtype)
     fields: dict[Index, list[tuple[Node, Node]]] = defaultdict(list)
-    for address, value in zip(addresses, values, strict=True):
+    for address, value in values.items():
         word, bit = _word_and_bit(code, address, size)
         fields[word].append((bit, _to_bits(value, dtype)))
     ones, whole = code.constant((1 << 8 * size) - 1), {}
@@ -119,9 +117,9 @@ def _pack(
             whole[word] = bits
             continue
         kept = ~_merged([(bit, ones) for bit, _ in members], ones)
-        code.stores.append(Store(Opcode.AtomicAnd, binding, word.node(code), kept.as_kind(kind)))
-        code.stores.append(Store(Opcode.AtomicOr, binding, word.node(code), bits.as_kind(kind)))
-    return whole
+        yield Store(Opcode.AtomicAnd, binding, word.node(code), kept.as_kind(kind))
+        yield Store(Opcode.AtomicOr, binding, word.node(code), bits.as_kind(kind))
+    yield from _word_stores(code, binding, kind, whole)
 
 
 def _merged(members: Sequence[tuple[Node, Node]], ones: Node) -> Node:
@@ -140,15 +138,15 @@ def _merged(members: Sequence[tuple[Node, Node]], ones: Node) -> Node:
     return word
 
 
-def _store_words(code: Code, binding: int, kind: Kind, words: Mapping[Index, Node]) -> None:
+def _word_stores(code: Code, binding: int, kind: Kind, words: Mapping[Index, Node]) -> Iterator[Store]:
     places = _vector_places(list(words))
     vectors: dict[Index, dict[int, Node]] = defaultdict(dict)
     for at, word in words.items():
         if at in places:
             vectors[places[at][0]][places[at][1]] = word.as_kind(kind)
         else:
-            code.stores.append(Store(Opcode.Store, binding, at.node(code), word.as_kind(kind)))
+            yield Store(Opcode.Store, binding, at.node(code), word.as_kind(kind))
     for at, components in vectors.items():
         parts = tuple(components[position] for position in range(VECTOR_WORDS))
         vector = code.make(Opcode.CompositeConstruct, Vector(kind, VECTOR_WORDS), parts)
-        code.stores.append(Store(Opcode.Store, binding, at.node(code), vector))
+        yield Store(Opcode.Store, binding, at.node(code), vector)

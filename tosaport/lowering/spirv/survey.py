@@ -28,7 +28,7 @@ class Survey(Writer):
             variable = self.code.make(BUILT_IN, INT, (), axis).within(0, size - 1)
             self._axes[variable] = axis
             point.append(Index.of(variable).plus(start) if size > 1 else Index((), start))
-        self.write([tuple(point)])
+        self.write([tuple(point)], [None])
 
     def schedule(self) -> Schedule:
         work = sum(isinstance(item, Node) for item in self.code.top.items)
@@ -41,7 +41,9 @@ class Survey(Writer):
         _, by_axis = max(self._reaches, key=lambda reach: reach[0])
         return max(by_axis, key=by_axis.__getitem__, default=None)
 
-    def store(self, addresses: Sequence[Index], values: Sequence[Scalar]) -> None:
+    def store(
+        self, addresses: Sequence[Index], values: Sequence[Scalar], conditions: Sequence[Node | None]
+    ) -> None:
         self._accesses.append(self._access(self.task.term, addresses[0])._replace(is_store=True))
 
     def load(self, term: Term, addresses: Sequence[Index]) -> list[Scalar]:
@@ -52,10 +54,11 @@ class Survey(Writer):
         sources = {node: reachable([node]) for node, _ in address.terms}
         self._reaches.append(self._reach(term, address, sources))
         dense = [node for node, factor in address.terms if factor == 1]
+        strides = [(self._axes[node], abs(factor)) for node, factor in address.terms if node in self._axes]
         moves_with = set().union(*sources.values())
         return Access(
             frozenset(axis for variable, axis in self._axes.items() if variable in moves_with),
-            next((self._axes[node] for node in dense if node in self._axes), None),
+            dict(sorted(strides, key=lambda entry: entry[1])),
             next((node.scope.trips for node in dense if node is node.scope.counter), 1),
             *self._window(address, sources),
             term.type.dtype.numpy.itemsize,

@@ -67,7 +67,7 @@ class Writer:
         self.bindings: dict[Span, int] = {}
         self._values: dict[tuple[Term, tuple[Point, ...], Scope], list[Scalar]] = {}
 
-    def write(self, points: Sequence[Point]) -> None:
+    def write(self, points: Sequence[Point], conditions: Sequence[Node | None]) -> None:
         target = self.task.target
         values = self.read(self.task.term, points)
         addresses = [combine(zip(point, target.strides, strict=True), target.offset) for point in points]
@@ -77,12 +77,20 @@ class Writer:
                 combine([(at, 1), (as_index(i, size), stride)])
                 for at, i in zip(addresses, indices, strict=True)
             ]
-        self.store(addresses, values)
+        self.store(addresses, values, conditions)
 
-    def store(self, addresses: Sequence[Index], values: Sequence[Scalar]) -> None:
+    def store(
+        self, addresses: Sequence[Index], values: Sequence[Scalar], conditions: Sequence[Node | None]
+    ) -> None:
         dtype = self.task.term.type.dtype
         binding, addresses = self._bind(self.task.target.buffer, dtype.numpy.itemsize, addresses)
-        storage.store(self.code, binding, dtype, addresses, values)
+        for condition in dict.fromkeys(conditions):
+            chosen = {
+                at: value
+                for at, value, own in zip(addresses, values, conditions, strict=True)
+                if own is condition
+            }
+            self.code.stores[condition] = list(storage.stores(self.code, binding, dtype, chosen))
 
     def read(self, term: Term, points: Sequence[Point]) -> list[Scalar]:
         if isinstance(term, Constant) and term.is_uniform:

@@ -50,10 +50,6 @@ class Block:
     targets: list[int] = field(default_factory=list)
     condition: int | None = None
 
-    @property
-    def does_nothing(self) -> bool:
-        return not (self.actions or self.targets)
-
 
 @dataclass
 class Kernel:

@@ -85,8 +85,15 @@ def _run(kernel: Kernel, values: Values) -> None:
         for taken, target in zip(
             (values[block.condition], ~values[block.condition]), block.targets, strict=True
         ):
-            if taken.any() and not kernel.blocks[target].does_nothing:
+            if taken.any() and not _only_returns(kernel, target):
                 groups.append((values if taken.all() else _subset(values, taken), label, target, trips))
+
+
+def _only_returns(kernel: Kernel, label: int) -> bool:
+    """Whether nothing is left to do from this block, which may lead to one more."""
+    block = kernel.blocks[label]
+    following = [kernel.blocks[target] for target in block.targets]
+    return not (block.actions or any(after.actions or after.targets for after in following))
 
 
 def _subset(values: Values, taken: Array) -> Values:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from tosaport.lowering.spirv.binary import ModuleBuilder, Section, string_words
 from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, PRESERVE_NAN
@@ -49,7 +50,12 @@ class _Assembler:
         self.module = ModuleBuilder((1, 3))
         self.features: set[str] = set()
         self._code = code
-        self._live = reachable([node for store in code.stores for node in (store.address, store.value)])
+        stores = [store for group in code.stores.values() for store in group]
+        conditions = [condition for condition in code.stores if condition is not None]
+        self._live = reachable(
+            [*conditions, *(node for store in stores for node in (store.address, store.value))]
+        )
+        self._written = {store.binding for store in stores}
         self._ids: dict[Node, int] = {}
         self._types: dict[Type, int] = {}
         self._buffers: dict[tuple[int, Type], tuple[int, int]] = {}
@@ -90,22 +96,29 @@ class _Assembler:
 
     def _body(self, code: Code) -> None:
         self._start(self.module.new_id())
-        end = self.module.new_id()
-        if code.guard is not None:
-            for node in sorted(reachable([code.guard]), key=lambda node: node.serial):
-                if not node.is_constant:
-                    self._ids[node] = self._node(node)
-            work = self.module.new_id()
-            self._add(Opcode.SelectionMerge, end, _NO_CONTROL)
-            self._add(Opcode.BranchConditional, self._id(code.guard), work, end)
-            self._start(work)
-        self._items(code.top.items)
-        for store in code.stores:
-            self._store(store)
-        if code.guard is not None:
-            self._add(Opcode.Branch, end)
-            self._start(end)
+        for node in sorted(reachable([code.guard] if code.guard else []), key=lambda node: node.serial):
+            if not node.is_constant:
+                self._ids[node] = self._node(node)
+        with self._only_if(code.guard):
+            self._items(code.top.items)
+            for condition in sorted(code.stores, key=bool):
+                with self._only_if(condition):
+                    for store in code.stores[condition]:
+                        self._store(store)
         self._add(Opcode.Return)
+
+    @contextmanager
+    def _only_if(self, condition: Node | None) -> Iterator[None]:
+        if condition is None:
+            yield
+            return
+        inside, after = self.module.new_id(), self.module.new_id()
+        self._add(Opcode.SelectionMerge, after, _NO_CONTROL)
+        self._add(Opcode.BranchConditional, self._id(condition), inside, after)
+        self._start(inside)
+        yield
+        self._add(Opcode.Branch, after)
+        self._start(after)
 
     def _items(self, items: Sequence[Node | Scope]) -> None:
         for item in items:
@@ -195,7 +208,7 @@ class _Assembler:
         variable = module.result(Section.GLOBALS, Opcode.Variable, pointer, storage)
         module.decorate(variable, Decoration.DescriptorSet, 0)
         module.decorate(variable, Decoration.Binding, binding)
-        if binding != self._code.stores[0].binding:
+        if binding not in self._written:
             module.decorate(variable, Decoration.NonWritable)
         return variable, module.type(Opcode.TypePointer, storage, self._type(element))
 

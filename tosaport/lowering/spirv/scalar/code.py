@@ -252,13 +252,14 @@ class Store(NamedTuple):
 
 
 class Code:
-    """Invocations for which `guard` is false do nothing. The others compute, and then do the `stores`."""
+    """Invocations for which `guard` is false do nothing. The others compute, and then do the `stores`,
+    which are listed by their condition."""
 
     def __init__(self) -> None:
         self.top = Scope(0)
         self.size = 0
         self.guard: Node | None = None
-        self.stores: list[Store] = []
+        self.stores: dict[Node | None, list[Store]] = {}
         self.innermost = self.top
         self._nodes: dict[tuple[object, ...], Node] = {}
 
