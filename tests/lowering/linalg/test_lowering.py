@@ -19,6 +19,7 @@ from tosaport.errors import UnsupportedError
 from tosaport.ir import (
     F16,
     F32,
+    I4,
     I8,
     I16,
     I32,
@@ -38,6 +39,7 @@ from tosaport.ir import (
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.fusion import MAX_OPERANDS
 from tosaport.runtime.linalg import LinalgExecutor
+from tosaport.runtime.tosa import TosaExecutor
 from tosaport.tosa_builder import Builder
 
 RNG = np.random.default_rng(0)
@@ -275,3 +277,13 @@ def test_a_custom_op_is_refused_by_name():
     b.graph.ops.append(Op("custom", [x], [Value(x.type)], attrs, origin=SourceNode("third")))
     with pytest.raises(UnsupportedError, match=r'(?s)node "third".*"Mystery" is a custom operator'):
         lower_to_linalg(Module.of(b.finish(*b.graph.ops[0].outputs)))
+
+
+def test_iree_compiles_a_transposed_operand_and_int4_weights():
+    b, zero = Builder(), Builder.const([0], F32)
+    x = b.input((2, 3, 4), F32)
+    products = b.op("matmul", x, b.transpose(x, (0, 2, 1)), zero, zero)
+    module = Module.of(b.finish(products, conv(b, b.input((1, 4, 4, 2), I8), I4, I32)))
+    inputs = random_inputs(module)
+    (outputs,) = run_on_iree(to_text(lower_to_linalg(module)), [("main", inputs)])
+    assert_same(outputs, TosaExecutor(module).run(inputs))

@@ -92,7 +92,10 @@ def _verify_op(module: Module, op: Op) -> None:
         _verify_scalar(op)
     elif op.name in STRUCTURED_OPS:
         _verify_named(op)
-        _verify_generic(generic_view(op))
+        view = generic_view(op)
+        _verify_generic(view)
+        for implied in () if op.regions else view.body.ops:
+            _verify_scalar(implied)
     elif op.name.startswith("ml_program."):
         name = op.attrs["name"]
         _require(name in module.variables, "must name a global", name)
@@ -140,8 +143,6 @@ def _verify_named(op: Op) -> None:
             _require(
                 is_valid and min(op.attrs[name]) > 0, f"{name} must be positive, one a window", op.attrs[name]
             )
-    if not op.regions:
-        _require(all(_is_kind(v.dtype, "any") for v in op.inputs), "takes signless types", _types(op.inputs))
 
 
 def _verify_generic(view: Generic) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tosaport.errors import RunError
 from tosaport.ir import Array, Module, Op, Shape
+from tosaport.ir.collector import collector_paused
 from tosaport.ir.interpreter import Frame, Interpreter, Kernel, read_state, write_state
 from tosaport.lowering.linalg.dialect import DYNAMIC
 from tosaport.lowering.linalg.scatter import as_scatter
@@ -25,11 +26,13 @@ from tosaport.tosa.numerics import require_range
 
 class LinalgExecutor(Interpreter):
     def __init__(self, module: Module) -> None:
-        # Strided views are unchecked, so a map that leaves its tensor must not get this far.
-        verify_linalg(module)
-        require_static(module)
-        self._narrowed = narrowed_results(module.graph)
         super().__init__(module, self._kernel)
+        with collector_paused(), np.errstate(all="ignore"):
+            # Strided views are unchecked, so a map that leaves its tensor must not get any further.
+            verify_linalg(module)
+            require_static(module)
+            self._narrowed = narrowed_results(module.graph)
+            self.plan(module.graph)
 
     def _kernel(self, op: Op) -> Kernel:
         if op.name not in STRUCTURED_OPS:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tosaport.ir import F32, I32, DType, Shape, Value
+from tosaport.ir import F32, I4, I8, I32, DType, Shape, Value, constant
 from tosaport.lowering.linalg.body import Body, Term
 from tosaport.lowering.linalg.from_tosa.conversion import widened
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
@@ -24,6 +24,8 @@ def _product(
     acc_type: DType, **attrs: Shape,
 ) -> Value:  # fmt: skip
     """The named op `name`, or its quantized form unless both zero points are 0."""
+    if right.dtype is I4 and right.data is not None:  # IREE cannot compile a constant of i4
+        right = constant(right.data, I8)
     init = b.fill(shape, 0, acc_type)
     if acc_type.is_float or all(map(_is_zero, zero_points)):
         return b.structured(name, left, right, init, **attrs)
