@@ -48,6 +48,19 @@ def test_a_layer_that_stays_in_float_is_listed_and_prevents_quantized_io():
     assert [problem.node for problem in caught.value.problems] == [name]
 
 
+def test_quantized_io_folds_a_last_factor_into_the_scale():
+    net = Net()
+    output = net.Mul(small_cnn(net), np.float32(3))
+    program = tosaport.load(net.model(output), quantized_io=True)
+    given, taken = program.inputs[0].quantization, program.outputs[0].quantization
+    stored = np.clip(np.rint(net.feed["x0"] / np.float32(given.scale)) + given.zero_point, 0, 255)
+    np.testing.assert_allclose(
+        taken.dequantize(program.run({"x0": stored})[output]), *net.expected(output), rtol=1e-6
+    )
+    report = tosaport.check(net.model(output), quantized_io=True)
+    assert report.ok, report
+
+
 def test_quantized_io_takes_the_argmax_of_integers():
     net = Net()
     model = net.model(net.ArgMax(small_cnn(net), axis=1))

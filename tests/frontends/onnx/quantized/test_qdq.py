@@ -126,6 +126,9 @@ FUNCTIONS = {
     "split": lambda net, x: net.Split(x, np.array([1, 2]), axis=1, outputs=2)[1],
     "maximum": lambda net, x: net.Max(x, net.quantized_input(256)),
     "mean": lambda net, x: net.ReduceMean(x, np.array(net.pick([1], [-1], [0, 2])), keepdims=net.pick(0, 1)),
+    "average_of_scaled": lambda net, x: net.GlobalAveragePool(
+        net.Div(net.Mul(np.float32(3), x), np.float32(7))
+    ),
     "global_average": lambda net, x: net.GlobalAveragePool(x),
 }
 
@@ -217,3 +220,12 @@ def test_large_constants_that_are_quantized_again():
     table = net.DequantizeLinear(net.integers(np.int8, 2, 600), np.float32([0.01, 0.02]), axis=0)
     joined = net.Concat(net.quantized_input(1, 600), table, net.Add(table, net.normal(600)), axis=0)
     net.assert_integer_layer(joined)
+
+
+def test_a_result_with_the_same_integers_has_its_own_scale():
+    net = Net()
+    doubled = net.Mul(
+        net.DequantizeLinear(net.input(net.integers(np.int8, 9)), np.float32(0.25)), np.float32(2)
+    )
+    program = net.assert_matches(net.QuantizeLinear(doubled, np.float32(0.5), np.int8(0)))
+    assert [port.quantization.scale for port in (*program.inputs, *program.outputs)] == [0.25, 0.5]

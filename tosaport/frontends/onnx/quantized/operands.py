@@ -15,7 +15,7 @@ from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
 from tosaport.frontends.onnx.quantized.kinds import selected_inputs
 from tosaport.frontends.onnx.quantized.products import transposed
 from tosaport.frontends.onnx.quantized.sums import Sum
-from tosaport.ir import Array, SourceNode, Value
+from tosaport.ir import Array, Quantization, SourceNode, Value
 
 if TYPE_CHECKING:
     from tosaport.frontends.onnx.scope import Scope
@@ -102,6 +102,8 @@ class Operands:
         if node.op_type == "Relu":
             value, grid = self.exact(node.inputs[0])
             return Quantized(self.b.clamp(value, grid.per_tensor().zero_point), grid)
+        if node.op_type in ("Mul", "Div"):
+            return self._with_another_scale(name, node)
         positions = selected_inputs(node)
         sources = [node.inputs[index] for index in positions or ()]
         varying = [source for source in sources if self.tensor(source).value.data is None] or sources
@@ -111,6 +113,18 @@ class Operands:
         return Quantized(
             self.selected(name, node, grid, lambda source: self._on(source, grid), exactly=True), grid
         )
+
+    def _with_another_scale(self, name: str, node: Node) -> Quantized:
+        """A positive factor only stretches the grid."""
+        is_constant_first = node.op_type == "Mul" and self.tensor(node.inputs[0]).array is not None
+        source, other = node.inputs[::-1] if is_constant_first else node.inputs
+        factor = self.tensor(other).array
+        if factor is None or factor.size != 1 or not 0 < float(factor.item()) < np.inf:
+            raise StaysFloat(f'"{name}" is not quantized')
+        value, grid = self.exact(source)
+        ratio = float(factor.item()) ** (1 if node.op_type == "Mul" else -1)
+        stretched = Quantization.of(grid.per_tensor().scale * ratio, grid.zero_point)
+        return Quantized(self.b.reshape(value, self.tensor(name).shape), Grid(stretched, grid.element))
 
     def changes_nothing(self, node: Node) -> bool:
         if node.op_type not in ("Cast", "CastLike", "Dropout", "Identity"):

@@ -13,7 +13,7 @@ from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import onnx_op
 from tosaport.frontends.onnx.resizing import ResizedAxis, Resizing
-from tosaport.ir import F32, I8, Value
+from tosaport.ir import F32, I8, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.normalization import at_least_f32
 from tosaport.tosa_builder.recipes.resize import blend, fit_linear, resize2d, resize_linear, resize_nearest
@@ -64,4 +64,6 @@ def _interpolated_integers(
     reals = _interpolated(b, resizing, b.cast(like.holding(x).numbers(b), F32), axes)
     if resizing.is_plain_linear:
         reals = b.select(b.greater(0, reals), b.op("ceil", reals), b.op("floor", reals))
+    if element.bits >= 32:
+        return Tensor.from_numbers(b, b.cast(reals, I32), element).value
     return b.cast(b.sub(reals, element.offset), x.dtype)

@@ -81,9 +81,8 @@ def dequantize_linear(
 @onnx_op("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(b: Builder, x: Wide, *, scope: Scope) -> list[Tensor]:
     scope.conversion.quantized.is_quantized = True
-    flat = b.reshape(x, (-1,))
-    low = b.clamp(b.reduce("reduce_min", flat, (0,), keepdims=False), high=0)
-    high = b.clamp(b.reduce("reduce_max", flat, (0,), keepdims=False), low=0)
+    low = b.clamp(b.reduce("reduce_min", x, range(x.rank), keepdims=False), high=0)
+    high = b.clamp(b.reduce("reduce_max", x, range(x.rank), keepdims=False), low=0)
     scale = b.select(b.equal(high, low), 1, steps_of(b, b.sub(high, low), b.const(UINT8.max, F32)))
     zero_point = to_integers(b, steps_of(b, b.negate(low), scale), b.const(-UINT8.offset, I32), UINT8)
     return [to_integers(b, steps_of(b, x, scale), zero_point.value, UINT8), Tensor.native(scale), zero_point]
