@@ -50,9 +50,8 @@ def measure(build, amount):
         _, status, usage = os.wait4(os.posix_spawn(program, command, os.environ, file_actions=quiet), 0)
     if status:
         sys.exit(f"converting failed for {build.__name__} {amount}")
-    print(
-        f"{build.__name__} {amount:>7,}: {usage.ru_utime + usage.ru_stime:5.1f} s, {usage.ru_maxrss >> 10:,} MB"
-    )
+    seconds = usage.ru_utime + usage.ru_stime
+    print(f"{build.__name__} {amount:>7,}: {seconds:5.1f} s, {usage.ru_maxrss >> 10:,} MB")
 
 
 if __name__ == "__main__":

@@ -52,11 +52,6 @@ class NodeCase:
         shapes = {name: array.shape for name, array in self.inputs.items() if isinstance(array, np.ndarray)}
         return tosaport.load(self.model, shapes=shapes, constants=self.constants, **keywords)
 
-    @property
-    def feed(self):
-        """The inputs that a program takes: TOSA has no empty tensors."""
-        return {name: array for name, array in self.inputs.items() if array.size}
-
     def mismatch(self, outputs, strict=False):
         """What is wrong with `outputs`, or "" if nothing is.
 

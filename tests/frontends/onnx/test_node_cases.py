@@ -2,6 +2,7 @@
 
 import pytest
 
+import tosaport
 from tests.frontends.onnx import node_suite
 from tests.support.onnx_cases import node_cases
 
@@ -36,3 +37,9 @@ def test_the_reference_model_agrees(outcomes):
         case.name: node_suite.judged_by_reference_model(case, outcomes[case.name]) for case in node_cases()
     }
     assert changes(judged) == {}
+
+
+def test_every_case_folds_to_the_same_result_when_all_its_inputs_are_frozen(outcomes):
+    cases = [case for case in node_cases() if outcomes[case.name].program]
+    folded = [(case, tosaport.load(case.model, constants=case.constants | case.inputs)) for case in cases]
+    assert {case.name: fault for case, program in folded if (fault := case.mismatch(program.run({})))} == {}

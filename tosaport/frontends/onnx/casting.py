@@ -68,7 +68,8 @@ def _power_of_two(b: Builder, x: Value, saturate: bool, round_mode: str) -> Valu
     below = b.select(b.greater(near, scaled), b.mul(near, 0.5), near)
     goes_up = b.greater(scaled, below) if round_mode == "up" else b.greater_equal(scaled, b.mul(below, 1.5))
     result = below if round_mode == "down" else b.select(goes_up, b.mul(below, 2), below)
-    result = b.mul(result, b.op("reciprocal", scale))
+    # The least is subnormal, which arithmetic may flush to zero and a SELECT does not.
+    result = b.select(b.greater_equal(least, size), least, b.mul(result, b.op("reciprocal", scale)))
     if saturate:
         return result
     return b.select(logical_or(b, b.greater(least, size), b.greater(size, most)), math.nan, result)

@@ -197,9 +197,6 @@ class Tensor:
         quantization = self.value.quantization and self.value.quantization.shifted(self.element.offset)
         return SourceTensor(name, self.shape, self.element.name, quantization, offset=self.element.offset)
 
-    def same_type(self, other: Tensor) -> bool:
-        return self.element is other.element and self.shape == other.shape
-
     @property
     def run_time_dtype(self) -> DType:
         return run_time_dtype(self.element.held)

@@ -6,7 +6,6 @@ import math
 
 from tosaport.ir import Value
 from tosaport.tosa_builder.builder import Builder
-from tosaport.tosa_builder.recipes.arithmetic import divide
 from tosaport.tosa_builder.recipes.elementwise import elementwise
 from tosaport.tosa_builder.recipes.powers import expm1, log1p
 
@@ -46,8 +45,3 @@ def gelu(b: Builder, x: Value, *, approximate: bool = False) -> Value:
 def softplus(b: Builder, x: Value) -> Value:
     """log(1 + e^x), in a form that never overflows."""
     return b.add(b.clamp(x, 0), log1p(b, b.op("exp", b.negate(b.op("abs", x)))))
-
-
-@elementwise()
-def softsign(b: Builder, x: Value) -> Value:
-    return divide(b, x, b.add(b.op("abs", x), 1))

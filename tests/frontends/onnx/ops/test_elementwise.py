@@ -111,6 +111,10 @@ def test_clip_before_opset_11_bounds_infinities_by_default():
     assert_like_onnxruntime(*one_node("Clip", SPECIALS, min=-1.0, opset=9))
 
 
+def test_shrink_of_integers_keeps_its_fractional_attributes():
+    assert_like_onnxruntime(*one_node("Shrink", np.arange(-6, 7, dtype="i1"), bias=1.5, lambd=1.5))
+
+
 def test_int64_bounds_need_not_fit_32_bits():
     x, top = np.array([-3, 4]), Const(np.array(np.iinfo(np.int64).max))
     assert_like_onnxruntime(*one_node("Min", x, top))

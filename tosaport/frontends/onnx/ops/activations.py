@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
-from tosaport.ir import BOOL, Value
+from tosaport.ir import BOOL, F32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import activations
+from tosaport.tosa_builder.recipes.rounding import convert
 
 
 @onnx_op("Relu", since=6)
@@ -46,6 +47,14 @@ def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
     if approximate not in ("none", "tanh"):
         raise ModelError(f'approximate must be "none" or "tanh"; found "{approximate}"')
     return activations.gelu(b, x, approximate=approximate == "tanh")
+
+
+@onnx_op("Shrink", since=9)
+def shrink(b: Builder, x: Wide, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    """ONNX's body would round the attributes for an integer input, which runtimes do not."""
+    real = x if x.dtype.is_float else b.cast(x, F32)
+    above = b.select(b.greater(real, lambd), b.sub(real, bias), 0)
+    return convert(b, b.select(b.greater(-lambd, real), b.add(real, bias), above), x.dtype)
 
 
 @onnx_op("Softplus")

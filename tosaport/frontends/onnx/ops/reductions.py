@@ -76,7 +76,8 @@ def reduce(
     x, reducer = widened(b, data.numbers(b)), _REDUCERS[node.op_type]
     result = reducer(b, x, chosen, scope.feeds_rounding(node))
     if node.op_type in ("ReduceProd", "ReduceSumSquare"):
-        result = without_wrapping(b, result, data.element, lambda: reducer(b, b.cast(x, F32), chosen, False))
+        # Runtimes do not agree on an int32 that overflows here, so that is reported too.
+        result = without_wrapping(b, result, INT64, lambda: reducer(b, b.cast(x, F32), chosen, False))
     return Tensor.from_numbers(b, b.reshape(result, shape), data.element)
 
 
