@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import tosaport
 from tests.support.faults import FAULTS, plant_live
@@ -65,11 +66,18 @@ def seeds() -> None:
             print(f"  seed {report.seed}: {report.problems[0]}")
 
 
+def _cpu_seconds() -> float:
+    """Of this process and of the one that hosts LiteRT."""
+    return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+
+
 def speed() -> None:
-    for count in (1, 21):
-        start = time.perf_counter()
+    """The first figure includes conversion and starting LiteRT."""
+    for count in (1, 20):
+        wall, cpu = time.perf_counter(), _cpu_seconds()
         assert tosaport.check(shared_model("mbv2_int8"), samples=count).ok
-        print(f"mbv2_int8, {count} samples: {(time.perf_counter() - start) / count:.2f} s a sample")
+        wall, cpu = (time.perf_counter() - wall) / count, (_cpu_seconds() - cpu) / count
+        print(f"mbv2_int8, {count} samples: {wall:.2f} s a sample, {cpu:.2f} s of CPU")
 
 
 _PEAK = """

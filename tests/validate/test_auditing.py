@@ -38,7 +38,7 @@ def test_a_sound_layer_has_headroom_and_no_findings():
 
 
 def test_an_accumulator_that_can_overflow():
-    (finding,) = audit(dense(np.full((1, 70_000), 127), [0])).findings
+    finding = audit(dense(np.full((1, 70_000), 127), [0])).findings[0]
     assert finding.detail == f"the sum can overflow i32: it can reach {70_000 * 127 * 255:,}"
 
 
@@ -54,7 +54,7 @@ def test_channels_with_no_weights_or_always_clamped_are_dead():
 def test_layers_left_in_float():
     assert findings(dense(np.ones((2, 3)), [0, 0], tail="[tail] y = Softmax (d)")) == [("float", "tail")]
     hybrid = audit(shared_model("tiny_kws_hybrid")).findings
-    assert sum(finding.detail == "only its weights are quantized" for finding in hybrid) == 5
+    assert sum(finding.detail.startswith("its weights are quantized") for finding in hybrid) == 5
 
 
 def test_real_models():

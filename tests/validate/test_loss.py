@@ -30,11 +30,13 @@ def test_figures_agree_with_onnxruntimes_own_debugger(tmp_path):
         *(_activations(p, feeds, tmp_path) for p in (quantized, exact))
     )
     theirs = debug.compute_activation_error({name: m for name, m in matching.items() if "float" in m})
-    their_weights = debug.compute_weight_error(debug.create_weight_matching(str(exact), str(quantized)))
+    parameters = debug.create_weight_matching(str(exact), str(quantized))
+    their_weights = debug.compute_weight_error({n: p for n, p in parameters.items() if p["float"].ndim > 1})
 
     loss = tosaport.check(quantized, against=exact, data=feeds).against
     ours = {layer.float_tensor: layer.sqnr_db for layer in loss.layers}
-    assert len(theirs) == 98
+    del theirs["input"]  # it has no noise, which they give as 412 dB
+    assert len(theirs) == 97
     assert {name: ours[name] for name in theirs} == pytest.approx(
         {name: errors["xmodel_err"] for name, errors in theirs.items()}, abs=0.01
     )

@@ -1,12 +1,18 @@
 """The reference follows every load option, and is always named."""
 
+import time
+from contextlib import suppress
+
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tosaport
 from tests.support.onnx_small import parse
 from tests.support.outside import shared_model
+from tests.support.tflite_models import ModelBuilder, Spec
 from tosaport import ModelError
 from tosaport.loading import load_options, open_model
 from tosaport.validate.sources import Cut, open_source
@@ -141,3 +147,34 @@ def test_data_that_no_runtime_takes_is_bad_input():
     model = parse("g (float[3] x, int64[2] i) => (float[2] y) { y = Gather (x, i) }")
     with pytest.raises(ModelError, match="out of data bounds"):
         tosaport.check(model, data={"x": [1, 2, 3], "i": [0, 7]})
+
+
+def test_tflite_with_a_frozen_input_a_batch_and_float_conversions():
+    m = ModelBuilder()
+    x, k = m.input((-1, 16), name="x"), m.input((1, 16), "int8", (0.05, 0), name="k")
+    quantized = m.op("QUANTIZE", [x], Spec("int8", (0.1, -3), (1, 16), "q"))
+    total = m.op("ADD", [quantized, k], Spec("int8", (0.2, 5), name="sum"))
+    model = m.build(m.op("DEQUANTIZE", [total], Spec(name="y")))
+    options = {"constants": {"k": 40}, "stage": "all"}
+    assert checked_tensors(model, dims={"batch": 3}, **options) == ["q", "sum", "y"]
+    assert checked_tensors(model, quantized_io=True, **options) == ["sum"]
+
+
+def test_a_deep_model_takes_linear_time():
+    def seconds(depth):
+        steps = "  ".join(f"t{index + 1} = Add (t{index}, t0)" for index in range(depth))
+        model = parse(f"g (int32[4] t0) => (int32[4] t{depth}) {{ {steps} }}")
+        start = time.process_time()
+        assert len(tosaport.check(model, stage="spirv-graph", samples=1).stages[0].layers) == depth
+        return time.process_time() - start
+
+    assert seconds(2400) < 24 * seconds(300)
+
+
+@given(data=st.data())
+def test_a_damaged_source_is_checked_or_refused(data):
+    name = data.draw(st.sampled_from(["hello_world_int8", "tract_qtdnn"]))
+    content = bytearray(shared_model(name).read_bytes())
+    content[data.draw(st.integers(0, len(content) - 1))] ^= data.draw(st.sampled_from([1, 2, 128]))
+    with suppress(tosaport.TosaportError):
+        assert tosaport.check(bytes(content), samples=1).to_json()["reference"]

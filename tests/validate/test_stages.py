@@ -81,7 +81,8 @@ def test_a_lowered_stage_must_equal_tosa_even_at_a_rounding_boundary():
         "w": np.ones((1, 1, 1, 1), np.int8),
     }
     model = parse(
-        "g (int8[1,1,8,8] x) => (int8[1,1,8,8] y) { y = QLinearConv (x, one, zero, w, one, zero, two, zero) }",
+        "g (int8[1,1,8,8] x) => (int8[1,1,8,8] y) "
+        "{ y = QLinearConv (x, one, zero, w, one, zero, two, zero) }",
         constants={name: np.array(value) for name, value in constants.items()},
     )
     module = tosaport.load(model).module
@@ -165,3 +166,18 @@ def test_stages_that_cannot_be_run_are_usage_errors():
         tosaport.check(path, stage="linalg", device="vulkan")
     with pytest.raises(ModelError, match='did you mean "linalg"'):
         tosaport.check(path, stage="linlag")
+
+
+def test_a_fault_that_overriding_tensors_hides_still_fails():
+    """The program is right only if its tensors are replaced, as when a kernel reads a stale buffer."""
+
+    class Stale(TosaProgram):
+        def run(self, inputs, device="numpy", probe=None):
+            def spoil(origin, array):
+                override = probe(origin, array)
+                return array // 2 if override is None and origin.name == "a" else override
+
+            return super().run(inputs, device, spoil)
+
+    model = parse("g (int32[32] x) => (int32[32] y) { a = Abs (x)  y = Add (a, x) }")
+    assert "but by itself" in tosaport.check(model, program=Stale(tosaport.load(model).module)).problems[0]

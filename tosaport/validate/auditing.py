@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from tosaport.errors import ModelError
 from tosaport.ir import Array, Quantization
-from tosaport.loading import ModelLike, load_options, naming_file, open_model
-from tosaport.validate.sources import Node, SourceModel, Weighted, open_source
+from tosaport.loading import LoadKeywords, ModelLike, load_options, open_model
+from tosaport.program import TosaProgram
+from tosaport.validate.sources import Node, SourceModel, Weighted
 from tosaport.validate.sources import op_kinds as kinds
 from tosaport.validate.sources.model import is_float
+from tosaport.validate.subject import Subject
 
 LEAST_HEADROOM_BITS = 1
 _SCALE_TOLERANCE = 1e-3
@@ -52,28 +53,24 @@ class Audit:
         return asdict(self)
 
 
-def audit(model: ModelLike, signature: str | None = None) -> Audit | None:
-    """The audit of an ONNX or TFLite model, which need not convert or run. None if it is not quantized."""
-    file = open_model(model)
-    with naming_file(file.path):
-        if not file.is_source:
-            raise ModelError("an audit needs the ONNX or TFLite model")
-        source = open_source(file, load_options(signature=signature))
-        return audit_source(source, source.inputs, source.outputs)
+def audit(model: ModelLike, **load: Unpack[LoadKeywords]) -> Audit | None:
+    """The audit of an ONNX or TFLite model, which is not run. None if it is not quantized."""
+    return audit_subject(Subject(open_model(model), load_options(**load)))
 
 
-def audit_source(source: SourceModel, inputs: Collection[str], outputs: Sequence[str]) -> Audit | None:
-    nodes = source.between(inputs, outputs)
+def audit_subject(subject: Subject) -> Audit | None:
+    source = subject.source
+    nodes = source.between(subject.inputs, subject.outputs)
     names = (name for node in nodes for name in (*node.reads, *node.outputs))
-    if source.format == "saved" or not any(map(source.quantization, names)):
+    if not subject.file.is_source or not any(map(source.quantization, names)):
         return None
-    result, varying = Audit(), source.varying(inputs)
+    result, varying, in_float = Audit(), source.varying(subject.inputs), _converted_to_float(subject)
     for node in nodes:
         layer = source.weighted(node)
         if layer is not None and layer.weight.quantization is not None:
             result.findings += _audit_layer(source, layer, result.headroom)
-        if varying.intersection(node.outputs) and (reason := _why_float(source, node, varying)):
-            result.findings.append(Finding("float", node.name, node.op, reason))
+        if varying.intersection(node.outputs) and _is_left_in_float(source, node, in_float):
+            result.findings.append(Finding("float", node.name, node.op, _why_float(layer)))
     return result
 
 
@@ -153,25 +150,28 @@ def _is_stuck(source: SourceModel, layer: Weighted, low: Array, high: Array) -> 
     return np.asarray(least == most)
 
 
-def _why_float(source: SourceModel, node: Node, varying: set[str]) -> str:
-    """Empty for a node that computes on integers, or that stands between quantizers for one that does."""
+def _converted_to_float(subject: Subject) -> set[str] | None:
+    """A QDQ model spells every node in float, so only its conversion shows which ones stay so."""
+    if subject.source.format != "onnx" or not isinstance(subject.tosa, TosaProgram):
+        return None
+    ops = subject.tosa.module.graph.walk()
+    return {op.origin.name for op in ops if op.origin and any(v.dtype.is_float for v in op.outputs)}
+
+
+def _is_left_in_float(source: SourceModel, node: Node, in_float: set[str] | None) -> bool:
+    if node.op in _NO_ARITHMETIC:
+        return False
+    if in_float is not None:
+        return node.name in in_float
     dtype = source.dtype(node.outputs[0])
-    if node.op in _NO_ARITHMETIC or dtype is None or not is_float(dtype):
-        return ""
-    layer = source.weighted(node)
-    if layer is not None and layer.weight.quantization is None:
-        return "its weights are float"
-    if source.format == "onnx" and _is_between_quantizers(source, node, varying):
-        return ""
-    return "only its weights are quantized" if layer else "it computes in float"
+    return source.format == "tflite" and dtype is not None and is_float(dtype)
 
 
-def _is_between_quantizers(source: SourceModel, node: Node, varying: set[str]) -> bool:
-    before = [source.producers.get(name) for name in node.reads if name in varying]
-    after = source.readers.get(node.outputs[0], [])
-    if node.op in kinds.ACTIVATIONS and after and all(reader.rounds for reader in after):
-        return True
-    if len(after) == 1 and after[0].op in kinds.ACTIVATIONS:
-        after = source.readers.get(after[0].outputs[0], [])
-    is_fed = all(maker is not None and maker.op in kinds.CONVERSIONS for maker in before)
-    return is_fed and bool(after) and all(reader.rounds for reader in after)
+def _why_float(layer: Weighted | None) -> str:
+    if layer is None:
+        return "it computes in float"
+    return (
+        "its weights are quantized, and its result is not"
+        if layer.weight.quantization
+        else "its weights are float"
+    )

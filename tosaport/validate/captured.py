@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -93,36 +94,36 @@ class CapturedTrial:
         captured = {name: next(stream) for name, stream in self._streams.items()}
         local = self._local_reference(case, captured)
         self._ledger.measure(case, captured, captured, local)
-        if self._tosa and self._subject.source.is_stateful:
-            self._tosa.witness(case, captured)
-        faults = {name: self._fault(case, rule, captured, local) for name, rule in self._ledger.rules.items()}
-        for name in filter(faults.get, faults):
-            self._ledger.blame(name, case, faults[name])
-        for port in self._subject.program.outputs:
-            if entry := self._ledger.entries.get(source_name(port)):
-                self.report.outputs[port.name] = entry.accumulated
-        return not any(faults.values())
+        witness = self._tosa.witness(case, captured) if self._tosa else {}
+        rules = self._ledger.rules.items()
+        found = ((name, self._fault(case, rule, captured, local, witness)) for name, rule in rules)
+        faults = {name: fault for name, fault in found if fault}
+        self._ledger.blame(case, faults)
+        self._ledger.show_outputs(self._subject.program.outputs)
+        return not faults
 
-    def _local_reference(self, case: Case, captured: Tensors) -> Tensors:
+    def _local_reference(self, case: Case, captured: Tensors) -> dict[str, Array]:
         source, cut = self._subject.source, self._reference.cut
         overrides = {name: array for name, array in captured.items() if name in source.readers}
         if not overrides:
-            return case.expected
+            return dict(case.expected)
         self._forced = self._forced or self._reference.start(Cut(cut.inputs, cut.outputs, overrides))
         return self._forced.run(self._reference.inputs_of(case.sample), overrides)
 
-    def _fault(self, case: Case, rule: Rule, captured: Tensors, local: Tensors) -> str:
+    def _fault(
+        self, case: Case, rule: Rule, captured: Tensors, local: dict[str, Array], witness: Tensors
+    ) -> str:
         name = rule.layer.tensor
         ours, theirs = captured[name], local[name]
         if identical(ours, theirs):
             return ""
-        seen = {**local, **{read: captured[read] for read in rule.layer.inputs if read in captured}}
+        seen = ChainMap({read: captured[read] for read in rule.layer.inputs if read in captured}, local)
         allowance = rule.allowance(ours, seen)
         fault = find_fault(ours, theirs, allowance)
         if not fault or self._tosa is None or not self._tosa.passed_last:
             return fault
         # The TOSA stage is right layer by layer, so how far it drifts shows what mere rounding does here.
-        right = self._tosa.witness(case, captured).get(name)
+        right = witness.get(name)
         if right is None or not (self._tosa.spans_layers(rule) or rule.is_sensitive):
             return fault
         drift = float(finite_sizes(distance(right, case.expected[name])).max(initial=0))

@@ -6,7 +6,7 @@ from typing import Protocol, Unpack
 
 from tosaport.errors import ModelError
 from tosaport.loading import LoadKeywords, ModelLike, load_options, naming_file, open_model
-from tosaport.validate.auditing import audit_source
+from tosaport.validate.auditing import audit_subject
 from tosaport.validate.captured import CapturedTrial, read_captured
 from tosaport.validate.data import DataLike, ImageOptions, Samples, read_samples
 from tosaport.validate.kernel_sets import KernelSets
@@ -65,7 +65,7 @@ def check(
     with naming_file(subject.file.path):
         session = Session(subject, stage, device, given, samples, seed)
     report = session.report
-    report.audit = audit_source(subject.source, subject.inputs, subject.outputs)
+    report.audit = audit_subject(subject)
     if captured is not None:
         session.add_captured(CapturedTrial(subject, session.reference, session.tosa, captured, session.count))
     loss = None if against is None else LossMeter(subject, open_model(against))

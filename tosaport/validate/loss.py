@@ -6,8 +6,6 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from tosaport.errors import ModelError
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Array

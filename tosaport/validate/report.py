@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tosaport.errors import unknown_name
-from tosaport.ir import Array, Quantization, Shape
+from tosaport.ir import Array, Shape
 from tosaport.validate.layers import Layer
 from tosaport.validate.stats import ErrorStats
 
@@ -34,7 +34,6 @@ class LayerReport:
     dtype: str
     shape: Shape
     rule: str
-    quantization: Quantization | None = None
     local: ErrorStats = field(default_factory=ErrorStats)
     accumulated: ErrorStats = field(default_factory=ErrorStats)
     finding: str = ""

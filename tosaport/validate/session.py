@@ -108,8 +108,10 @@ class Session:
             advice = "" if report.stages else "; give the source as MODEL and this file with --program"
             report.unmet.append(f"nothing was compared, since there is no later stage to run{advice}")
         for stage in (stage for stage in checked if stage.ok):
-            if not stage.outputs and not stage.layers:
-                stage.error = "nothing was compared"
+            if stage.stage != "actual" and len(stage.outputs) < len(
+                {p.name for p in self._subject.program.outputs}
+            ):
+                stage.error = "the reference did not give every output, so not all were compared"
             elif telling.isdisjoint([*(layer.tensor for layer in stage.layers), *self._passed_through()]):
                 stage.error = "only constant tensors were compared, which proves nothing; try other inputs"
         if telling and telling.isdisjoint(self._subject.outputs):

@@ -142,6 +142,11 @@ def _adopted(saved: Program, source: SourceModel) -> Program:
         sides.append(ports)
     adopted = saved.twin()
     adopted.interface = Interface(*sides)
+    if adopted.interface != saved.interface:
+        adopted.notes = [
+            *saved.notes,
+            "the program's names are not the model's, so its ports were matched by position",
+        ]
     return adopted
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 
-from tosaport.ir import Array
+from tosaport.ir import Array, Port
 from tosaport.program import Program
 from tosaport.validate.lanes import Case, Lanes, Observation
 from tosaport.validate.layers import find_layers
@@ -44,18 +45,23 @@ class Ledger:
 
     def measure(self, case: Case, free: Tensors, local: Tensors, local_reference: Tensors) -> None:
         for name, entry in self.entries.items():
-            quantization = self.source.quantization(name) if not entry.local.elements else entry.quantization
-            entry.quantization = quantization
+            quantization = self.source.quantization(name)
             if name in free:
                 entry.accumulated.add(free[name], case.expected[name], quantization)
             if name in local:
                 entry.local.add(local[name], local_reference[name], quantization)
 
-    def blame(self, name: str, case: Case, finding: str) -> None:
-        entry = self.entries[name]
-        if not entry.finding:
-            entry.finding, entry.sample = finding, case.index
+    def blame(self, case: Case, faults: Mapping[str, str]) -> None:
+        for name, finding in faults.items():
+            entry = self.entries[name]
+            if not entry.finding:
+                entry.finding, entry.sample = finding, case.index
         self._list()
+
+    def show_outputs(self, ports: Iterable[Port]) -> None:
+        for port in ports:
+            if entry := self.entries.get(source_name(port)):
+                self.report.outputs[port.name] = entry.accumulated
 
     def _list(self) -> None:
         """An input is no layer, unless the program takes it in wrongly."""
@@ -84,18 +90,15 @@ class StageTrial:
         self.ledger.measure(case, free.tensors, forced.tensors, case.expected)
         if self.lanes.is_stateful:
             self._keep_in_step(case)
-        faults = {
-            name: fault for name, ours in forced.tensors.items() if (fault := self._fault(case, name, ours))
-        }
+        witness = cache(lambda: self._tosa.witness(case, self.ledger.rules) if self._tosa else {})
+        found = ((name, self._fault(case, name, ours, witness)) for name, ours in forced.tensors.items())
+        faults = {name: fault for name, fault in found if fault}
         error = forced.error or free.error or self._unwatched_error(case, free)
         if not faults and not error:
-            faults = self._unexplained_drift(case, free)
-        for name, fault in faults.items():
-            self.ledger.blame(name, case, fault)
+            faults = self._uncaused_difference(case, free) or self._unexplained_drift(case, free)
+        self.ledger.blame(case, faults)
         self.report.error = self.report.error or error or None
-        for port in self.lanes.program.outputs:
-            if entry := self.ledger.entries.get(source_name(port)):
-                self.report.outputs[port.name] = entry.accumulated
+        self.ledger.show_outputs(self.lanes.program.outputs)
         self.passed_last = not (faults or error)
         return self.passed_last
 
@@ -128,12 +131,12 @@ class StageTrial:
         """Whether another stage's layer fuses several of this one's."""
         return any(name in self.ledger.rules for name in rule.layer.hidden)
 
-    def _fault(self, case: Case, name: str, ours: Array) -> str:
+    def _fault(self, case: Case, name: str, ours: Array, witness: Callable[[], Tensors]) -> str:
         rule, theirs = self.ledger.rules[name], case.expected[name]
         fault = "" if identical(ours, theirs) else self._beyond_rule(case, rule, ours, theirs)
         if self._tosa is None or (rule.is_float and not fault):
             return fault
-        baseline = self._tosa.witness(case, self.ledger.rules).get(name)
+        baseline = witness().get(name)
         if baseline is None:
             return fault
         if fault:
@@ -167,6 +170,16 @@ class StageTrial:
                 return f'output "{name}" changes when no layer is looked at: {fault}'
         return unwatched.error
 
+    def _uncaused_difference(self, case: Case, free: Observation) -> dict[str, str]:
+        """If every layer is exact by itself, the whole must be, unless overriding tensors hid a fault."""
+        entries = self.ledger.entries
+        if any(entry.local.differing for entry in entries.values()):
+            return {}
+        for name in (name for name, entry in entries.items() if entry.accumulated.differing):
+            if fault := find_fault(free.tensors[name], case.expected[name], 0):
+                return {name: f"right when fed the reference's inputs, but by itself {fault}"}
+        return {}
+
     def _unexplained_drift(self, case: Case, free: Observation) -> dict[str, str]:
         """Every layer is right by itself. An output may still be out of tolerance, but only because a
         rounding went the other way, or by as much as the model amplifies mere rounding."""
@@ -182,9 +195,7 @@ class StageTrial:
         drifted = [name for name in outputs if name in rules and rules[name].is_float and drift(name)]
         if not drifted or any(not rule.is_continuous and drift(name) for name, rule in rules.items()):
             return {}
-        moved = self._drifting(case)
-
-        local = self.lanes.forced(case).tensors
+        moved, local = self._drifting(case), self.lanes.forced(case).tensors
 
         def is_amplified(name: str) -> bool:
             """Its own layer's error, which passed, counts as rounding too."""

@@ -32,6 +32,7 @@ _QOPERATORS = {
     "QLinearWhere": ("", (1, 4), 7),
     "QLinearConcat": ("Concat", (), 0),
 }
+_KEEP_SCALE = MOVEMENT | ACTIVATIONS | {"MaxPool", "Resize", "Upsample", "ReduceMax", "ReduceMin"}
 _BIAS_AT = {"QLinearConv": 8, "QGemm": 6, "Conv": 2, "ConvTranspose": 2, "Gemm": 2}
 _WEIGHT_AT = {"QLinearConv": 3, "QLinearMatMul": 3, "QGemm": 3} | dict.fromkeys(
     ("Conv", "ConvTranspose", "Gemm", "MatMul"), 1
@@ -112,7 +113,7 @@ def fixed_quantizations(model: OnnxModel) -> dict[str, Quantization]:
                     model, node, start + 1, _weight_axis(model, node) % rank
                 )
             found[node.outputs[0]] = _constants_at(model, node, _QOPERATORS[node.op][2], 0)
-        elif node.op in MOVEMENT or node.op == "MaxPool":
+        elif node.op in _KEEP_SCALE:
             carried = found.get(_operand(node, 0))
             if carried and carried.axis is None:
                 found |= dict.fromkeys(node.outputs[:1] if node.op == "MaxPool" else node.outputs, carried)
