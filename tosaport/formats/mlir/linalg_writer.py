@@ -20,6 +20,9 @@ PREDICATES = {"arith.cmpi": CMPI_PREDICATES, "arith.cmpf": CMPF_PREDICATES}
 UNSEGMENTED_OPS = ("linalg.reduce", "linalg.transpose", "linalg.broadcast")
 """The structured ops that have as many inputs as inits, and so need not count them."""
 
+# MLIR fills in their default maps only from the custom form, and IREE crashes where they have none.
+_OPS_WITH_OWN_MAPS = ("linalg.matmul", "linalg.batch_matmul", "linalg.batch_reduce_matmul")
+
 
 class LinalgPrinter(Printer):
     def print_variables(self, functions: Mapping[str, Module]) -> None:
@@ -78,6 +81,8 @@ def _properties(op: Op) -> Iterator[tuple[str, str]]:
     if op.name in NAMED_OPS and NAMED_OPS[op.name].has_strides:
         ones = (1,) * len(NAMED_OPS[op.name].windows)
         attrs = attrs | {name: attrs.get(name) or ones for name in ("strides", "dilations")}
+    if op.name in _OPS_WITH_OWN_MAPS:
+        attrs = attrs | {"indexing_maps": generic_view(op).maps}
     for name, value in attrs.items():
         yield "global" if name == "name" else name, _attribute(op, name, value)
     if op.name == "tensor.expand_shape":
