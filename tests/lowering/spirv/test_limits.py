@@ -84,6 +84,7 @@ def convolution(b):
     return b.op("conv2d", b.input((1, 40, 30, 4), F32), weight, bias, *[b.zero_point(0, F32)] * 2, **window)
 
 
+ROWS = [[2000, 585, 0, 586, 1170]]
 LARGER_THAN_A_BINDING = {
     "elementwise": lambda b: b.add(b.input((3, 1501), I32), b.input((3, 1501), I32)),
     "bytes": lambda b: b.op("bitwise_not", b.input((20_003,), I8)),
@@ -91,6 +92,14 @@ LARGER_THAN_A_BINDING = {
     "convolution": convolution,
     "weights": lambda b: matmul(b, b.input((1, 2, 64), I8), constant(RNG.integers(-9, 9, (1, 64, 400)), I8)),
     "operand": lambda b: matmul(b, b.input((1, 2, 96), I8), b.input((1, 96, 200), I8)),
+    "gather": lambda b: b.op("gather", b.input((1, 2001, 7), I8), constant(ROWS, I32)),
+    "embedding": lambda b: b.op(
+        "gather", constant(RNG.random((1, 2001, 3)), F32), b.clamp(b.input((1, 9), I32), 0, 2000)
+    ),
+    "scatter": lambda b: b.op(
+        "scatter", b.input((1, 2001, 7), I8), constant(ROWS, I32), b.input((1, 5, 7), I8)
+    ),
+    "reverse": lambda b: b.op("reverse", b.input((3, 1501), I32), axis=1),
     "columns": lambda b: b.op("reduce_max", b.input((100, 50), I32), axis=0),
 }
 

@@ -31,19 +31,26 @@ class Kernel(NamedTuple):
 
 
 def generate_kernels(task: Task) -> Iterator[Kernel]:
-    """One kernel, or, where a tensor is larger than a binding, one for each part of the box."""
+    """One kernel, or several where a tensor is larger than a binding."""
     survey = Survey(task)
+    one_point_each = Schedule((1,) * len(task.box.shape), frozenset(), unroll=1, workgroup_size=64)
     try:
-        yield _generate(task, survey.schedule())
+        yield _generate(task, one_point_each if task.page else survey.schedule())
     except BindingTooLarge:
-        if (axis := survey.widest_axis()) is None:
-            raise Refusal(
-                f"one element may depend on more than {task.features.max_binding_bytes:,} bytes of a tensor, "
-                "which is all that a Vulkan binding is sure to hold",
-                f"if the device allows more, pass --vulkan-features {MAX_BINDING_BYTES}=BYTES",
-            ) from None
-        for box in _cut(task.box, axis):
-            yield from generate_kernels(replace(task, box=box))
+        for part in _parts(task, survey):
+            yield from generate_kernels(part)
+
+
+def _parts(task: Task, survey: Survey) -> list[Task]:
+    if pages := survey.pages():
+        return [replace(task, page=page) for page in pages]
+    if (axis := survey.widest_axis()) is not None:
+        return [replace(task, box=box) for box in _cut(task.box, axis)]
+    raise Refusal(
+        f"one element may depend on more than {task.features.max_binding_bytes:,} bytes of a tensor, "
+        "which is all that a Vulkan binding is sure to hold",
+        f"if the device allows more, pass --vulkan-features {MAX_BINDING_BYTES}=BYTES",
+    )
 
 
 def _cut(box: Box, axis: int) -> list[Box]:

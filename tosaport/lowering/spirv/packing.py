@@ -49,8 +49,9 @@ class ConstantPool:
             # With the invocation's own variables last, neighbouring invocations read neighbouring words.
             terms = tuple(sorted(terms, key=lambda term: _differs_within_workgroup(term[0])))
             counts = [node.high - node.low + 1 for node, _ in terms]
+            is_in_order = len(offsets) == 1 and [factor for _, factor in terms] == strides_of(counts)
             # Overlapping windows would repeat elements many times.
-            if math.prod(counts) * len(offsets) <= 2 * (high - low + 1):
+            if not is_in_order and math.prod(counts) * len(offsets) <= 2 * (high - low + 1):
                 return self._packed(constant, addresses, terms, offsets, counts)
         key = (constant, low, high)
         if key not in self._pieces:
@@ -69,11 +70,7 @@ class ConstantPool:
     ) -> tuple[list[Index], tuple[int, int] | None]:
         """One row for each value of the addresses' variables, which holds what a tile reads then."""
         itemsize = constant.data.itemsize
-        width = len(offsets)
-        if width > 2:
-            width += -width % (
-                VECTOR_BYTES // itemsize if width * itemsize > VECTOR_BYTES else max(4 // itemsize, 1)
-            )
+        width = _aligned_width(len(offsets), itemsize)
         key = (constant, offsets, *((node.low, node.high, factor) for node, factor in terms))
         if key not in self._pieces:
             self._check_room(math.prod(counts) * width * itemsize)
@@ -104,6 +101,12 @@ class ConstantPool:
         ]
         self._size += elements.nbytes + padding
         return piece
+
+
+def _aligned_width(count: int, itemsize: int) -> int:
+    """A row's length, so that rows start on a word or a vector where that wastes little."""
+    unit = VECTOR_BYTES if count * itemsize > VECTOR_BYTES else 4 if count > 2 else 1
+    return count + -count % max(unit // itemsize, 1)
 
 
 def _differs_within_workgroup(node: Node) -> bool:

@@ -5,14 +5,26 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tosaport.lowering.spirv import storage
-from tosaport.lowering.spirv.scalar.code import BUILT_IN, INT, Node, reachable
+from tosaport.lowering.spirv.scalar.code import BUILT_IN, INT, LOAD, Node, reachable
 from tosaport.lowering.spirv.scalar.indices import Index
 from tosaport.lowering.spirv.scalar.wide import Scalar
 from tosaport.lowering.spirv.schedule import Access, Schedule, Workload
 from tosaport.lowering.spirv.terms import Constant, Term
-from tosaport.lowering.spirv.writer import Task, Writer
+from tosaport.lowering.spirv.writer import Page, Task, Writer
+
+
+class _Reach(NamedTuple):
+    """An access to `term`, or to the target if that is None. It needs `size` bytes in a binding, and each
+    axis moves it by as many elements as `by_axis` says."""
+
+    term: Term | None
+    address: Index
+    size: int
+    by_axis: Mapping[int, int]
+    follows_data: bool
 
 
 class Survey(Writer):
@@ -21,7 +33,7 @@ class Survey(Writer):
     def __init__(self, task: Task) -> None:
         super().__init__(task, unroll=1)
         self._accesses: list[Access] = []
-        self._reaches: list[tuple[int, dict[int, int]]] = []
+        self._reaches: list[_Reach] = []
         self._axes: dict[Node, int] = {}
         point = []
         for axis, (start, size) in enumerate(zip(*task.box, strict=True)):
@@ -38,50 +50,67 @@ class Survey(Writer):
 
     def widest_axis(self) -> int | None:
         """The axis to cut, so that the access that spans the most bytes spans fewer."""
-        _, by_axis = max(self._reaches, key=lambda reach: reach[0])
+        by_axis = max(self._reaches, key=lambda reach: reach.size).by_axis
         return max(by_axis, key=by_axis.__getitem__, default=None)
 
-    def store(
-        self, addresses: Sequence[Index], values: Sequence[Scalar], conditions: Sequence[Node | None]
-    ) -> None:
-        self._accesses.append(self._access(self.task.term, addresses[0])._replace(is_store=True))
+    def pages(self) -> list[Page]:
+        """Where data selects each point's one element of a large tensor, that tensor in parts."""
+        room = self.task.features.max_binding_bytes // 2
+        selected = [reach for reach in self._reaches if reach.size > room and reach.follows_data]
+        if len(selected) != 1 or self.task.page or any(access.repeats > 1 for access in self._accesses):
+            return []
+        ((term, address, *_),) = selected
+        if sum(reach.term is term for reach in self._reaches) > 1:
+            return []
+        length = room // (term or self.task.term).type.dtype.numpy.itemsize
+        starts = range(address.low, address.high + 1, length)
+        return [Page(term, start, min(length, address.high + 1 - start)) for start in starts]
+
+    def store(self, addresses: Sequence[Index], values: Sequence[Scalar], _: Sequence[Node | None]) -> None:
+        self._record(None, addresses[0])
 
     def load(self, term: Term, addresses: Sequence[Index]) -> list[Scalar]:
-        self._accesses += [self._access(term, address) for address in addresses]
+        addresses = self._paged(term, addresses)
+        for address in addresses:
+            self._record(term, address)
         return storage.load(self.code, len(self._accesses), term.type.dtype, addresses)
 
-    def _access(self, term: Term, address: Index) -> Access:
+    def _record(self, term: Term | None, address: Index) -> None:
+        itemsize = (term or self.task.term).type.dtype.numpy.itemsize
         sources = {node: reachable([node]) for node, _ in address.terms}
-        self._reaches.append(self._reach(term, address, sources))
-        dense = [node for node, factor in address.terms if factor == 1]
-        strides = [(self._axes[node], abs(factor)) for node, factor in address.terms if node in self._axes]
         moves_with = set().union(*sources.values())
-        return Access(
-            frozenset(axis for variable, axis in self._axes.items() if variable in moves_with),
-            dict(sorted(strides, key=lambda entry: entry[1])),
-            next((node.scope.trips for node in dense if node is node.scope.counter), 1),
-            *self._window(address, sources),
-            term.type.dtype.numpy.itemsize,
-            self.code.innermost.repeats,
-            isinstance(term, Constant),
+        strides = [(self._axes[node], abs(factor)) for node, factor in address.terms if node in self._axes]
+        dense_loops = (
+            node.scope for node, factor in address.terms if factor == 1 and node is node.scope.counter
         )
-
-    def _reach(
-        self, term: Term, address: Index, sources: Mapping[Node, set[Node]]
-    ) -> tuple[int, dict[int, int]]:
-        """The bytes that an access needs in a binding, and how many elements each axis moves it by."""
+        access = Access(
+            frozenset(self._axes_among(moves_with)),
+            dict(sorted(strides, key=lambda entry: entry[1])),
+            next((loop.trips for loop in dense_loops), 1),
+            *self._window(address, sources),
+            itemsize,
+            self.code.innermost.repeats,
+            is_constant=isinstance(term, Constant),
+            is_store=term is None,
+        )
         by_axis: Counter[int] = Counter()
         for node, factor in address.terms:
-            axes = [axis for variable, axis in self._axes.items() if variable in sources[node]]
-            by_axis.update(dict.fromkeys(axes[:1], abs(factor) * (node.high - node.low)))
+            by_axis.update(
+                dict.fromkeys(self._axes_among(sources[node])[:1], abs(factor) * (node.high - node.low))
+            )
         elements = address.high - address.low + 1
-        if isinstance(term, Constant):  # which is packed
+        if access.is_constant:  # which is packed
             elements = min(elements, math.prod(node.high - node.low + 1 for node, _ in address.terms))
-        return elements * term.type.dtype.numpy.itemsize, by_axis
+        follows_data = any(node.opcode == LOAD for node in moves_with)
+        self._accesses.append(access)
+        self._reaches.append(_Reach(term, address, elements * itemsize, by_axis, follows_data))
+
+    def _axes_among(self, nodes: set[Node]) -> list[int]:
+        return [axis for variable, axis in self._axes.items() if variable in nodes]
 
     def _window(self, address: Index, sources: Mapping[Node, set[Node]]) -> tuple[int | None, int]:
         """The axis that moves `address` just as the innermost loop does, and that loop's trips."""
         loop = self.code.innermost
         steps = {factor for node, factor in address.terms if loop.counter in sources[node]}
         alike = set().union(*(sources[node] for node, factor in address.terms if factor in steps))
-        return next((axis for variable, axis in self._axes.items() if variable in alike), None), loop.trips
+        return next(iter(self._axes_among(alike)), None), loop.trips

@@ -44,6 +44,15 @@ class Box(NamedTuple):
     shape: Shape
 
 
+class Page(NamedTuple):
+    """Some elements of `term`, or of the target if that is None. A kernel with a page has one point for
+    each invocation, and stores it only if the element that its data selects is among them."""
+
+    term: Term | None
+    start: int
+    size: int
+
+
 @dataclass(frozen=True)
 class Task:
     """`moved` has the place to read a buffer from, where that is not the buffer itself."""
@@ -54,6 +63,7 @@ class Task:
     sizes: Sequence[int]
     moved: Mapping[int, Span]
     features: Features
+    page: Page | None = None
 
 
 class Writer:
@@ -65,19 +75,31 @@ class Writer:
         self.code = Code()
         self.pool = ConstantPool(task.features.max_binding_bytes)
         self.bindings: dict[Span, int] = {}
+        self._on_page: Node | None = None
         self._values: dict[tuple[Term, tuple[Point, ...], Scope], list[Scalar]] = {}
 
     def write(self, points: Sequence[Point], conditions: Sequence[Node | None]) -> None:
         target = self.task.target
         values = self.read(self.task.term, points)
-        addresses = [combine(zip(point, target.strides, strict=True), target.offset) for point in points]
+        addresses: Sequence[Index] = [
+            combine(zip(point, target.strides, strict=True), target.offset) for point in points
+        ]
         for term, size, stride in target.shifts:
             indices = self.read(term, [point[: term.type.rank] for point in points])
             addresses = [
                 combine([(at, 1), (as_index(i, size), stride)])
                 for at, i in zip(addresses, indices, strict=True)
             ]
-        self.store(addresses, values, conditions)
+        addresses = self._paged(None, addresses)
+        self.store(addresses, values, [self._on_page] if self.task.page else conditions)
+
+    def _paged(self, term: Term | None, addresses: Sequence[Index]) -> Sequence[Index]:
+        page = self.task.page
+        if page is None or page.term is not term:
+            return addresses
+        (address,) = (at.plus(-page.start) for at in addresses)
+        self._on_page = address.node(self.code).below(page.size)
+        return [address.clamped(page.size).plus(page.start)]
 
     def store(
         self, addresses: Sequence[Index], values: Sequence[Scalar], conditions: Sequence[Node | None]
@@ -85,11 +107,8 @@ class Writer:
         dtype = self.task.term.type.dtype
         binding, addresses = self._bind(self.task.target.buffer, dtype.numpy.itemsize, addresses)
         for condition in dict.fromkeys(conditions):
-            chosen = {
-                at: value
-                for at, value, own in zip(addresses, values, conditions, strict=True)
-                if own is condition
-            }
+            entries = zip(addresses, values, conditions, strict=True)
+            chosen = {at: value for at, value, own in entries if own is condition}
             self.code.stores[condition] = list(storage.stores(self.code, binding, dtype, chosen))
 
     def read(self, term: Term, points: Sequence[Point]) -> list[Scalar]:
@@ -108,7 +127,7 @@ class Writer:
         return [values[number] for number in order]
 
     def load(self, term: Term, addresses: Sequence[Index]) -> list[Scalar]:
-        dtype = term.type.dtype
+        dtype, addresses = term.type.dtype, self._paged(term, addresses)
         if not isinstance(term, Constant):
             assert term.buffer is not None
             binding, addresses = self._bind(term.buffer, dtype.numpy.itemsize, addresses)
