@@ -104,7 +104,7 @@ def test_one_transpose_per_port_and_none_when_channels_last(network):
 def test_flattening_reorders_the_dense_weights():
     b = Builder()
     features = b.clamp(conv(b, b.input((2, 3, 5, 2), F32)), 0)
-    module = module_of(b, fully_connected(b, b.reshape(features, (2, -1)), weights(b, 7, 40), None))
+    module = module_of(b, fully_connected(b, b.mul(b.reshape(features, (2, -1)), 3), weights(b, 7, 40), None))
     assert transposes_left(module) == 1
     assert transposes_left(module, channels_last=True) == 0
 

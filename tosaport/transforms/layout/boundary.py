@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -98,13 +99,13 @@ class _Survey:
     def channels_of(self, value: Value) -> _Channels:
         root, order = self._placement.view_of(value)
         reached = [(root, order, permuted(order, channels_last(value.rank)))]
-        roots = {root}
+        roots, crossed = {root}, set[Op | None]()
         verdict: _Channels = "unknown"
         for state in reached:
             verdict = self._known.get(state) or self._verdict_at(*state)
             if verdict != "unknown":
                 break
-            for neighbour in [] if state in self._known else self._neighbours(*state):
+            for neighbour in [] if state in self._known else self._neighbours(*state, crossed):
                 if neighbour[0] not in roots:
                     roots.add(neighbour[0])
                     reached.append(neighbour)
@@ -131,11 +132,13 @@ class _Survey:
             for far in self._placement.touches[near.view.root]
         )
 
-    def _neighbours(self, root: Value, present: Order, proposed: Order) -> list[tuple[Value, Order, Order]]:
+    def _neighbours(
+        self, root: Value, present: Order, proposed: Order, crossed: set[Op | None]
+    ) -> Iterator[tuple[Value, Order, Order]]:
         placement = self._placement
-        return [
-            (other.view.root, other.view.order, placement.order_of(other, frame))
-            for touch in placement.touches[root]
-            if touch.view.order == present and (frame := placement.frame_wanting(touch, proposed))
-            for other in placement.touches_by[touch.op]
-        ]
+        for touch in placement.touches[root]:
+            is_open = touch.view.order == present and touch.op not in crossed
+            if is_open and (frame := placement.frame_wanting(touch, proposed)):
+                crossed.add(touch.op)
+                for other in placement.touches_by[touch.op]:
+                    yield other.view.root, other.view.order, placement.order_of(other, frame)

@@ -9,6 +9,8 @@ import numpy as np
 
 from tosaport.ir import Graph, Op, Value, constant
 from tosaport.ir.rewrite import remove_dead_ops
+from tosaport.tosa import OPS
+from tosaport.transforms.layout.frames import data_operands
 
 
 def fold_transposes_into_weights(graph: Graph) -> None:
@@ -28,6 +30,16 @@ def _summed_weight_axis(op: Op, x: Value) -> int | None:
     return axis if reads_x_once and not (quantization and quantization.axis == axis) else None
 
 
+def _ignores_order(op: Op, is_first: bool) -> bool:
+    """A reshape, or after one, the same function of each element."""
+    if op.name == "reshape" or is_first:
+        return op.name == "reshape"
+    if not OPS[op.name].elementwise or op.attrs.get("per_channel"):
+        return False
+    first, *others = op.inputs[: data_operands(op)]
+    return first.size > 1 and all(value.size == 1 and value.data is not None for value in others)
+
+
 def _fold(transpose: Op, users: Mapping[Value, Sequence[Op | None]]) -> None:
     source, perms = transpose.inputs[0], transpose.attrs["perms"]
     kept = next((axis for axis in range(source.rank) if perms[axis] != axis), source.rank)
@@ -37,7 +49,7 @@ def _fold(transpose: Op, users: Mapping[Value, Sequence[Op | None]]) -> None:
         if not view.type.is_static or (view.quantization and view.quantization.axis is not None):
             return
         for user in users[view]:
-            if user is not None and user.name == "reshape":
+            if user is not None and _ignores_order(user, view is transpose.output):
                 views.append(user.output)
                 continue
             axis = _summed_weight_axis(user, view) if user else None
@@ -53,7 +65,7 @@ def _fold(transpose: Op, users: Mapping[Value, Sequence[Op | None]]) -> None:
         layer.inputs[1] = constant(weight.data.take(np.argsort(taken), axis), weight.dtype)
         layer.inputs[1].quantization = weight.quantization
     for view in views:
-        source.origins += tuple(origin.before_transpose(source.shape, perms) for origin in view.origins)
-        view.origins = ()
+        view.origins = tuple(origin.before_transpose(source.shape, perms) for origin in view.origins)
+    source.origins += transpose.output.origins
     for reshape in filter(None, users[transpose.output]):
         reshape.inputs = [source]

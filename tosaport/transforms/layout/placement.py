@@ -122,10 +122,9 @@ class Placement:
             for touch in self.touches_by[op]:
                 if touch.view.root not in spread:
                     spread.add(touch.view.root)
-                    for follower, its_frame in self._followers(touch, self.order_of(touch, frame)):
-                        if follower not in joined:
-                            joined.add(follower)
-                            queue.append((follower, its_frame))
+                    for follower, its_frame in self._followers(touch, self.order_of(touch, frame), joined):
+                        joined.add(follower)
+                        queue.append((follower, its_frame))
             undo.append((op, self.frames[op]))
             change += self._set_frame(op, frame)
             if change < best_change:
@@ -134,7 +133,7 @@ class Placement:
             self._set_frame(op, frame)
         return best_length > 0
 
-    def _followers(self, touch: Touch, order: Order) -> Iterator[tuple[Op, Frame]]:
+    def _followers(self, touch: Touch, order: Order, joined: set[Op]) -> Iterator[tuple[Op, Frame]]:
         """The ops that would need a new transpose, or reshape, if `touch` changed to `order` alone."""
         root = touch.view.root
         before = significant(self.order_of(touch), root.shape)
@@ -142,8 +141,10 @@ class Placement:
         if is_idle and len(self.touches[root]) > _MAX_IDLE_FAN_OUT:
             return
         for other in self.touches[root]:
+            if other.op is None or other.op in joined or self._tries[other.op] >= MAX_TRIES:
+                continue
             present = self.order_of(other)
-            if other.op is None or present == order or significant(present, root.shape) != before:
+            if present == order or significant(present, root.shape) != before:
                 continue
             frame = self.frame_wanting(other, order)
             if frame and (not is_idle or self._moves_no_data(other.op, frame)):
