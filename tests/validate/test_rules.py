@@ -165,3 +165,13 @@ def test_no_trap_fails_falsely(relative):
     model = next(path for path in data.parent.glob(f"{data.stem}.*") if path != data)
     for report in (tosaport.check(model), tosaport.check(model, data=data)):
         assert report.ok, report
+
+
+def test_float16_that_the_reference_keeps_in_float32_between_nodes():
+    model = parse(
+        "g (float16[400,6] x) => (float16[400,6] y) { s = Add (x, big)  y = Softmax (s) }",
+        constants={"big": np.array(60, np.float16)},
+    )
+    report = tosaport.check(model)
+    assert report.ok, report
+    assert report.stages[0].layers[-1].local.max_error > 5e-3

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tosaport.cli.options import PATH, STAGES, device_option, load_options, model_argument
-from tosaport.cli.progress import tracked
+from tosaport.cli.progress import progress
 
 if TYPE_CHECKING:
     from tosaport.loading import LoadKeywords
@@ -139,7 +139,7 @@ def command(
     from tosaport.validate.text import describe
 
     options["data"] = options["data"] or None
-    report = check(model, progress=tracked, **options, **load)
+    report = check(model, progress=progress, **options, **load)
     if not report.ok:
         report.repeat = _repeat_command(click.get_current_context().meta["arguments"], report, options)
     json_to_stdout = str(json_path) == "-"

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Protocol, Unpack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol, TypeAlias, Unpack
 
 from tosaport.errors import ModelError
 from tosaport.loading import LoadKeywords, ModelLike, load_options, naming_file, open_model
 from tosaport.validate.auditing import audit_subject
-from tosaport.validate.captured import CapturedTrial, read_captured
+from tosaport.validate.captured import read_captured
 from tosaport.validate.data import DataLike, ImageOptions, Samples, read_samples
 from tosaport.validate.kernel_sets import KernelSets
 from tosaport.validate.lanes import Case
 from tosaport.validate.loss import LossMeter
 from tosaport.validate.report import Report
 from tosaport.validate.scoring import Gates, LabelsLike, Scorer, read_labels
-from tosaport.validate.session import Progress, Session
+from tosaport.validate.session import Session
 from tosaport.validate.subject import SavedLike, Subject
+
+
+Progress: TypeAlias = Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
+"""Takes the name of a phase and its number of steps, and gives a function to call after each step."""
+
+
+def _no_progress(_phase: str, _steps: int | None) -> AbstractContextManager[Callable[[], None]]:
+    return nullcontext(lambda: None)
 
 
 class _Meter(Protocol):
@@ -38,7 +48,7 @@ def check(
     min_sqnr: float | None = None,
     min_agreement: float | None = None,
     runtimes: bool = False,
-    progress: Progress | None = None,
+    progress: Progress = _no_progress,
     **load: Unpack[LoadKeywords],
 ) -> Report:
     """Compares the converted model with its source runtime, layer by layer.
@@ -53,40 +63,43 @@ def check(
         raise ModelError("--min-sqnr and --min-agreement compare with a float model; add --against")
     if labels is not None and data is None:
         raise ModelError("--labels needs the samples that they belong to; add -i")
-    subject = Subject(open_model(model), load_options(**load), program)
-    if not subject.file.is_source and (against is not None or runtimes):
-        raise ModelError("--against and --runtimes need the source model; give the saved one with --program")
-    captured = None if actual is None else read_captured(actual)
-    given, ports = None, subject.program.inputs
-    if data is not None:
-        given = read_samples(data, ports, images, real=against is not None).first(samples)
-    elif actual is not None:
-        given = _inputs_in_dump(actual, subject).first(samples)
-    with naming_file(subject.file.path):
-        session = Session(subject, stage, device, given, samples, seed)
+    with progress("Converting", None):
+        subject = Subject(open_model(model), load_options(**load), program)
+        if not subject.file.is_source and (against is not None or runtimes):
+            raise ModelError("--against and --runtimes need the source model; give this one with --program")
+        given = _open_data(subject, data, actual, images, real=against is not None)
+        with naming_file(subject.file.path):
+            session = Session(subject, stage, device, given and given.first(samples), samples, seed)
     report = session.report
     report.audit = audit_subject(subject)
-    if captured is not None:
-        session.add_captured(CapturedTrial(subject, session.reference, session.tosa, captured, session.count))
+    if actual is not None:
+        session.add_captured(read_captured(actual))
     loss = None if against is None else LossMeter(subject, open_model(against))
     meters: list[_Meter] = [loss] if loss else []
     if loss or labels is not None:
-        classes = None if labels is None else read_labels(labels, len(given or ()), samples)
+        classes = None if labels is None else read_labels(labels, session.count, samples)
         meters.append(scorer := Scorer(subject, loss, classes))
         report.scores = scorer.scores
     if runtimes:
         meters.append(kernel_sets := KernelSets(subject, session.reference))
         report.runtimes = kernel_sets.reports
-    for case in session.run(progress):
-        for meter in meters:
-            meter.add(case)
+    with progress("Checking", session.count) as advance:
+        for case in session.run():
+            for meter in meters:
+                meter.add(case)
+            advance()
     report.against = loss.report() if loss else None
     report.unmet += gates.unmet(report)
     return report
 
 
-def _inputs_in_dump(actual: DataLike, subject: Subject) -> Samples:
+def _open_data(
+    subject: Subject, data: DataLike | None, actual: DataLike | None, images: ImageOptions | None, real: bool
+) -> Samples | None:
+    """None where inputs are to be generated. A dump of captured tensors holds its own."""
+    if data is not None:
+        return read_samples(data, subject.program.inputs, images, real=real)
     try:
-        return read_samples(actual, subject.program.inputs, dump=True)
+        return None if actual is None else read_samples(actual, subject.program.inputs, dump=True)
     except ModelError as error:
         raise ModelError(f"--actual needs the inputs that the device was given; add -i ({error})") from None

@@ -49,7 +49,7 @@ def tolerance(theirs: Array, precision: Precision) -> Array:
     return np.asarray(precision.relative * sizes + absolute)
 
 
-def shaken_allowance(steady: Array, shaken: Iterable[Array]) -> Array:
+def shaken_allowance(steady: Array, shaken: Iterable[Array], is_continuous: bool) -> Array:
     """How far a result may be off, given how far it moves when its inputs move by a few roundings."""
     moved = np.zeros(steady.shape)
     for result in shaken:
@@ -57,8 +57,10 @@ def shaken_allowance(steady: Array, shaken: Iterable[Array]) -> Array:
     if not is_float(steady.dtype):
         return moved
     moved = finite_sizes(moved)
-    # One element may happen to stay still, so each also gets the typical movement.
-    return np.asarray(_SHAKE_MARGIN * (moved + np.sqrt(np.mean(np.square(moved)))))
+    # One element's inputs may happen to move in ways that cancel, so each also gets what the others show.
+    # Where there are jumps, the largest movement is one element's jump and says nothing of the rest.
+    shared = moved.max() if is_continuous else _SHAKE_MARGIN * np.sqrt(np.mean(np.square(moved)))
+    return np.asarray(_SHAKE_MARGIN * moved + shared)
 
 
 class Rule:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
 
 from tosaport.errors import ModelError, Refusal, UnsupportedError
 from tosaport.validate.captured import CapturedTrial
@@ -13,15 +12,13 @@ from tosaport.validate.cases import Evidence, Reference
 from tosaport.validate.data import Samples
 from tosaport.validate.lanes import Case
 from tosaport.validate.report import Failure, Report, StageReport
+from tosaport.validate.stored import Stored
 from tosaport.validate.subject import Subject
 from tosaport.validate.trial import StageTrial
 
 DEFAULT_SAMPLES = 3
 DEFAULT_CALLS = 8
 MOST_EXTRA_SAMPLES = 16
-
-Progress: TypeAlias = Callable[[Iterable[Any], str, int], Iterable[Any]]
-"""Takes the items to go through, a description and their number, and yields the items."""
 
 
 class Session:
@@ -67,14 +64,13 @@ class Session:
         self._trials.append(StageTrial(self._subject.source, program, device, self.tosa))
         self.report.stages.append(self._trials[-1].report)
 
-    def add_captured(self, trial: CapturedTrial) -> None:
-        self._trials.append(trial)
-        self.report.stages.append(trial.report)
+    def add_captured(self, tensors: Mapping[str, Stored]) -> None:
+        self._trials.append(CapturedTrial(self._subject, self.reference, self.tosa, tensors, self.count))
+        self.report.stages.append(self._trials[-1].report)
 
-    def run(self, progress: Progress | None = None) -> Iterator[Case]:
+    def run(self) -> Iterator[Case]:
         """Yields each case once it is judged. The report is whole when the last has been."""
-        cases = self._cases()
-        for case in progress(cases, "Checking", self.count) if progress else cases:
+        for case in self._cases():
             self.report.reference = self.reference.runtime.name
             self._evidence.add(case)
             failed = [trial.report for trial in self._trials if not trial.judge(case)]

@@ -159,7 +159,7 @@ class StageTrial:
             return fault
         name = rule.layer.tensor
         shaken = [tensors[name] for tensors in self._shaken(case) if name in tensors]
-        return find_fault(ours, theirs, allowance + shaken_allowance(ours, shaken))
+        return find_fault(ours, theirs, allowance + shaken_allowance(ours, shaken, rule.is_continuous))
 
     def _unwatched_error(self, case: Case, free: Observation) -> str:
         if self.lanes.device == "numpy" or (case.index and not self.lanes.is_stateful):
