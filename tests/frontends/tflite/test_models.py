@@ -39,8 +39,13 @@ def test_tosa_tools_accept_model_and_agree(name):
             for key, x in feed.items()
             if x.dtype == np.int32
         }
-    found = [list(outputs.values()) for outputs in run_reference_by_name(program, *feeds)]
-    assert_same(found, run_ours(program, [list(feed.values()) for feed in feeds]))
+    results = run_reference_by_name(program, *feeds)
+    given, found = (
+        {key: np.stack([call[key] for call in calls]) for key in calls[0]} for calls in (feeds, results)
+    )
+    report = tosaport.check(shared(name), stage="tosa", data=given, actual=found)
+    assert report.ok, str(report)
+    assert report.stage("actual").outputs.keys() == found.keys()
 
 
 def test_second_signature_matches():

@@ -8,29 +8,30 @@ from tests.frontends.tflite.cases import assert_matches_litert, stated_steps
 from tests.support.tflite_models import ModelBuilder, Spec
 
 
-def every_accumulator(scales, type="int8"):
-    """A FULLY_CONNECTED, one channel for each scale, and inputs whose sums are -32,000 to 32,000 or so."""
-    m = ModelBuilder()
-    sums = np.arange(-32000, 32001)
-    high = np.clip(np.rint(sums / 254), -127, 127)
-    rest = sums - 254 * high
-    rows = np.stack([high, high, rest // 2, rest - rest // 2], axis=1).astype(type)
-    weights = m.constant(np.tile(np.int8([127, 127, 1, 1]), (len(scales[1]), 1)), quantization=(scales[1], 0))
+def summing_to(sums, scales, type="int8"):
+    """A FULLY_CONNECTED with the (input, weight, output) `scales`, and rows whose accumulators are `sums`."""
+    m, (coarse, fine) = ModelBuilder(), np.divmod(sums, 127)
+    depth = np.abs(coarse).max() // 126 + 1
+    rows = np.column_stack([(coarse[:, None] + np.arange(depth)) // depth, fine]).astype(type)
+    weights = m.constant(
+        np.tile(np.int8([*[127] * depth, 1]), (len(scales[1]), 1)), quantization=(scales[1], 0)
+    )
     x = m.input(rows.shape, type, (scales[0], 0))
     return m.build(m.op("FULLY_CONNECTED", [x, weights, None], Spec(type, (scales[2], 0)))), [rows]
 
 
-def near_ties(count):
-    """Float32 weight scales with sums so near to ties, on both sides, that no 31-bit multiplier fits."""
-    candidates = np.random.default_rng(0).uniform(0.004, 0.008, 40_000).astype(np.float32)
-    scales = candidates.astype(float) * float(np.float32(0.8123)) / float(np.float32(0.9321))
-    thresholds = (np.arange(127) + 0.5) / scales[:, None]
-    nearness = sum(((side * thresholds % 1) / thresholds).min(axis=1) for side in (1, -1))
-    return 0.8123, candidates[np.argsort(nearness)[:count]], 0.9321
+def every_accumulator(scales, type="int8"):
+    return summing_to(np.arange(-32000, 32001), scales, type)
 
 
 def test_fully_connected_rounds_as_float64_where_no_multiplier_does():
-    program = assert_matches_litert(*every_accumulator(near_ties(24)))
+    """Of many small scales, those with sums so near to ties, on both sides, that 31 bits cannot part them."""
+    first, last = float(np.float32(0.8123)), float(np.float32(0.9321))
+    candidates = np.random.default_rng(0).uniform(5e-6, 8e-6, 20_000).astype(np.float32)
+    thresholds = (np.arange(127) + 0.5) / (first * candidates.astype(float)[:, None] / last)
+    chosen = np.argsort(sum((side * thresholds % 1 / thresholds).min(axis=1) for side in (1, -1)))[:4]
+    sums = np.rint(thresholds[chosen]).astype(int).ravel()
+    program = assert_matches_litert(*summing_to(np.append(sums, -sums), (first, candidates[chosen], last)))
     assert stated_steps(program) == 0
     assert "mul" in program.module.graph.op_names()
 

@@ -14,6 +14,7 @@ from tosaport.frontends.tflite.tensors import (
     PACKED_BITS,
     Complex,
     Held,
+    check_size,
     held_dtype,
     held_offset,
     held_quantization,
@@ -93,6 +94,7 @@ def port(name: str, tensor: Tensor, shape: Shape) -> Port:
 def enter(b: Builder, tensor: Tensor, shape: Shape) -> Value | Complex:
     """Adds a graph input, and returns it as the operators hold it."""
     dtype = run_time_dtype(held_dtype(tensor))
+    check_size(shape)
     if tensor.type in PACKED_BITS or 0 in shape:
         raise Refusal(f"an input of type {tensor.type} and shape {shape}, which TOSA cannot take")
     if tensor.type.startswith("complex"):

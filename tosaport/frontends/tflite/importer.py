@@ -20,6 +20,7 @@ from tosaport.frontends.tflite.state import State
 from tosaport.frontends.tflite.tensors import (
     Complex,
     Held,
+    check_size,
     constant_array,
     held_dtype,
     held_offset,
@@ -151,7 +152,7 @@ class Scope:
                 with self.conversion.reporting(operator.name, description):
                     self._import(b, operator)
                     self.failed.difference_update(operator.outputs)
-            except (ModelError, ValueError, IndexError, ArithmeticError) as error:
+            except (ModelError, ValueError, IndexError, ArithmeticError, MemoryError) as error:
                 # After a refusal, the operands are stand-ins whose faults are not the model's.
                 if not self.conversion.problems:
                     raise ModelError(
@@ -171,7 +172,7 @@ class Scope:
         for tensor in operator.outputs:
             if tensor.type != "resource":
                 held_dtype(tensor)
-        results = importer(b, node, [tensor and self.read(b, tensor) for tensor in operator.inputs])
+        results = importer(b, node, [self.read(b, tensor) if tensor else None for tensor in operator.inputs])
         if len(results) != len(operator.outputs):
             raise ModelError(f"it gives {len(results)} outputs, and the file lists {len(operator.outputs)}")
         for tensor, result in zip(operator.outputs, results, strict=True):
@@ -215,6 +216,8 @@ class Scope:
 
     def _bind(self, b: Builder, tensor: Tensor, held: Held, max_steps: int = 0) -> None:
         _check_type(tensor, held)
+        if not isinstance(held, str):
+            check_size(held.shape)
         if isinstance(held, Value):
             quantization = held_quantization(tensor)
             if held.data is not None:

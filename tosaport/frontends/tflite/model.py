@@ -143,9 +143,9 @@ def _newer_field(*tables: Any) -> str:
 
 
 @cache
-def _option_fields(options: type) -> Mapping[str, tuple[str, Any]]:
+def _option_fields(kind: str) -> Mapping[str, tuple[str, Any]]:
     """Each attribute's name in snake case, and its default."""
-    defaults = vars(options()).items()
+    defaults = vars(getattr(schema, kind)()).items()
     return {key: (re.sub("(?=[A-Z])", "_", key).lower(), default) for key, default in defaults}
 
 
@@ -154,7 +154,7 @@ class _Reader:
         self.data = data
         self.root = schema.Model.GetRootAs(data)
         # Tables may share their parts, so a small file could describe an endless model.
-        self.allowance = len(data) + (1 << 20)
+        self.allowance = len(data) + (1 << 14)
         self.buffers = self._each(self.root.BuffersLength(), self.root.Buffers)
         self.codes = self._each(self.root.OperatorCodesLength(), self.root.OperatorCodes)
 
@@ -290,7 +290,8 @@ def _read_options(operator: Operator, table: Any, options: Any) -> None:
     if options is None:
         operator.unsupported = "options of a kind that is newer than the schema which tosaport knows"
         return
-    fields, kind = _option_fields(type(options)), type(options).__name__
+    kind = type(options).__name__
+    fields = _option_fields(kind)
     if _has_fields_beyond(table, len(fields) + _DEPRECATED_FIELDS.get(kind, 0)):
         operator.unsupported = _NEWER.format(kind.removesuffix("T"))
     for key, (name, default) in fields.items():

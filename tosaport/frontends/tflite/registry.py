@@ -130,7 +130,7 @@ class OpImporter:
             if name not in known:
                 raise Refusal(f"the option {name} is set, which tosaport does not support")
         for name, parameter in known.items():
-            if name not in operator.options and parameter.default is parameter.empty:
+            if operator.options.get(name) is None and parameter.default is parameter.empty:
                 raise ModelError(f"the option {name} is missing")
         return {
             name: value for name, value in operator.options.items() if name in known and value is not None

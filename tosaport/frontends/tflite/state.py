@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tosaport.errors import Refusal
-from tosaport.ir import BOOL, F16, F32, I8, I32, Array, Value, Variable
+from tosaport.ir import BOOL, F16, F32, I8, I32, Array, TensorType, Value, Variable
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import narrowed, run_time_dtype
 
@@ -22,9 +22,15 @@ class State:
 
     def declare(self, name: str, initial: Value) -> None:
         """`initial` is a constant, and gives the variable its type."""
-        initial = self._initial[name] = narrowed(initial)
+        initial = narrowed(initial)
+        self._check_type(name, initial.type)
+        self._initial[name] = initial
         for part_name, part in _parts(Builder(), name, initial).items():
             self.variables[part_name] = Variable(part.type, _data(part))
+
+    def _check_type(self, name: str, found: TensorType) -> None:
+        if name in self and found != (held := self._initial[name].type):
+            raise Refusal(f'variable "{name}" is {held} and is set to {found}; TOSA fixes its type')
 
     def initial(self, name: str) -> Value:
         return self._initial[name]
@@ -44,10 +50,7 @@ class State:
         found = value.type.with_dtype(run_time_dtype(value.dtype))
         if name not in self:
             self.declare(name, b.full(found.shape, 0, found.dtype))
-        if found != self._initial[name].type:
-            raise Refusal(
-                f'variable "{name}" is {self._initial[name].type} and is set to {found}; TOSA fixes its type'
-            )
+        self._check_type(name, found)
         for part_name, part in _parts(b, name, narrowed(value)).items():
             b.variable_write(part_name, part)
 

@@ -51,7 +51,13 @@ _DTYPES = {
 }  # fmt: skip
 _OFFSETS = {"uint8": 1 << 7, "uint16": 1 << 15}
 PACKED_BITS = {"int2": 2, "int4": 4, "uint4": 4}
-MAX_DENSE_ELEMENTS = 1 << 31
+MAX_ELEMENTS = (1 << 31) - 1
+"""The runtimes count a tensor's elements in 32 bits."""
+
+
+def check_size(shape: Shape) -> None:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise Refusal(f"a tensor of shape {shape}; the limit is {MAX_ELEMENTS} elements")
 
 
 def held_dtype(tensor: Tensor) -> DType:
@@ -124,8 +130,7 @@ def _elements(tensor: Tensor, count: int, dtype: np.dtype[Any]) -> Array:
 
 def _sparse_positions(tensor: Tensor) -> Array:
     """Where each stored element goes in the flattened dense tensor."""
-    if math.prod(tensor.shape) > MAX_DENSE_ELEMENTS:
-        raise Refusal(f'sparse tensor "{tensor.name}" has more than {MAX_DENSE_ELEMENTS} elements')
+    check_size(tensor.shape)
     try:
         positions = np.zeros(1, np.int64)
         for level, size, stride in _sparse_levels(tensor):

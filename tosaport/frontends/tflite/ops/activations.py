@@ -144,7 +144,7 @@ def hard_swish(b: Builder, op: Node, x: Value) -> Value:
     def shifted(values: Array, bits: int) -> Array:
         """Saturating to the left, and with halves away from zero to the right."""
         if bits >= 0:
-            return np.clip(values << min(bits, 16), I16.min, I16.max)
+            return np.asarray(np.clip(values << min(bits, 16), I16.min, I16.max))
         return np.asarray(np.sign(values) * ((np.abs(values) + (1 << -bits - 1)) >> -bits))
 
     def entries(stored: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 
 from tosaport.errors import Refusal
@@ -163,7 +164,7 @@ def atan2(b: Builder, op: Node, x: Value, y: Value) -> Value:
     return trigonometry.atan2(b, x, y)
 
 
-_COMPARISONS = {
+_COMPARISONS: dict[str, Callable[[Builder, Value, Value], Value]] = {
     "EQUAL": Builder.equal,
     "NOT_EQUAL": lambda b, x, y: b.op("logical_not", b.equal(x, y)),
     "GREATER": Builder.greater,

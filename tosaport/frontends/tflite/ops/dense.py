@@ -137,11 +137,11 @@ def batch_matmul(
             )
         scales = weighted.weight_scales(y, -2 if adj_y else -1)
         return hybrid_matmul(b, left, right, scales, asymmetric=asymmetric_quantize_inputs)
-    zero_points = {"left_zp": weighted.input_zero_point(x), "right_zp": weighted.input_zero_point(y)}
+    left_zp, right_zp = weighted.input_zero_point(x), weighted.input_zero_point(y)
     if x.dtype is I8 and op.dtype is I32:
-        return matmul(b, left, right, **zero_points)
-    if x.dtype is not y.dtype and zero_points["right_zp"]:
+        return matmul(b, left, right, left_zp=left_zp, right_zp=right_zp)
+    if x.dtype is not y.dtype and right_zp:
         raise Refusal("int8 weights with a zero point for an int16 input")
     scales = weighted.output_scales(op, x, np.array([quantization_of(y).scale]))
     finish = weighted.requantizer(b, op, kernel_scale(scales))
-    return matmul(b, left, b.cast(right, x.dtype), **zero_points, finish=finish)
+    return matmul(b, left, b.cast(right, x.dtype), left_zp=left_zp, right_zp=right_zp, finish=finish)

@@ -30,7 +30,8 @@ def _corners(b: Builder, boxes: Value) -> list[Value]:
 
 
 def _area(b: Builder, low: Value, high: Value) -> Value:
-    return b.mul(*split(b, b.maximum(b.sub(high, low), 0), -1, [1, 1]))
+    height, width = split(b, b.maximum(b.sub(high, low), 0), -1, [1, 1])
+    return b.mul(height, width)
 
 
 def _overlaps(b: Builder, chosen: Value, boxes: Value) -> Value:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
-
 from tosaport.frontends.tflite.model import Tensor
 from tosaport.frontends.tflite.ops.quantization import rounded_within
 from tosaport.frontends.tflite.ops.weighted import Layer, weight_scales
@@ -95,6 +93,4 @@ def float_product(b: Builder, x: Value, weight: Value, bias: Value | None, *, as
 
 def float_weight(b: Builder, weight: Value) -> Value:
     """For the few weights that a hybrid kernel turns back into floats."""
-    return (
-        weight if weight.dtype.is_float else b.mul(b.cast(weight, F32), np.float32(weight_scales(weight)[0]))
-    )
+    return weight if weight.dtype.is_float else b.mul(b.cast(weight, F32), weight_scales(weight)[:1])

@@ -9,7 +9,7 @@ import numpy as np
 
 from tosaport.frontends.tflite.ops.common import round_half_away
 from tosaport.frontends.tflite.registry import Node, quantization_of
-from tosaport.ir import I8, I16, I32, Array, Quantization, Value
+from tosaport.ir import I8, I16, Array, Quantization, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.tables import interpolate, tabulate
 
@@ -52,6 +52,6 @@ def through_table(b: Builder, op: Node, x: Value, transform: Transform) -> Value
     def entries(stored: Array) -> Array:
         real = np.float32(source.scale) * (stored - source.zero_point).astype(np.float32)
         steps = round_half_away(transform(real) * (np.float32(1) / np.float32(target.scale)))
-        return np.clip(steps + target.zero_point, I32.min, I32.max)
+        return np.asarray(np.nan_to_num(steps) + target.zero_point)
 
     return tabulate(b, x, entries)

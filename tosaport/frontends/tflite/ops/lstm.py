@@ -84,12 +84,12 @@ def _float_lstm(
 
 @tflite_op(
     "UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", types=("float32", "int8", "int16"),
-    note="also hybrid. Integer ones have no layer normalization; int16 needs `--match tflite-micro`",
+    note="also hybrid; no integer layer normalization; int16 needs `--match tflite-micro`",
 )  # fmt: skip
 def lstm(
     b: Builder, op: Node, x: Value, *rest: Value | None,
-    fused_activation_function: int = NONE, cell_clip: float = 0, proj_clip: float = 0, time_major: bool = True,
-    asymmetric_quantize_inputs: bool = False,
+    fused_activation_function: int = NONE, cell_clip: float = 0, proj_clip: float = 0,
+    time_major: bool = True, asymmetric_quantize_inputs: bool = False,
 ) -> Value:  # fmt: skip
     inputs = _operands(b, op, rest)
     operands = LstmOperands.of(inputs[1 : 1 + _WEIGHTS], inputs[20:24], cell_clip, proj_clip)

@@ -38,8 +38,8 @@ def quantize(b: Builder, op: Node, x: Value) -> Value:
     if source == target and x.dtype is dtype:
         return b.clamp(x, low, high)
     scale = kernel_scale(source.scale / target.scale)
-    zero_points = {"input_zp": source.zero_point, "output_zp": target.zero_point}
-    return b.clamp(rescale(b, x, scale, dtype, **zero_points, rounding="DOUBLE_ROUND"), low, high)
+    sides = {"input_zp": source.zero_point, "output_zp": target.zero_point}
+    return b.clamp(rescale(b, x, scale, dtype, **sides, rounding="DOUBLE_ROUND"), low, high)
 
 
 def dequantized(b: Builder, x: Value) -> Value:

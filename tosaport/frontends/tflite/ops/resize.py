@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tosaport.errors import ModelError
+from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.tflite.ops.common import round_half_away
 from tosaport.frontends.tflite.ops.shapes import sides_of, stored_zero
 from tosaport.frontends.tflite.ops.weighted import as_i32
@@ -21,6 +21,9 @@ from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, FixedScale, center
 from tosaport.tosa_builder.recipes.resize import Sampling
 from tosaport.tosa_builder.recipes.slicing import take
 
+MAX_SIDE = 1 << 21
+"""Past this, the integer kernels' positions overflow."""
+
 _POSITION_BITS = 10
 """The int8 and int16 kernels place their samples on a grid this fine."""
 
@@ -28,6 +31,8 @@ _POSITION_BITS = 10
 def _samplings(x: Value, size: Ints, align_corners: bool, half_pixel: bool) -> list[Sampling]:
     if x.rank != 4 or len(size) != 2 or min(size) < 1:
         raise ModelError(f"cannot resize an input of shape {x.shape} to {size}")
+    if max(*size, *x.shape[1:3]) > MAX_SIDE:
+        raise Refusal(f"a resize from {x.shape[1:3]} to {size}; the limit for a side is {MAX_SIDE}")
     pairs = zip(x.shape[1:3], size, strict=True)
     return [Sampling.between(*pair, align_corners=align_corners, half_pixel=half_pixel) for pair in pairs]
 
@@ -158,8 +163,7 @@ def depth_to_space(b: Builder, op: Node, x: Value, *, block_size: int) -> Value:
 @tflite_op("SPACE_TO_BATCH_ND", types=REAL)
 def space_to_batch_nd(b: Builder, op: Node, x: Value, block: Ints, paddings: Array) -> Value:
     count = len(block)
-    fill = 0 if op.micro else stored_zero(op)  # TFLite Micro forgets the zero point
-    x = b.pad(x, [(0, 0), *sides_of(paddings, count), *[(0, 0)] * (x.rank - count - 1)], fill)
+    x = b.pad(x, [(0, 0), *sides_of(paddings, count), *[(0, 0)] * (x.rank - count - 1)], stored_zero(op))
     spatial, rest = x.shape[1 : count + 1], x.shape[count + 1 :]
     if min(block) < 1 or np.any(np.mod(spatial, block)):
         raise ModelError(f"blocks of {block} do not divide the padded shape {x.shape}")
