@@ -32,11 +32,15 @@ def load(name):
     index = json.loads(shared("models/index.json").read_text())
     (entry,) = (entry for entry in index if f"models/{entry['file']}" == name)
     program = tosaport.load(shared(name), shapes=entry.get("shapes", {}))
+    ranges = entry.get("values", {})
+    if entry["name"] == "selfie_seg":
+        # Far outside its pixel range, one unit in the last place of the input moves the output by 1e-4.
+        ranges = {program.inputs[0].name: (0, 1)}
     types, calls = [value.type for value in program.module.graph.inputs], []
     for seed in range(2):
         data, rng = generate_inputs(program.inputs, seed=seed), np.random.default_rng(seed)
-        for port in sorted(data.keys() & entry.get("values", {})):
-            data[port] = np.asarray(rng.uniform(*entry["values"][port], data[port].shape), data[port].dtype)
+        for port in sorted(data.keys() & ranges):
+            data[port] = np.asarray(rng.uniform(*ranges[port], data[port].shape), data[port].dtype)
         calls.append(graph_inputs(program.interface, types, data))
     return program.module, program.lower("linalg").module, calls
 
