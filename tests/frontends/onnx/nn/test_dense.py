@@ -133,3 +133,21 @@ def test_a_long_sequence_is_a_loop(op_type, seed):
     net = Net(seed, 14)
     program = net.assert_matches(*recurrent(net, op_type, UNROLL_LIMIT + 1), tolerance=1e-4)
     assert "while_loop" in program.module.graph.op_names()
+
+
+@given(nets(23))
+def test_attention(net):
+    (batch, queries, keys, shared_heads, sharing), depth = net.sizes(5, 1, 3), 4
+    q = net.input(net.normal(batch, shared_heads * sharing, queries, depth))
+    k, v = (net.input(net.normal(batch, shared_heads, keys, depth)) for _ in range(2))
+    mask = net.pick(None, net.normal(queries, keys), np.eye(queries, keys, 1) == 0)
+    attrs = net.pick({}, {"scale": 0.3}, {"is_causal": 1})
+    net.assert_matches(net.Attention(q, k, v, mask, **attrs))
+
+
+@given(nets(23))
+def test_rotary_embedding(net):
+    rotated = net.pick(4, 8)
+    x, positions = net.input(net.normal(2, 3, 5, 8)), net.input(net.rng.integers(0, 9, (2, 5)))
+    attrs = {"interleaved": net.pick(0, 1), "rotary_embedding_dim": rotated, "num_heads": 3}
+    net.assert_matches(net.RotaryEmbedding(x, *net.normal(2, 9, rotated // 2), positions, **attrs))

@@ -123,3 +123,18 @@ def test_deform_conv(net):
     mask = net.input(net.normal(2, taps, *counts)) if net.pick(0, 1) else None
     operands = x, net.normal(6, 4 // groups, *kernel), offsets, net.normal(6), mask
     net.assert_matches(net.DeformConv(*operands, group=groups, offset_group=offset_groups, **attrs))
+
+
+@given(nets(13))
+def test_max_roi_pool(net):
+    corners = np.sort(net.rng.uniform(-4, 20, (5, 2, 2)), axis=1).reshape(5, 4)
+    rois = np.float32(np.column_stack([net.rng.integers(0, 2, 5), corners]))
+    x = net.input(net.normal(2, 3, 7, 9))
+    net.assert_matches(net.MaxRoiPool(x, net.input(rois), pooled_shape=net.sizes(2, 1, 4), spatial_scale=0.5))
+
+
+@given(nets(20))
+def test_affine_grid(net):
+    rank = net.pick(2, 3)
+    theta, size = net.input(net.normal(2, rank, rank + 1)), np.array([2, 3, *net.sizes(rank, 2, 7)])
+    net.assert_matches(net.AffineGrid(theta, size, align_corners=net.pick(0, 1)))

@@ -10,15 +10,16 @@ import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.channels_first import sliding_window, to_first, to_last
-from tosaport.frontends.onnx.limits import check_constant, check_parts
+from tosaport.frontends.onnx.limits import check_constant, check_parts, check_shape
 from tosaport.frontends.onnx.nodes import Node
-from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.registry import Ints, Wide, onnx_op
 from tosaport.ir import F32, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.arithmetic import divide
 from tosaport.tosa_builder.recipes.convolution import convolve
 from tosaport.tosa_builder.recipes.elementwise import logical_and
 from tosaport.tosa_builder.recipes.indexing import gather
+from tosaport.tosa_builder.recipes.rounding import convert, round_half_away
 from tosaport.tosa_builder.recipes.sampling import (
     Outside,
     Tap,
@@ -27,6 +28,7 @@ from tosaport.tosa_builder.recipes.sampling import (
     nearest_taps,
     weighted_samples,
 )
+from tosaport.tosa_builder.recipes.slicing import with_size
 from tosaport.tosa_builder.recipes.window import Window
 
 _TAPS = {"nearest": nearest_taps, "linear": linear_taps, "cubic": cubic_taps}
@@ -115,6 +117,36 @@ def _bin_taps(
 
 def _reshaped(b: Builder, tap: Tap, *shape: int) -> Tap:
     return Tap(b.reshape(tap.position, shape), tap.weight and b.reshape(tap.weight, shape))
+
+
+@onnx_op("MaxRoiPool")
+def max_roi_pool(b: Builder, x: Wide, rois: Wide, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
+    """Each bin is a mask over its whole image, along the rows and then along the columns."""
+    if x.rank != 4 or rois.shape[1:] != (5,) or len(pooled_shape) != 2:
+        raise ModelError(
+            f"needs images, rows of 5 and two sizes; found {x.shape}, {rois.shape}, {pooled_shape}"
+        )
+    boxes, corners = rois.shape[0], round_half_away(b, b.mul(rois, spatial_scale))
+    result = gather(b, x, convert(b, b.reshape(b.slice_axis(rois, 1, 0, 1), (boxes,)), I32), 0, wrap=False)
+    filled = []
+    for axis, column, bins in ((2, 2, pooled_shape[0]), (3, 1, pooled_shape[1])):
+        check_shape((*result.shape, bins))
+        inside = _bin_masks(b, corners, column, bins, x.shape[axis])
+        inside = b.reshape(inside, with_size((boxes, 1, 1, 1), axis, bins, x.shape[axis]))
+        spread = b.reshape(result, with_size(result.shape, axis, 1, x.shape[axis]))
+        result = b.reduce("reduce_max", b.select(inside, spread, -math.inf), (axis + 1,), keepdims=False)
+        filled.append(b.reduce("reduce_any", inside, (axis + 1,), keepdims=False))
+    return b.select(logical_and(b, *filled), result, 0)
+
+
+def _bin_masks(b: Builder, corners: Value, column: int, bins: int, size: int) -> Value:
+    """(boxes, bins, size): which pixels each bin covers along one axis."""
+    check_constant((bins, size))
+    start, end = (b.reshape(b.slice_axis(corners, 1, at, 1), (-1, 1, 1)) for at in (column, column + 2))
+    step = divide(b, b.clamp(b.add(b.sub(end, start), 1), 1), bins, exact=True)
+    pixels, index = b.sub(np.arange(size), start), np.arange(bins)[:, np.newaxis]
+    first, last = b.op("floor", b.mul(step, index)), b.op("ceil", b.mul(step, index + 1))
+    return logical_and(b, b.greater_equal(pixels, first), b.greater(last, pixels))
 
 
 @onnx_op("DeformConv", since=19)
