@@ -43,7 +43,11 @@ def test_every_error_if_graph_is_refused(operator):
 
 @pytest.mark.parametrize(("operator", "dtype"), [("add", "i32"), ("exp", "f32"), ("matmul", "f32")])
 def test_the_judge_notices_a_small_error(operator, dtype):
-    case = next(case for case in cases(operator) if f"_{dtype}" in case.name and "_si" not in case.name)
+    case = next(
+        case
+        for case in cases(operator, size="quick")
+        if f"_{dtype}" in case.name and "_si" not in case.name and "_fs" not in case.name
+    )
     (result,) = run(case)
     assert judge_results(case, [np.asarray(result + 1 if dtype == "i32" else result * np.float32(1.001))])
 

@@ -20,6 +20,7 @@ from tosaport.formats.tosa_flatbuffer.schema import (
 from tosaport.formats.tosa_flatbuffer.wire import Table, damaged
 from tosaport.ir import (
     I64,
+    UNKNOWN,
     Array,
     Graph,
     Interface,
@@ -97,6 +98,8 @@ class _FileReader:
         if not self._blocks:
             raise ModelError("the TOSA file has no graph in it")
         main = self.block("main" if "main" in self._blocks else next(iter(self._blocks)), depth=0)
+        if not main.is_ours:
+            _check_sizes(main.graph)
         return Module(main.graph, main.interface(), self.variables)
 
     def block(self, name: str, depth: int) -> _BlockReader:
@@ -115,6 +118,16 @@ class _FileReader:
         if not type.is_static or not 0 < schema.stored_size(type.size, type.dtype) <= len(data):
             raise damaged(f'"{name}" is a {type} and has {len(data)} bytes of data')
         return schema.decode(data, type.size, type.dtype).reshape(type.shape)
+
+
+def _check_sizes(graph: Graph) -> None:
+    """A size of -1 stands for one that follows from an unknown input size. With no such input it is a fault."""
+    if all(value.type.is_static for value in graph.inputs):
+        for op in graph.walk():
+            arguments = (value for region in op.regions for value in region.inputs)
+            for value in (*op.inputs, *op.outputs, *arguments):
+                if UNKNOWN in value.shape:
+                    raise VerifyError("every size must be at least 1", str(value.shape), op.describe())
 
 
 def _tensor_type(table: Table) -> TensorType:
@@ -146,6 +159,10 @@ class _BlockReader:
             except VerifyError as error:
                 raise VerifyError(error.rule, error.found, error.where or f"tosa.{operator.name}") from None
         self.graph.outputs = [self._use_as_output(name) for name in self._output_names]
+
+    @property
+    def is_ours(self) -> bool:
+        return self._interface is not None
 
     def interface(self) -> Interface:
         if self._interface:
