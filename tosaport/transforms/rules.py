@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from tosaport.errors import Refusal
 from tosaport.ir import Graph, Module, Op, SourceTensor, TensorType, Value
+from tosaport.ir.collector import collector_paused
 from tosaport.ir.rewrite import Declined, rewrite_ops
 from tosaport.tosa.target import Target
 from tosaport.tosa_builder import Builder
@@ -126,6 +127,7 @@ def _mismatch(olds: Sequence[Value], news: Sequence[Value]) -> Declined | None:
 
 def run_until_settled(make_pass: Callable[[], Rewriter], most_passes: int = 8) -> None:
     """A pass does not revisit the ops that it makes. The bound keeps the whole linear in the graph's size."""
-    for _ in range(most_passes):
-        if not make_pass().run():
-            return
+    with collector_paused():
+        for _ in range(most_passes):
+            if not make_pass().run():
+                return

@@ -34,6 +34,7 @@ from tosaport.ir import (
     constant,
 )
 from tosaport.ir.annotations import annotate, check_interface, reading_metadata
+from tosaport.ir.collector import collector_paused
 from tosaport.tosa import OPS, AttrKind
 from tosaport.tosa.verifier import MAX_NESTING
 from tosaport.tosa_builder.emitter import narrowed
@@ -45,7 +46,8 @@ _NEWER = "write the graph for TOSA 1.0"
 def read_tosa(data: memoryview) -> Module:
     """Constants are views of `data`."""
     try:
-        return _FileReader(data).read()
+        with collector_paused():
+            return _FileReader(data).read()
     except struct.error:
         raise damaged("an offset points outside it") from None
 
@@ -121,7 +123,7 @@ class _FileReader:
 
 
 def _check_sizes(graph: Graph) -> None:
-    """A size of -1 stands for one that follows from an unknown input size. With no such input it is a fault."""
+    """A size of -1 follows from an unknown size of an input. With no such input, it is a fault."""
     if all(value.type.is_static for value in graph.inputs):
         for op in graph.walk():
             arguments = (value for region in op.regions for value in region.inputs)
