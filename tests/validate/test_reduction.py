@@ -83,3 +83,20 @@ def test_a_model_that_passes_has_nothing_to_reduce(float_model):
 
 def test_minimize_keeps_just_what_fails():
     assert minimize(range(50), lambda kept: {7, 8, 41} <= set(kept)) == [7, 8, 41]
+
+
+def test_a_model_that_does_not_convert_is_cut_to_the_refused_node(tmp_path):
+    model = parse("g (float[8] x) => (int64[1,?] y) { a = Relu (x)  b = NonZero (a)  y = Neg (b) }")
+    small, inputs = reduce(model, data=np.arange(-4, 4)).save(tmp_path / "small.onnx")
+    assert [node.op_type for node in onnx.load(small).graph.node] == ["NonZero"]
+    assert np.load(inputs)["a"].tolist() == [0, 0, 0, 0, 0, 1, 2, 3]
+    with pytest.raises(tosaport.UnsupportedError, match="NonZero"):
+        tosaport.load(small)
+
+
+@pytest.mark.parametrize("name", ["audio_preprocessor_int8", "qonnx_espcn"])
+def test_so_is_one_with_custom_operators_that_no_runtime_has(name):
+    small = reduce(shared_model(name))
+    assert len(small.ops) == 1
+    with pytest.raises(tosaport.UnsupportedError):
+        tosaport.load(small.model)

@@ -19,7 +19,6 @@ from tosaport.validate.scoring import Gates, LabelsLike, Scorer, read_labels
 from tosaport.validate.session import Session
 from tosaport.validate.subject import SavedLike, Subject
 
-
 Progress: TypeAlias = Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
 """Takes the name of a phase and its number of steps, and gives a function to call after each step."""
 

@@ -11,23 +11,25 @@ from typing import TypeVar, Unpack
 
 import numpy as np
 
-from tosaport.errors import ModelError, TosaportError
+from tosaport.errors import ModelError, TosaportError, UnsupportedError
 from tosaport.formats.arrays import write_npz
 from tosaport.formats.files import staged
 from tosaport.frontends.options import LoadOptions
-from tosaport.ir import Array
+from tosaport.ir import Array, Port
 from tosaport.loading import LoadKeywords, ModelLike, load_options, naming_file, open_model
-from tosaport.program import Program
+from tosaport.program import STAGES, Program
 from tosaport.validate.data import DataLike, ImageOptions, Sample, Samples, read_samples
 from tosaport.validate.excerpt import can_cut, cut_program
+from tosaport.validate.generate import generate_inputs
 from tosaport.validate.layers import find_layers
 from tosaport.validate.ports import port_view, source_name
 from tosaport.validate.report import StageReport
 from tosaport.validate.session import Session
-from tosaport.validate.sources import Node, Tensors
+from tosaport.validate.sources import Node, SourceModel, Tensors
 from tosaport.validate.sources.op_kinds import CONVERSIONS
 from tosaport.validate.subject import SavedLike, Subject
 from tosaport.validate.text import count
+from tosaport.validate.unsupported import cut_refused
 
 _Unit = TypeVar("_Unit")
 _PROGRAM_SUFFIXES = {"tosa": ".tosa.mlir", "linalg": ".linalg.mlir", "spirv-graph": ".vgf"}
@@ -87,6 +89,8 @@ class Reduced:
         text = f"reduced to {count(len(self.ops), 'source op')}: {listed}"
         if self.failure is None:
             return f"{text}\nnote: this is the wrong layer, but saved kernels cannot be cut to fail with it"
+        if self.failure.refused:
+            return f"{text}\nrefused at {self.failure.label}: {self.failure.refused}"
         wrong = self.failure.first_wrong
         return f"{text}\nfails at {self.failure.label}: {wrong.finding if wrong else self.failure.error}"
 
@@ -103,13 +107,29 @@ def reduce(
     program: SavedLike | None = None,
     **load: Unpack[LoadKeywords],
 ) -> Reduced:
-    """Takes what `check` takes. Raises ModelError if the model does not fail."""
-    subject = Subject(open_model(model), load_options(**load), program)
-    if not subject.file.is_source:
+    """Takes what `check` takes. A model that is refused is cut to a node that is. Raises ModelError if the
+    model does not fail."""
+    file, options = open_model(model), load_options(**load)
+
+    def first_sample(ports: list[Port], source: SourceModel) -> dict[str, Array]:
+        if data is None:
+            return generate_inputs(ports, seed, source)
+        return next(iter(read_samples(data, ports, images))).arrays
+
+    if not file.is_source:
         raise ModelError("reduce cuts the ONNX or TFLite model; give the saved one with --program")
-    given = None if data is None else read_samples(data, subject.program.inputs, images).first(samples)
-    with naming_file(subject.file.path):
-        session = Session(subject, stage, device, given, samples, seed)
+    with naming_file(file.path):
+        try:
+            subject = Subject(file, options, program)
+            given = (
+                None if data is None else read_samples(data, subject.program.inputs, images).first(samples)
+            )
+            session = Session(subject, stage, device, given, samples, seed)
+        except UnsupportedError as error:
+            lowest = stage if stage in STAGES else "tosa"
+            cut = cut_refused(file, options, lowest, error, first_sample)
+            refusal = StageReport(lowest, refused=cut.reason)
+            return Reduced(cut.model, cut.inputs, cut.nodes, None, refusal, _flags(options, refusal))
         calls, failure = _until_failure(session, subject.source.is_stateful)
         if failure is None:
             raise ModelError(f"it matches on {count(session.report.samples, 'sample')}: nothing to reduce")
@@ -198,7 +218,9 @@ class _Reducer:
         calls = self._calls if any(node.has_effect for node in kept) else self._calls[-1:]
         rows = {name: np.stack([call[name] for call in calls]) for name in names}
         inputs = {name: array if len(calls) > 1 else array[0, ...] for name, array in rows.items()}
-        reduced = Reduced(model, inputs, tuple(kept), program, None, self._flags())
+        reduced = Reduced(
+            model, inputs, tuple(kept), program, None, _flags(self._subject.options, self._failure)
+        )
         return reduced, lambda: self._session(model, program, calls)
 
     def _session(self, model: bytes, program: Program | None, calls: list[Tensors]) -> Session:
@@ -211,14 +233,14 @@ class _Reducer:
         given = Samples(len(rows), lambda: (Sample(row, "the cut's inputs") for row in rows))
         return Session(subject, self._failure.stage, self._failure.device, given, None, 0)
 
-    def _flags(self) -> tuple[str, ...]:
-        options, plain = self._subject.options, LoadOptions()
-        chosen = {
-            "--stage": (self._failure.stage, "tosa"),
-            "--device": (self._failure.device, "numpy"),
-            "--target": (str(options.target), str(plain.target)),
-            "--match": (options.match, plain.match),
-        }
-        return tuple(
-            word for flag, (value, usual) in chosen.items() if value != usual for word in (flag, value)
-        )
+
+def _flags(options: LoadOptions, failure: StageReport) -> tuple[str, ...]:
+    """Those that the cut still needs."""
+    plain = LoadOptions()
+    chosen = {
+        "--stage": (failure.stage, "tosa"),
+        "--device": (failure.device, "numpy"),
+        "--target": (str(options.target), str(plain.target)),
+        "--match": (options.match, plain.match),
+    }
+    return tuple(word for flag, (value, usual) in chosen.items() if value != usual for word in (flag, value))
