@@ -21,7 +21,7 @@ def all_values(d, spec, low=None, high=None):
 @case("ELU", types=(*FLOAT, "int8"))
 @case("ABS", types=(*FLOAT, *SIGNED, "int32"))
 @case("SIN", "COS", "FLOOR", "CEIL", "SQUARE", types=FLOAT)
-@case("NEG", types=(*FLOAT, *INTEGER))
+@case("NEG", types=(*FLOAT, *SIGNED, *INTEGER))
 @case("SIGN", types=(*FLOAT, "int32"))
 @case("LOGICAL_NOT", types=["bool"])
 def unary(d):
@@ -85,7 +85,8 @@ def operands(d, first=None, second=None, low=None, high=None):
     return [d.data(left, first), d.either(d.values(right, None, low, high), second)]
 
 
-@case("ADD", "SUB", types=NUMERIC)
+@case("ADD", types=(*NUMERIC, "float16"))
+@case("SUB", types=NUMERIC)
 def add(d):
     return d.apply(
         operands(d), d.spec(0.02, 0.4), fused_activation_function=d.activation(), pot_scale_int16=False
@@ -201,13 +202,13 @@ def add_n(d):
     "GREATER_EQUAL",
     types=(*FLOAT, "int8", "uint8", *INTEGER),
 )
-@case("EQUAL", "LESS", "GREATER_EQUAL", types=["int16"], variant="16")
+@case("EQUAL", "NOT_EQUAL", "LESS", "GREATER_EQUAL", types=["int16"], variant="16")
 def compare(d):
     spec = d.spec(0.002, 0.4)
     return d.apply(operands(d, spec, d.choice(spec, d.spec(0.002, 0.4))), Spec("bool"))
 
 
-@case("QUANTIZE", types=(*FLOAT, *QUANTIZED, "int32"))
+@case("QUANTIZE", types=(*FLOAT, "float16", *QUANTIZED, "int32"))
 def quantize(d):
     targets = {"int16": ("int8", "int16", "int32"), "int32": SIGNED}.get(d.type, QUANTIZED)
     target = d.choice(*(type for type in targets if not (d.micro and type == "uint8")))
@@ -294,7 +295,7 @@ def mean_or_sum(d):
     return reduction(d, x, len(shape), d.choice(d.like(x), d.spec(0.004, 0.2 if d.operator == "MEAN" else 4)))
 
 
-@case("REDUCE_MAX", "REDUCE_MIN", types=NUMERIC)
+@case("REDUCE_MAX", "REDUCE_MIN", types=(*NUMERIC, "bool"))
 @case("REDUCE_ANY", "REDUCE_ALL", types=["bool"])
 def reduce_extreme(d):
     shape = d.shape()

@@ -276,10 +276,11 @@ def sequence(d, batch, depth, spec=None, any_order=True):
     }
 
 
-def directions(d, options):
+def directions(d, options, batch):
+    """LiteRT leaves part of an LSTM's merged output unset where several sequences come batch-major."""
     if not d.operator.startswith("BIDIRECTIONAL"):
         return 1, Spec()
-    options["merge_outputs"] = d.flag()
+    options["merge_outputs"] = d.flag() and (options["time_major"] or batch == 1 or "RNN" in d.operator)
     return 2, [Spec()] * (1 if options["merge_outputs"] else 2)
 
 
@@ -291,7 +292,7 @@ LSTMS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
 def rnn(d, hybrid=False):
     batch, depth, units = d.shape(3)
     x, options = sequence(d, batch, depth, any_order=not (hybrid and d.operator == RNNS[2]))
-    (count, outputs), inputs = directions(d, options), [x]
+    (count, outputs), inputs = directions(d, options, batch), [x]
     for _ in range(count):
         inputs += [weights(d, (units, n), hybrid=hybrid, per_channel=False)[0] for n in (depth, units)]
         inputs += [d.constant(d.values((units,))), d.variable((batch, units))]
@@ -340,7 +341,7 @@ def lstm_weights(d, depth, cells, outputs, hybrid=False):
 def lstm(d, hybrid=False):
     (batch, depth, cells), projected = d.shape(3), None if d.micro else d.choice(None, d.number(1, 4))
     x, options = sequence(d, batch, depth)
-    count, outputs = directions(d, options)
+    count, outputs = directions(d, options, batch)
     inputs = [
         x,
         *(tensor for _ in range(count) for tensor in lstm_weights(d, depth, cells, projected, hybrid)),

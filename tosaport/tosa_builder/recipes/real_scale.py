@@ -21,11 +21,14 @@ MAX_ACCUMULATOR = 1 << LIMB_BITS
 """The wide multiplication saturates its input here."""
 
 
-def saturates_in_time(scales: Array, reach: int, dtype: DType) -> bool:
+def _levels(dtype: DType, zero_point: int) -> int:
+    return max(dtype.max - zero_point, zero_point - dtype.min)
+
+
+def saturates_in_time(scales: Array, reach: int, dtype: DType, zero_point: int) -> bool:
     """Whether accumulators up to `reach` may be limited to MAX_ACCUMULATOR without changing a result."""
-    return reach <= MAX_ACCUMULATOR or bool(
-        np.all((scales == 0) | (scales * MAX_ACCUMULATOR > dtype.max - dtype.min))
-    )
+    saturates = (scales == 0) | (scales * MAX_ACCUMULATOR > _levels(dtype, zero_point))
+    return reach <= MAX_ACCUMULATOR or bool(saturates.all())
 
 
 def scale_exactly(
@@ -33,11 +36,11 @@ def scale_exactly(
 ) -> tuple[Value, bool]:
     """round(total * scales) + zero_point, for an i32 of magnitude up to `reach`, and whether that is
     exact. If not, it is within one step."""
-    levels = max(dtype.max - zero_point, zero_point - dtype.min)
+    levels = _levels(dtype, zero_point)
     narrow, fits = FixedScale.nearest(scales), np.zeros(scales.size, bool)
     if dtype is I8:
         narrow, fits = _fitted(scales, reach, levels)
-    if fits.all() or not saturates_in_time(scales, reach, dtype):
+    if fits.all() or not saturates_in_time(scales, reach, dtype, zero_point):
         return rescale(b, total, narrow, dtype, output_zp=zero_point), bool(fits.all())
     multipliers, shifts = narrow.multiplier << LIMB_BITS - 1, narrow.shift + LIMB_BITS - 1
     is_exact = True

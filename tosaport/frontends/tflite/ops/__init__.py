@@ -13,7 +13,11 @@ FAMILIES = (
     "activations", "resize", "indexing", "control", "recurrent", "lstm", "signal", "detection",
 )  # fmt: skip
 
-_COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U by Vela"}
+_COMPILED_FOR = {
+    "edgetpu-custom-op": "the Edge TPU",
+    "ethos-u": "an Ethos-U by Vela",
+    "DISPATCH_OP": "a vendor's NPU",
+}
 _VALUE_DEPENDENT_SHAPE = "the output's shape depends on the input's values, which TOSA cannot express"
 _WHY_NOT = {
     "WHERE": _VALUE_DEPENDENT_SHAPE,

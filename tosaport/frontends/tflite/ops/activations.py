@@ -11,7 +11,13 @@ import numpy as np
 from tosaport.errors import Refusal
 from tosaport.frontends.tflite.ops import sigmoids
 from tosaport.frontends.tflite.ops.common import is_quantized, kernel_scale, stored_bounds
-from tosaport.frontends.tflite.ops.lookup_tables import libm, through_table
+from tosaport.frontends.tflite.ops.lookup_tables import (
+    LIBM_NOTE,
+    Transform,
+    libm,
+    through_libm_table,
+    through_table,
+)
 from tosaport.frontends.tflite.registry import (
     FLOAT,
     INTEGER,
@@ -112,7 +118,8 @@ def prelu(b: Builder, op: Node, x: Value, alpha: Value) -> Value:
     return _by_sign(b, op, centered(b, x, source.zero_point), above, below)
 
 
-@tflite_op("LOGISTIC", "TANH", types=(*FLOAT, *QUANTIZED))
+@tflite_op("LOGISTIC", types=(*FLOAT, *QUANTIZED))
+@tflite_op("TANH", types=(*FLOAT, *QUANTIZED), note=f"8-bit: {LIBM_NOTE}")
 def sigmoid(b: Builder, op: Node, x: Value) -> Value:
     is_tanh = op.operator.type == "TANH"
     if x.dtype.is_float:
@@ -122,7 +129,9 @@ def sigmoid(b: Builder, op: Node, x: Value) -> Value:
         return sigmoids.sigmoid_16(b, x, *scaling, is_tanh=is_tanh)
     if op.micro:
         return sigmoids.micro_sigmoid_8(b, x, quantization_of(x), is_tanh=is_tanh)
-    return through_table(b, op, x, libm(np.tanh) if is_tanh else lambda real: 1 / (1 + libm(np.exp)(-real)))
+    if is_tanh:
+        return through_libm_table(b, op, x, np.tanh, lambda tanh, real: tanh(real))
+    return through_table(b, op, x, lambda real: 1 / (1 + libm(np.exp)(-real)))
 
 
 @tflite_op("HARD_SWISH", types=(*FLOAT, "int8", "uint8"))
@@ -156,29 +165,28 @@ def hard_swish(b: Builder, op: Node, x: Value) -> Value:
     return tabulate(b, x, entries)
 
 
-@tflite_op("ELU", types=(*FLOAT, "int8"))
+@tflite_op("ELU", types=(*FLOAT, "int8"), note=LIBM_NOTE)
 def elu(b: Builder, op: Node, x: Value) -> Value:
     if x.dtype.is_float:
         return activations.elu(b, x)
-    below = (lambda real: libm(np.exp)(real) - 1) if op.micro else libm(np.expm1)
-    return through_table(b, op, x, lambda real: np.where(real < 0, below(real), real))
+    if op.micro:
+        return through_table(b, op, x, lambda real: np.where(real < 0, libm(np.exp)(real) - 1, real))
+    return through_libm_table(b, op, x, np.expm1, lambda expm1, real: np.where(real < 0, expm1(real), real))
 
 
-@tflite_op("GELU", types=(*FLOAT, *QUANTIZED))
+@tflite_op("GELU", types=(*FLOAT, *QUANTIZED), note=LIBM_NOTE)
 def gelu(b: Builder, op: Node, x: Value, *, approximate: bool = False) -> Value:
     if x.dtype.is_float:
         return activations.gelu(b, x, approximate=approximate)
 
-    def transform(real: Array) -> Array:
+    def formula(function: Transform, real: Array) -> Array:
         if approximate:
-            return np.asarray(
-                0.5
-                * real
-                * (1 + libm(np.tanh)(math.sqrt(2 / math.pi) * (real + 0.044715 * real * real * real)))
-            )
-        return np.asarray(0.5 * real * libm(np.vectorize(math.erfc))(real * -math.sqrt(0.5)))
+            step = 1 + function(math.sqrt(2 / math.pi) * (real + 0.044715 * real * real * real))
+        else:
+            step = function(real * -math.sqrt(0.5))
+        return np.asarray(0.5 * real * step)
 
-    return through_table(b, op, x, transform)
+    return through_libm_table(b, op, x, np.tanh if approximate else np.vectorize(math.erfc), formula)
 
 
 @tflite_op("EXP", types=_SIGNED)
@@ -255,7 +263,7 @@ def square(b: Builder, op: Node, x: Value) -> Value:
     return b.mul(x, x)
 
 
-@tflite_op("NEG", types=(*FLOAT, *INTEGER))
+@tflite_op("NEG", types=(*_SIGNED, *INTEGER))
 def negative(b: Builder, op: Node, x: Value) -> Value:
     return arithmetic.negative(b, x)
 

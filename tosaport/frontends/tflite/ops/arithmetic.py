@@ -177,7 +177,9 @@ _COMPARISONS: dict[str, Callable[[Builder, Value, Value], Value]] = {
 @tflite_op(*_COMPARISONS, types=(*NUMERIC, "bool"))
 def compare(b: Builder, op: Node, x: Value, y: Value) -> Value:
     """LiteRT orders int16 by the stored values, whatever the scales."""
-    if x.quantization is not None and (x.dtype is I8 or (x.dtype is I16 and op.operator.type == "EQUAL")):
+    if x.quantization is not None and (
+        x.dtype is I8 or (x.dtype is I16 and op.operator.type in ("EQUAL", "NOT_EQUAL"))
+    ):
         x, y = (_comparable(b, value) for value in (x, y))
     return _COMPARISONS[op.operator.type](b, x, y)
 

@@ -13,7 +13,7 @@ from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, Node, quantizat
 from tosaport.ir import I8, I16, I32, Array, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import real_scale
-from tosaport.tosa_builder.recipes.convolution import fully_connected
+from tosaport.tosa_builder.recipes.convolution import Finish, fully_connected
 from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
 from tosaport.tosa_builder.recipes.matmul import matmul
 
@@ -52,29 +52,31 @@ def _integer_product(
 ) -> Value:
     """TFLite Micro requantizes as convolutions do. LiteRT multiplies by the scale in float64."""
     scales = weighted.output_scales(op, x, weighted.weight_scales(weight))
-    finish = weighted.requantizer(
-        b, op, kernel_scale(scales), op.micro and weighted.accumulates_in_32_bits(op, bias, bias_type)
-    )
-    input_zp, weight_zp = (
-        weighted.input_zero_point(x),
-        weighted.weight_zero_point(op, weight, int8_has_one=True),
-    )
-    reach = _reach(x, weight, weight_zp, bias)
+    scale, weight_zp = kernel_scale(scales), weighted.weight_zero_point(op, weight, int8_has_one=True)
 
-    def exactly(total: Value, _: slice = slice(None)) -> Value:
-        output = op.dtype, op.quantization.zero_point
+    def product(finish: Finish) -> Value:
+        operands = x, weighted.narrowest_weight(b, op, x, weight), weighted.integer_bias(b, x, bias)
+        return fully_connected(
+            b, *operands, input_zp=weighted.input_zero_point(x), weight_zp=weight_zp, finish=finish
+        )
+
+    if op.micro:
+        return product(
+            weighted.requantizer(b, op, scale, weighted.accumulates_in_32_bits(op, bias, bias_type))
+        )
+    reach, output = _reach(x, weight, weight_zp, bias), (op.dtype, op.quantization.zero_point)
+
+    def exactly(total: Value) -> Value:
         result, is_exact = real_scale.scale_exactly(b, weighted.as_i32(b, total), scales, reach, *output)
         op.max_steps = 0 if is_exact else 1
         return result
 
-    if not op.micro and (x.dtype is I8 or reach <= I32.max):
-        finish = exactly
-    elif not op.micro and real_scale.saturates_in_time(scales, reach, op.dtype) and _splits(weight, bias):
+    if reach <= I32.max:
+        return product(lambda total, _: exactly(total))
+    if real_scale.saturates_in_time(scales, reach, *output) and _splits(x, weight, bias):
         return exactly(_saturated_sums(b, x, weight, weight_zp, bias))
-    elif not op.micro:
-        op.max_steps = 1
-    operands = x, weighted.narrowest_weight(b, op, x, weight), weighted.integer_bias(b, x, bias)
-    return fully_connected(b, *operands, input_zp=input_zp, weight_zp=weight_zp, finish=finish)
+    op.max_steps = 1
+    return product(weighted.requantizer(b, op, scale))
 
 
 def _reach(x: Value, weight: Value, weight_zp: int, bias: Value | None) -> int:
@@ -94,11 +96,10 @@ def _data(value: Value) -> Array:
     return value.data
 
 
-def _splits(weight: Value, bias: Value | None) -> bool:
+def _splits(x: Value, weight: Value, bias: Value | None) -> bool:
     """Whether `_saturated_sums` stays within i32."""
-    return weight.shape[1] <= 1 << 14 and (
-        bias is None or (bias.data is not None and np.abs(bias.data).max() < 1 << 37)
-    )
+    has_small_bias = bias is None or (bias.data is not None and np.abs(bias.data).max() < 1 << 37)
+    return weight.shape[1] <= 1 << 14 and has_small_bias and not weighted.input_zero_point(x)
 
 
 def _saturated_sums(b: Builder, x: Value, weight: Value, weight_zp: int, bias: Value | None) -> Value:
@@ -137,6 +138,10 @@ def batch_matmul(
             )
         scales = weighted.weight_scales(y, -2 if adj_y else -1)
         return hybrid_matmul(b, left, right, scales, asymmetric=asymmetric_quantize_inputs)
+    if y.quantization is not None and y.quantization.axis is not None:
+        raise Refusal(
+            "weights with a scale for each channel, for which the reference kernel gives only zeros"
+        )
     left_zp, right_zp = weighted.input_zero_point(x), weighted.input_zero_point(y)
     if x.dtype is I8 and op.dtype is I32:
         return matmul(b, left, right, left_zp=left_zp, right_zp=right_zp)

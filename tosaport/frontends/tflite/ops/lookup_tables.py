@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -11,16 +12,26 @@ from tosaport.frontends.tflite.ops.common import round_half_away
 from tosaport.frontends.tflite.registry import Node, quantization_of
 from tosaport.ir import I8, I16, Array, Quantization, Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes.tables import interpolate, tabulate
+from tosaport.tosa_builder.recipes.tables import every_value, interpolate, tabulate
 
 Transform: TypeAlias = Callable[[Array], Array]
+
+LIBM_NOTE = "within 1 step, and `convert` says so, where a table entry hangs on the C library's last bits"
+
+_LIBM_ULPS = 3
+"""How far tanhf, erfcf and expm1f stray. expf and logf are as good as correctly rounded."""
 
 _SEGMENTS = 512
 
 
-def libm(function: Callable[[Array], Array]) -> Transform:
-    """Rounds `function` correctly, as C libraries do. numpy's own float32 versions vary with the CPU."""
-    return lambda x: np.asarray(function(x.astype(np.float64))).astype(x.dtype)
+def libm(function: Transform, ulps: int = 0) -> Transform:
+    """`function` correctly rounded, then moved by `ulps`. numpy's float32 versions vary with the CPU."""
+
+    def rounded(x: Array) -> Array:
+        result = np.asarray(function(x.astype(np.float64))).astype(x.dtype)
+        return np.where(result == np.trunc(result), result, result + ulps * np.spacing(result))
+
+    return rounded
 
 
 def sampled_table(
@@ -43,15 +54,27 @@ def sampled_table(
     return np.asarray(np.clip(np.nan_to_num(entries), I16.min, I16.max).astype(np.int64))
 
 
-def through_table(b: Builder, op: Node, x: Value, transform: Transform) -> Value:
-    """`transform` takes and gives float32 real numbers."""
+def _entries(op: Node, x: Value, transform: Transform) -> Array:
     source, target = quantization_of(x), op.quantization
     if x.dtype is not I8:
-        return interpolate(b, x, sampled_table(transform, source, target))
+        return sampled_table(transform, source, target)
+    real = np.float32(source.scale) * (every_value(I8) - source.zero_point).astype(np.float32)
+    steps = round_half_away(transform(real) * (np.float32(1) / np.float32(target.scale)))
+    return np.asarray(np.clip(np.nan_to_num(steps) + target.zero_point, I8.min, I8.max))
 
-    def entries(stored: Array) -> Array:
-        real = np.float32(source.scale) * (stored - source.zero_point).astype(np.float32)
-        steps = round_half_away(transform(real) * (np.float32(1) / np.float32(target.scale)))
-        return np.asarray(np.nan_to_num(steps) + target.zero_point)
 
-    return tabulate(b, x, entries)
+def through_table(b: Builder, op: Node, x: Value, transform: Transform) -> Value:
+    """`transform` takes and gives float32 real numbers."""
+    entries = _entries(op, x, transform)
+    return tabulate(b, x, lambda _: entries) if x.dtype is I8 else interpolate(b, x, entries)
+
+
+def through_libm_table(
+    b: Builder, op: Node, x: Value, function: Transform, formula: Callable[[Transform, Array], Array]
+) -> Value:
+    """For a `formula` around a `function` whose last bits differ among C libraries, as the runtime's table
+    then may."""
+    low, exact, high = (partial(formula, libm(function, ulps)) for ulps in (-_LIBM_ULPS, 0, _LIBM_ULPS))
+    entries = _entries(op, x, exact)
+    op.max_steps = int(max(np.abs(_entries(op, x, other) - entries).max() for other in (low, high)))
+    return through_table(b, op, x, exact)

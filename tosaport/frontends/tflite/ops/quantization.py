@@ -24,7 +24,7 @@ def rounded_within(b: Builder, steps: Value, low: float | Array, high: float | A
     return rounding.round_half_away(b, limited)
 
 
-@tflite_op("QUANTIZE", types=("float32", *QUANTIZED, "int32"))
+@tflite_op("QUANTIZE", types=("float32", "float16", *QUANTIZED, "int32"))
 def quantize(b: Builder, op: Node, x: Value) -> Value:
     target, dtype = held_quantization(op.outputs[0]), op.dtype
     if target is None or dtype.is_float:
@@ -32,7 +32,9 @@ def quantize(b: Builder, op: Node, x: Value) -> Value:
     low, high = _PACKED_RANGES.get(op.outputs[0].type, (dtype.min, dtype.max))
     if x.dtype.is_float:
         scales, zero_points = (target if target.axis is not None else op.quantization).arrays(x.rank)
-        steps = rounded_within(b, divide(b, x, scales, exact=True), low - zero_points, high - zero_points)
+        steps = rounded_within(
+            b, divide(b, b.cast(x, F32), scales, exact=True), low - zero_points, high - zero_points
+        )
         return b.cast(b.add(steps, zero_points) if zero_points.any() else steps, dtype)
     source, target = quantization_of(x), op.quantization
     if source == target and x.dtype is dtype:

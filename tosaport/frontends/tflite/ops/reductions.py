@@ -47,7 +47,7 @@ def mean_or_sum(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: bool =
     return b.reshape(result, reductions.reduced_shape(x, reduced, keep_dims))
 
 
-@tflite_op("REDUCE_MAX", "REDUCE_MIN", types=NUMERIC)
+@tflite_op("REDUCE_MAX", "REDUCE_MIN", types=(*NUMERIC, "bool"))
 @tflite_op("REDUCE_ANY", "REDUCE_ALL", types=("bool",))
 def reduce_extreme(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: bool = False) -> Value:
     is_max = op.operator.type in ("REDUCE_MAX", "REDUCE_ANY")
