@@ -21,6 +21,9 @@ MAX_GENERATED = 1 << 26
 MAX_NESTING = 32
 """Of subgraphs and function calls together."""
 
+MAX_LOOP_NESTING = 6
+"""As in TOSA's level 8K."""
+
 MAX_NODES = 1_000_000
 """Nodes converted in all, counting each call of a function and each unrolled iteration."""
 

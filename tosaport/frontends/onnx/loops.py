@@ -48,6 +48,8 @@ class Loop:
 
     def convert(self) -> list[Item | Refusal]:
         """The last state, then what was collected."""
+        if _loop_depth(self.graph) >= limits.MAX_LOOP_NESTING:
+            raise Refusal(f"loops nest more than {limits.MAX_LOOP_NESTING} deep")
         can_loop = "controlflow" in self.scope.conversion.options.target.extensions
         unrolled = self._unrolled(limits.UNROLL_BUDGET if can_loop else limits.MAX_UNROLLED)
         if unrolled is not None:
@@ -154,6 +156,13 @@ class Loop:
             row.holding(b.full(limits.check_shape((self._count, *row.shape)), 0, row.run_time_dtype))
             for row in only_tensors(trial.collected)
         ]
+
+
+def _loop_depth(graph: GraphDef) -> int:
+    inner = [
+        (node, body) for node in graph.nodes for body in node.attrs.values() if isinstance(body, GraphDef)
+    ]
+    return max((_loop_depth(body) + (node.op_type != "If") for node, body in inner), default=0)
 
 
 def _is_true(condition: Value) -> bool:

@@ -237,5 +237,5 @@ def test_loops_nested_too_deep_are_refused_quickly():
         body = f"t{n} = Loop(count, , s{n}) <body = {inner}>"
     model = parse(f"g (float[3] s25) => (t25) {{ {body} }}", constants={"count": np.array(2)})
     start = time.process_time()
-    assert "level 8K allows 6" in str(refusal_of(model))
+    assert "loops nest more than 6 deep" in str(refusal_of(model))
     assert time.process_time() - start < 2
