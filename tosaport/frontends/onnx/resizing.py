@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -23,6 +23,8 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.resize import Sampling
 
 _HALF = Fraction(1, 2)
+_TIE_WIDTH = 1e-6
+"""onnxruntime takes a position this near the middle of two pixels for a tie."""
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,15 @@ class ResizedAxis:
 
     def rounded_positions(self) -> Array:
         """In float32, as onnxruntime has them. That decides which way a position on a boundary falls."""
-        return np.asarray(self._position(np.arange(self.size, dtype=np.float32), np.float32))
+        # Only this mode works in float64, from float32 parameters.
+        dtype = np.float64 if self.transformation == "half_pixel_symmetric" else np.float32
+        return np.asarray(self._position(np.arange(self.size, dtype=dtype), np.float32), np.float32)
 
     def nearest(self, mode: str) -> Array:
         positions = self.rounded_positions().astype(np.float64)
         rounded = {
-            "round_prefer_floor": np.ceil(positions - 0.5),
-            "round_prefer_ceil": np.floor(positions + 0.5),
+            "round_prefer_floor": np.ceil(positions - 0.5 - _TIE_WIDTH),
+            "round_prefer_ceil": np.floor(positions + 0.5 + _TIE_WIDTH),
             "floor": np.floor(positions),
             "ceil": np.ceil(positions),
             "before_opset_11": np.ceil(positions) if self.scale < 1 else np.floor(positions),
@@ -140,6 +144,9 @@ class Resizing:
         resized = [ResizedAxis(size, size, Fraction(1), "asymmetric") for size in shape]
         for axis, (size, scale), (low, high) in zip(chosen, extents, bounds, strict=True):
             resized[axis] = ResizedAxis(shape[axis], size, scale, coordinate_transformation_mode, (low, high))
+        if not crops and tuple(axis.size for axis in resized) == shape:
+            # onnxruntime copies a tensor that keeps its shape, even under scales a little over 1.
+            resized = [replace(axis, scale=Fraction(1)) for axis in resized]
         resizing = cls(resized, **options)
         check_shape(resizing.shape)
         check_constant([max(resizing.shape, default=0), 4])

@@ -138,3 +138,17 @@ def test_affine_grid(net):
     rank = net.pick(2, 3)
     theta, size = net.input(net.normal(2, rank, rank + 1)), np.array([2, 3, *net.sizes(rank, 2, 7)])
     net.assert_matches(net.AffineGrid(theta, size, align_corners=net.pick(0, 1)))
+
+
+@pytest.mark.parametrize(
+    ("source", "scale", "transformation", "rounding"),
+    [
+        (14, 19 / 14, "half_pixel", "round_prefer_floor"),
+        (7, 4 / 7, "asymmetric", "round_prefer_ceil"),
+        (3, 11 / 3, "half_pixel_symmetric", "floor"),
+        (4, 1.2, "half_pixel", "floor"),
+    ],
+)
+def test_nearest_positions_on_a_boundary(source, scale, transformation, rounding):
+    net, attrs = Net(), {"coordinate_transformation_mode": transformation, "nearest_mode": rounding}
+    net.assert_matches(net.Resize(net.input(net.normal(source)), None, np.float32([scale]), **attrs))
