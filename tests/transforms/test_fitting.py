@@ -1,5 +1,7 @@
 """Fitted graphs are strict TOSA for their target, and give what the originals give."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -265,6 +267,25 @@ BEYOND_THE_U55 = {
         b.binary("logical_left_shift", x, 3),
     ],
 }
+
+
+@given(SEEDS, st.sampled_from(["ethos-u55", "TOSA-1.0+INT"]))
+def test_random_graphs_keep_their_results_on_a_small_target(seed, target):
+    operators = [
+        "resize",
+        "transpose_conv2d",
+        "rescale",
+        "reverse",
+        "reduce_min",
+        "arithmetic_right_shift",
+        "table",
+    ]
+    for offset in range(4):
+        graph = random_graph(seed + offset, 3, operators=operators, dtypes=[I8, I16, I32], ranks=(2, 4))
+        expected = execute(graph.module, graph.inputs)
+        with suppress(UnsupportedError):
+            accept_tosa(graph.module, Target.parse(target))
+        assert_same_arrays(execute(graph.module, graph.inputs), expected)
 
 
 @pytest.mark.parametrize("name", BEYOND_THE_U55)
