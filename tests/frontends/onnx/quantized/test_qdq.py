@@ -15,9 +15,10 @@ ROUNDED_BIAS = BIAS_TOLERANCE + 2e-3
 
 def weights(net, shape, axis, depth):
     """Per tensor or per channel; as integers, or as floats that the graph quantizes."""
-    dtype, count = net.pick(np.int8, np.int8, np.uint8), net.pick((), (shape[axis],))
-    scale = np.float32(net.rng.uniform(0.5, 1.5, count) / 100 / np.sqrt(depth))
-    zero_point = net.pick(np.full(count, 128 * (dtype is np.uint8), dtype), net.integers(dtype, *count))
+    dtype, count = net.pick(np.int8, *INTEGERS), net.pick((), (shape[axis],))
+    middle = np.iinfo(dtype).min + 2 ** (np.iinfo(dtype).bits - 1)
+    scale = np.float32(net.rng.uniform(1.2, 3.8, count) / 2 ** np.iinfo(dtype).bits / np.sqrt(depth))
+    zero_point = net.pick(np.full(count, middle, dtype), net.integers(dtype, *count))
     stored = net.integers(dtype, *shape)
     if net.pick(0, 0, 1):
         stored = net.QuantizeLinear(
@@ -85,6 +86,15 @@ def test_what_may_follow_a_convolution_before_it_is_quantized(net):
     net.assert_integer_layer(net.Flatten(y), width=ROUNDED_BIAS)
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16])
+def test_a_deep_convolution_with_16_bit_weights(dtype):
+    net = Net()
+    w = net.DequantizeLinear(net.integers(dtype, 3, 512, 3, 3), *net.parameters(0.02, dtype))
+    net.assert_integer_layer(
+        net.Conv(net.quantized_input(1, 512, 6, 6, dtype=dtype), w, net.normal(3)), 9, dtype
+    )
+
+
 def test_a_dead_channel_whose_bias_overflows_its_accumulator():
     net = Net()
     w = net.DequantizeLinear(
@@ -95,7 +105,8 @@ def test_a_dead_channel_whose_bias_overflows_its_accumulator():
 
 def test_a_result_that_saturates_by_far():
     net = Net()
-    y = net.Conv(net.quantized_input(1, 64, 4, 4), weights(net, (3, 64, 3, 3), 0, 1))
+    w = net.DequantizeLinear(net.integers(np.int8, 3, 64, 3, 3), np.float32(0.01))
+    y = net.Conv(net.quantized_input(1, 64, 4, 4), w)
     net.assert_integer_layer(y, reach=1e-6)
 
 
@@ -188,7 +199,8 @@ def test_four_bit_weights(name):
 
 def test_a_product_with_a_float_result_still_multiplies_integers():
     net = Net()
-    y = net.Conv(net.quantized_input(1, 4, 6, 6), weights(net, (3, 4, 3, 3), 0, 36), net.normal(3))
+    w = net.DequantizeLinear(net.integers(np.uint8, 3, 4, 3, 3), *net.parameters(0.2, np.uint8))
+    y = net.Conv(net.quantized_input(1, 4, 6, 6), w, net.normal(3))
     program = net.assert_matches(y)
     assert {op.output.dtype.name for op in program.module.graph.ops if op.name == "conv2d"} == {"i32"}
     assert not program.module.notes

@@ -32,6 +32,15 @@ class _Layer(NamedTuple):
     depth: int
 
 
+class _Part(NamedTuple):
+    """`factor` * (value - zero_point), of which the difference is at most `magnitude`."""
+
+    value: Value
+    zero_point: int
+    magnitude: int
+    factor: int = 1
+
+
 def transposed(b: Builder, x: Quantized, order: tuple[int, ...]) -> Quantized:
     quantization = x.grid.quantization
     axis = None if quantization.axis is None else order.index(quantization.axis)
@@ -45,40 +54,41 @@ def product(b: Builder, node: Node, x: Quantized, w: Quantized, addend: Quantize
         if node.attrs.get("transA") and rank > 1:
             x = transposed(b, x, (*range(rank - 2), rank - 1, rank - 2))
         w = transposed(b, w, (1, 0)) if node.attrs.get("transB") else w
-    grid = x.grid.per_tensor()
-    layer = _layer(b, node, x.value, w.value)
-    _check_types(grid, w, layer)
-    scales = _channel_values(w.grid.quantization, layer) * grid.scale
-    accumulator = product_dtype(x.value.dtype)
-    bound = layer.depth * grid.magnitude * w.grid.magnitude
+    x, parts = Quantized(x.value, x.grid.per_tensor()), _weight_parts(b, w)
+    layer = _layer(b, node, x.value, parts[0].value)
+    _check_types(x.grid, w, parts[0], layer)
+    scales = _channel_values(w.grid.quantization, layer) * x.grid.scale * node.attrs.get("alpha", 1.0)
+    if addend is not None:
+        _check_addend(addend, scales / node.attrs.get("beta", 1.0), layer, x)
+    addends = [addend and addend.value, *[None] * (len(parts) - 1)]
+    return Sum(tuple(_term(b, layer, x.grid, *pair, scales) for pair in zip(parts, addends, strict=True)))
+
+
+def _term(b: Builder, layer: _Layer, x: Grid, weight: _Part, addend: Value | None, scales: Array) -> Product:
+    accumulator = product_dtype(x.dtype)
+    bound = layer.depth * x.magnitude * weight.magnitude
     if not 0 < bound <= accumulator.max:
         raise StaysFloat(f"a sum of {layer.depth} products does not fit {accumulator}")
-    if addend is not None:
-        _check_addend(addend, scales * node.attrs.get("alpha", 1.0) / node.attrs.get("beta", 1.0), layer, x)
+    bound = bound if addend is None else accumulator.max
 
-    def term(weight: Value, weight_zp: int, addend: Quantized | None) -> Product:
-        def build(bias: Array | None, finish: Finish) -> Value:
-            start = None if bias is None else b.const(bias, accumulator)
-            if addend is not None:
-                start = addend.value if start is None else b.add(start, addend.value)
-            return layer.recipe(weight, start, input_zp=grid.zero_point, weight_zp=weight_zp, finish=finish)
-
-        scale = scales.reshape(-1, *[1] * (-1 - (layer.channel_axis or -1))) if scales.size > 1 else scales[0]
-        limit = bound if addend is None else accumulator.max
-
-        def channel_bounds() -> Array:
-            if weight.data is None or addend is not None or weight.shape[layer.weight_axis] != layer.channels:
-                return np.asarray(limit)
-            filters = np.moveaxis(weight.data, layer.weight_axis, 0).reshape(layer.channels, -1)
-            return np.asarray(np.abs(filters.astype(np.int16) - weight_zp).sum(1, np.int64) * grid.magnitude)
-
-        return Product(
-            build, np.asarray(scale), limit, accumulator, layer.channel_axis, layer.channels, channel_bounds
+    def build(bias: Array | None, finish: Finish) -> Value:
+        start = None if bias is None else b.const(bias, accumulator)
+        if addend is not None:
+            start = addend if start is None else b.add(start, addend)
+        return layer.recipe(
+            weight.value, start, input_zp=x.zero_point, weight_zp=weight.zero_point, finish=finish
         )
 
-    parts = enumerate(_with_one_zero_point(b, w))
-    total = Sum(tuple(term(*part, None if index else addend) for index, part in parts))
-    return total.times(np.asarray(node.attrs.get("alpha", 1.0)))
+    def channel_bounds() -> Array:
+        data = weight.value.data
+        if data is None or addend is not None or data.shape[layer.weight_axis] != layer.channels:
+            return np.asarray(bound)
+        filters = np.moveaxis(data, layer.weight_axis, 0).reshape(layer.channels, -1).astype(np.int16)
+        return np.asarray(np.abs(filters - weight.zero_point).sum(1, np.int64) * x.magnitude)
+
+    shape = (-1, *[1] * (-1 - layer.channel_axis)) if layer.channel_axis and scales.size > 1 else ()
+    scale = np.asarray(scales.reshape(shape) * weight.factor)
+    return Product(build, scale, bound, accumulator, layer.channel_axis, layer.channels, channel_bounds)
 
 
 def _layer(b: Builder, node: Node, x: Value, w: Value) -> _Layer:
@@ -104,16 +114,16 @@ def _layer(b: Builder, node: Node, x: Value, w: Value) -> _Layer:
     return _Layer(multiply, -1, None, 1, x.shape[-1])
 
 
-def _check_types(grid: Grid, w: Quantized, layer: _Layer) -> None:
-    """An i16 takes no zero point. A convolution makes up for its input's in the bias."""
-    dtypes, is_matmul = (grid.dtype, w.grid.dtype), layer.channel_axis is None
-    if dtypes == (I8, I8) or (
-        dtypes == (I16, I8) and not is_matmul and (w.value.data is not None or not grid.zero_point)
-    ):
-        return
-    if dtypes == (I16, I16) and is_matmul and not (grid.zero_point or any(w.grid.quantization.zero_points)):
-        return
-    raise StaysFloat(f"TOSA has no such product of {grid.element} and {w.grid.element}")
+def _check_types(x: Grid, w: Quantized, part: _Part, layer: _Layer) -> None:
+    """An i16 takes no zero point. With constant weights, the bias makes up for the input's."""
+    is_matmul = layer.channel_axis is None
+    is_possible = {
+        (I8, I8): True,
+        (I16, I8): not is_matmul and (part.value.data is not None or not x.zero_point),
+        (I16, I16): is_matmul and not x.zero_point and not part.zero_point,
+    }
+    if not is_possible.get((x.dtype, part.value.dtype)):
+        raise StaysFloat(f"TOSA has no such product of {x.element} and {w.grid.element}")
 
 
 def _channel_values(quantization: Quantization, layer: _Layer) -> Array:
@@ -137,22 +147,25 @@ def _check_addend(addend: Quantized, scales: Array, layer: _Layer, x: Quantized)
         raise StaysFloat("its bias is known only at run time, and does not have the accumulator's scale")
 
 
-def _with_one_zero_point(b: Builder, w: Quantized) -> list[tuple[Value, int]]:
-    """Weights and their zero point. Where channels have their own, it may take two such that add up."""
-    quantization = w.grid.quantization
-    if len(set(quantization.zero_points)) == 1:
-        return [(w.value, quantization.zero_point)]
-    if w.value.data is None:
+def _weight_parts(b: Builder, w: Quantized) -> list[_Part]:
+    """The weights as a sum of parts with one zero point each. Constants that need more than 8 bits for
+    that are split into bytes."""
+    quantization, data = w.grid.quantization, w.value.data
+    if len(set(quantization.zero_points)) == 1 and (w.value.dtype is I8 or data is None):
+        return [_Part(w.value, quantization.zero_point, w.grid.magnitude)]
+    if data is None:
         raise StaysFloat("its weights are known only at run time, and have a zero point for each channel")
-    centered = w.value.data - quantization.arrays(w.value.rank)[1].astype(np.int16)
-    low, high = int(centered.min()), int(centered.max())
-    if (
-        high - low <= I8.max - I8.min
-        and I8.min <= (shift := min(max(I8.min - low, 0), I8.max - high)) <= I8.max
-    ):
-        return [(b.const(centered + shift, I8), shift)]
-    first = np.clip(centered, I8.min, I8.max)
-    return [(b.const(first, I8), 0), (b.const(centered - first - 1, I8), -1)]
+    rest, parts = data - quantization.arrays(data.ndim)[1].astype(np.int32), list[_Part]()
+    while True:
+        low, high, factor = int(rest.min(initial=0)), int(rest.max(initial=0)), 256 ** len(parts)
+        if high - low <= I8.max - I8.min:
+            shift = min(max(I8.min - low, 0), I8.max - high)
+            return [*parts, _Part(b.const(rest + shift, I8), shift, max(high, -low, 1), factor)]
+        # The byte's range starts where that of the weights does, so that 16 bits never take a third.
+        least = -(-low % 256)
+        byte, shift = (rest - least) % 256 + least, I8.min - least
+        parts.append(_Part(b.const(byte + shift, I8), shift, 255, factor))
+        rest = (rest - byte) >> 8
 
 
 def constant_bias(node: Node, bias: Array, rank: int) -> Array:

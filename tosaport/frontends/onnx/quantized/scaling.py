@@ -19,11 +19,20 @@ SATURATING = 1 << 17
 
 
 def scaled(
-    b: Builder, x: Value, factors: Array, bound: int, dtype: DType, *, input_zp: int = 0, output_zp: int = 0
+    b: Builder,
+    x: Value,
+    factors: Array,
+    bound: int,
+    dtype: DType,
+    *,
+    input_zp: int = 0,
+    output_zp: int = 0,
+    limit: int = SATURATING,
 ) -> Value:
     """(x - input_zp) * factors + output_zp, saturated to `dtype`.
 
-    `bound` limits |x - input_zp|. `factors` broadcast to the shape of `x`.
+    `bound` limits |x - input_zp|. `factors` broadcast to the shape of `x`. A product beyond `limit`
+    may be clamped to about that.
     """
     if x.dtype is I48:
         x, factors, bound = _narrowed(b, x, factors, bound)
@@ -36,7 +45,7 @@ def scaled(
         x, factors, bound = _evened_out(b, centered(b, x, input_zp), factors, bound)
         input_zp, axes = 0, []
     if bound * float(factors.max()) >= 1 << SAFE_BITS:
-        limits = np.minimum(np.ceil(SATURATING / np.maximum(factors, 1e-30)), I32.max)
+        limits = np.minimum(np.ceil(limit / np.maximum(factors, 1e-30)), I32.max)
         x, input_zp = b.maximum(b.minimum(centered(b, x, input_zp), limits), -limits), 0
     channels = b.move_axis(x, axes[0], -1) if axes else x
     scale = FixedScale.nearest(factors.ravel())

@@ -39,11 +39,9 @@ class Integers:
             raise StaysFloat("it is multiplied by a larger constant")
         return replace(self, scale=self.scale * factors)
 
-    def in_units(self, b: Builder, unit: float, dtype: DType, zero_point: int = 0) -> Value:
+    def in_units(self, b: Builder, unit: float, dtype: DType, **options: int) -> Value:
         factors = self.scale / unit
-        return scaled(
-            b, self.value, factors, self.bound, dtype, input_zp=self.zero_point, output_zp=zero_point
-        )
+        return scaled(b, self.value, factors, self.bound, dtype, input_zp=self.zero_point, **options)
 
 
 @dataclass(frozen=True)
@@ -75,13 +73,11 @@ class Product:
         return np.broadcast_to(array.ravel(), (self.channels,))
 
     def in_units(
-        self, b: Builder, unit: float, dtype: DType, zero_point: int = 0, bias: Array | None = None
+        self, b: Builder, unit: float, dtype: DType, bias: Array | None = None, **options: int
     ) -> Value:
         factors = self.per_channel(self.scale / unit)
         bound = self.bound + (0 if bias is None else int(np.abs(bias).max()))
-        return self.build(
-            bias, lambda total, part: scaled(b, total, factors[part], bound, dtype, output_zp=zero_point)
-        )
+        return self.build(bias, lambda total, part: scaled(b, total, factors[part], bound, dtype, **options))
 
     def with_bias(self, offset: Array, tolerance: float) -> tuple[Product, Array] | None:
         """This product, and integers to start its accumulators from, that add `offset` within `tolerance`.
@@ -101,9 +97,8 @@ class Product:
         error = np.abs(fitted * new_scale - offset) + np.abs(new_scale - scale) * bounds
         if not error.max() <= tolerance:
             return None
-        return replace(self, scale=new_scale.reshape(-1, *[1] * (-1 - self.channel_axis))), fitted.astype(
-            np.int64
-        )
+        new_scale = new_scale.reshape(-1, *[1] * (-1 - self.channel_axis))
+        return replace(self, scale=new_scale), fitted.astype(np.int64)
 
     def as_floats(self, b: Builder) -> Value:
         scales = self.per_channel(self.scale)
@@ -139,9 +134,9 @@ class Sum:
     def _single_term(self, b: Builder, grid: Grid) -> Value | None:
         (term,) = self.terms
         if not self.offset.any():
-            return term.in_units(b, grid.scale, grid.dtype, grid.zero_point)
+            return term.in_units(b, grid.scale, grid.dtype, output_zp=grid.zero_point)
         if isinstance(term, Product) and (fit := term.with_bias(self.offset, BIAS_TOLERANCE * grid.scale)):
-            return fit[0].in_units(b, grid.scale, grid.dtype, grid.zero_point, bias=fit[1])
+            return fit[0].in_units(b, grid.scale, grid.dtype, fit[1], output_zp=grid.zero_point)
         return None
 
     def _many_terms(self, b: Builder, grid: Grid, least_bits: int) -> Value:
@@ -150,17 +145,20 @@ class Sum:
         offset = np.clip(self.offset / grid.scale, -reach - SATURATING, reach + SATURATING)
         if np.isnan(offset).any():
             raise StaysFloat("it adds a NaN")
-        reach = max(reach + float(np.abs(offset).max()), 1)
-        bits = min(SAFE_BITS - 1 - math.floor(math.log2(reach)), _MOST_FRACTION_BITS)
+        reaches = sorted(Sum((term,)).reach / grid.scale for term in self.terms)
+        others = sum(reaches[:-1]) + float(np.abs(offset).max())
+        # Once the largest term outweighs all the others by a whole range, it may as well be clamped there.
+        largest = min(reaches[-1], others + SATURATING)
+        bits = min(SAFE_BITS - 1 - math.floor(math.log2(max(others + largest, 1))), _MOST_FRACTION_BITS)
         if bits < least_bits:
-            raise StaysFloat(f"its operands reach {reach:.0f} steps of its result, too many to add in int32")
-        unit, total = math.ldexp(grid.scale, -bits), None
+            raise StaysFloat(f"its operands reach {others:.0f} steps of its result, too many to add in int32")
+        unit, limit, total = math.ldexp(grid.scale, -bits), math.ceil(math.ldexp(largest, bits)), None
         for term in sorted(self.terms, key=lambda term: bool(term.scale.max() < 0)):
             if total is not None and term.scale.max() < 0:
-                total = b.sub(total, term.in_units(b, -unit, I32))
+                total = b.sub(total, term.in_units(b, -unit, I32, limit=limit))
             else:
-                part = term.in_units(b, unit, I32)
+                part = term.in_units(b, unit, I32, limit=limit)
                 total = part if total is None else b.add(total, part)
         assert total is not None
         total = b.add(total, np.rint(np.ldexp(offset, bits))) if offset.any() else total
-        return scaled(b, total, np.asarray(2.0**-bits), 1 << SAFE_BITS, grid.dtype, output_zp=grid.zero_point)
+        return scaled(b, total, np.asarray(2.0**-bits), 2 << SAFE_BITS, grid.dtype, output_zp=grid.zero_point)
