@@ -9,7 +9,7 @@ import tosaport
 from tests.support.kernels import kernels_of
 from tests.support.tosa_graphs import module_of
 from tosaport import ModelError
-from tosaport.ir import BOOL, F32, SourceTensor, TensorType, Variable, constant
+from tosaport.ir import BOOL, F32, I32, SourceTensor, TensorType, Variable, constant
 from tosaport.program import SpirvProgram
 
 FEED = {"input0": np.float32([1, 2, 3, 4]), "input1": np.array([True])}
@@ -51,6 +51,23 @@ def test_a_saved_program_runs_with_its_state_and_origins(folder):
     assert loaded.run(FEED)["output0"].tolist() == [109, 18, 27, 36]
     loaded.run(FEED, probe=lambda origin, array: seen.update({origin.name: array.tolist()}))
     assert seen == {"the sum": [[110, 20], [30, 40]]}
+
+
+def test_a_saved_program_raises_its_alarms_and_keeps_its_state(tmp_path):
+    type = TensorType((1, 1, 1), F32)
+
+    def count_and_look_up(b):
+        count = b.add(b.variable_read("count", type), 1.0)
+        b.variable_write("count", count)
+        return b.add(count, b.op("gather", constant([[[10], [20]]], F32), b.input((1, 1), I32)))
+
+    module = module_of(count_and_look_up)
+    module.variables["count"] = Variable(type, np.zeros(type.shape, np.float32))
+    SpirvProgram(kernels_of(module)).save(tmp_path)
+    loaded = tosaport.load(tmp_path)
+    with pytest.raises(ModelError, match="an index is out of range"):
+        loaded.run({"input0": [[2]]})
+    assert loaded.run({"input0": [[1]]})["output0"].item() == 21
 
 
 def test_saving_again_gives_the_same_bytes_even_in_place(folder):

@@ -18,6 +18,7 @@ from tosaport.lowering.spirv.binary import read_module
 from tosaport.lowering.spirv.plan import (
     BINDING_ALIGNMENT,
     MAX_WORKGROUPS,
+    Alarm,
     Branch,
     Buffer,
     Command,
@@ -57,6 +58,7 @@ def write_kernel_folder(program: KernelProgram, path: Path) -> None:
             "outputs": list(map(_tensor_json, program.outputs)),
             "kernels": list(program.kernels),
             "buffers": buffers,
+            "alarms": [alarm._asdict() for alarm in program.alarms],
             "steps": list(map(_step_json, program.steps)),
         }
         (draft / PLAN).write_text(json.dumps(plan) + "\n")
@@ -131,7 +133,8 @@ def read_kernel_folder(path: Path) -> KernelProgram:
         interface = Interface.from_json(plan["interface"])
         check_interface(interface, [Value(t.type) for t in inputs], [Value(t.type) for t in outputs])
         steps, features = reader.steps(plan["steps"], depth=0), tuple(map(str, plan["features"]))
-    return KernelProgram(interface, inputs, outputs, kernels, reader.buffers, steps, features)
+        alarms = tuple(map(reader.alarm, plan["alarms"]))
+    return KernelProgram(interface, inputs, outputs, kernels, reader.buffers, steps, features, alarms)
 
 
 def _read_plan(folder: Path) -> dict[str, Any]:
@@ -211,6 +214,10 @@ class _PlanReader:
         tensor = Tensor(entry["buffer"], TensorType(shape, DTYPES[entry["type"]]))
         self._span(tensor.span._asdict(), written)
         return tensor
+
+    def alarm(self, entry: Any) -> Alarm:
+        span = self._span({"buffer": entry["buffer"], "offset": 0, "size": 4}, written=True)
+        return Alarm(span.buffer, str(entry["message"]))
 
     def steps(self, entries: Sequence[Any], depth: int) -> tuple[Step, ...]:
         _number(depth, "the nesting of steps", 0, _MAX_NESTING)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tosaport.errors import RunError
 from tosaport.ir import Array
 from tosaport.ir.interpreter import Probe, observe
 from tosaport.lowering.spirv.plan import Branch, KernelProgram, Loop, Mark, Segment, Span, Step, Tensor
@@ -18,6 +19,7 @@ class PlanExecutor(ABC):
     def __init__(self, program: KernelProgram, memory: list[Array]) -> None:
         self.program = program
         self.memory = memory
+        self._state = [index for index, buffer in enumerate(program.buffers) if buffer.is_state]
         self.reset()
 
     @abstractmethod
@@ -25,9 +27,8 @@ class PlanExecutor(ABC):
         """Runs some of a segment's commands, and waits for them."""
 
     def reset(self) -> None:
-        for index, buffer in enumerate(self.program.buffers):
-            if buffer.is_state:
-                self.initialize(index)
+        for index in self._state:
+            self.initialize(index)
 
     def initialize(self, index: int) -> None:
         data = self.program.buffers[index].data
@@ -38,7 +39,16 @@ class PlanExecutor(ABC):
     def run(self, inputs: Sequence[Array], probe: Probe | None = None) -> list[Array]:
         for tensor, array in zip(self.program.inputs, inputs, strict=True):
             self._view(tensor)[...] = array
-        self._follow(self.program.steps, probe)
+        for alarm in self.program.alarms:
+            self.memory[alarm.buffer][:] = 0
+        # A call that fails leaves the state as it was.
+        before = {index: self.memory[index].copy() for index in self._state if self.program.alarms}
+        try:
+            self._follow(self.program.steps, probe)
+        except RunError:
+            for index, contents in before.items():
+                self.memory[index][:] = contents
+            raise
         return [self._view(tensor).copy() for tensor in self.program.outputs]
 
     def bytes_of(self, span: Span) -> Array:
@@ -57,6 +67,9 @@ class PlanExecutor(ABC):
                 self.execute(step, 0, len(step.commands))
             else:
                 self._execute_probed(step, probe)
+            for alarm in self.program.alarms:
+                if self.memory[alarm.buffer][0]:
+                    raise RunError(alarm.message)
 
     def _repeat(self, loop: Loop, probe: Probe | None) -> None:
         self._follow(loop.test, probe)

@@ -118,6 +118,8 @@ def main(corpus, pattern, runners):
         if faults is None:
             continue
         total += 1
+        if corpus == "models":  # which are slow
+            print(name, "is wrong" if any(faults) else "is right", file=sys.stderr)
         right.update(runner for runner, fault in zip(runners, faults, strict=True) if not fault)
         for fault, runner in {
             fault: runner for runner, fault in zip(runners, faults, strict=True) if fault

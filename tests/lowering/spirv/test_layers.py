@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from tests.lowering.linalg.test_named import source_text
+from tests.support.cli import tosaport
 from tests.support.kernels import assert_gives, assert_like_tosa, kernels_of
 from tests.support.linalg_judges import from_text, functions_from_text, mlir_opt, random_inputs, to_text
 from tests.support.tosa_graphs import module_of
 from tests.support.vulkan_drivers import disassemble
+from tosaport.formats.kernel_folder import read_kernel_folder
 from tosaport.ir import F32, I8, I32, U8, Module, SourceTensor, constant
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.named import NAMED_OPS
@@ -136,6 +138,21 @@ def test_rescale_between_signed_and_unsigned_bytes(unsigned, zero_points, expect
     text = disassemble(kernels)
     assert "OpTypeRuntimeArray %uint" in text or "OpTypeRuntimeArray %v4uint" in text
     assert "OpBitcast" in text
+
+
+def test_a_rescale_with_two_unsigned_sides_runs_by_way_of_linalg(tmp_path):
+    def build(b):
+        both = {"input_unsigned": True, "output_unsigned": True}
+        return rescale(b, b.input((256,), I8), I8, [1 << 30], [30], (10, 30), **both)
+
+    source, lowered, folder = tmp_path / "tosa.mlir", tmp_path / "linalg.mlir", tmp_path / "kernels"
+    source.write_text(to_text(module_of(build)))
+    assert "one unsigned side" in tosaport("convert", source, "--to", "spirv", "-o", folder, status=3).output
+    tosaport("opt", source, "--pass", "to-linalg", "-o", lowered)
+    tosaport("convert", lowered, "--to", "spirv", "-o", folder)
+    every = np.arange(256)
+    expected = np.minimum(every + 20, 255).astype(np.int8)
+    assert_gives(read_kernel_folder(folder), [every.astype(np.int8)], [expected])
 
 
 def named(value, name):

@@ -39,10 +39,16 @@ def compile_module(module: Module, features: Features) -> KernelProgram:
     if compiler.problems:
         raise UnsupportedError(list(dict.fromkeys(compiler.problems)))
     kernels = {name: binary for binary, name in recorder.kernels.items()}
-    buffers, used = tuple(recorder.buffers), tuple(sorted(recorder.features_used))
-    return reuse_buffers(
-        KernelProgram(module.interface, tuple(inputs), tuple(outputs), kernels, buffers, tuple(steps), used)
+    used, alarms = tuple(sorted(recorder.features_used)), tuple(recorder.alarms.values())
+    ports = tuple(inputs), tuple(outputs)
+    program = KernelProgram(
+        module.interface, *ports, kernels, tuple(recorder.buffers), tuple(steps), used, alarms
     )
+    return reuse_buffers(program)
+
+
+def _label(op: Op) -> str:
+    return str(op.origin or op.name)
 
 
 def _held(tensor: Tensor) -> Term:
@@ -108,7 +114,7 @@ class _Compiler:
 
     def _admit(self, op: Op, term: Term) -> Term:
         if not term.is_loaded:
-            term.label = str(op.origin or op.name)
+            term.label = _label(op)
             self._recorder.admit(term)
         return term
 
@@ -183,7 +189,11 @@ class _Compiler:
                 start += offset * strides[axis]
         result = self._copy_of(destination)
         target = Target(
-            result.buffer, [stride * step for stride, step in zip(strides, steps, strict=True)], start, shifts
+            result.buffer,
+            [stride * step for stride, step in zip(strides, steps, strict=True)],
+            start,
+            shifts,
+            _label(op),
         )
         self._recorder.write(self._admit(op, reshaped(source, source.type.with_shape(sizes))), target)
         return [_held(result)]
@@ -193,7 +203,7 @@ class _Compiler:
         result = self._recorder.allocate(op.output.type)
         axis, strides, offset = op.attrs["dim"], strides_of(op.output.shape), 0
         for piece in operands:
-            self._recorder.write(piece, Target(result.buffer, strides, offset))
+            self._recorder.write(piece, Target(result.buffer, strides, offset, label=_label(op)))
             offset += piece.type.shape[axis] * strides[axis]
         return [_held(result)]
 
@@ -249,7 +259,7 @@ class _Compiler:
             destination, indices, rows = self._read(scatter)
             result = self._copy_of(destination)
             shift = Shift(_held(self._recorder.store(indices)), *destination.type.shape)
-            self._recorder.write(rows, Target(result.buffer, (0, 1), 0, [shift]))
+            self._recorder.write(rows, Target(result.buffer, (0, 1), 0, [shift], _label(op)))
             return [_held(result)]
         self._store_captures(op)
         for term in operands[1:3]:

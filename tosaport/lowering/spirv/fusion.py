@@ -36,11 +36,12 @@ def buffers_read(terms: Iterable[Term]) -> list[int]:
     return list(dict.fromkeys(term.buffer for term in loaded if term.buffer is not None))
 
 
-def bindings_needed(terms: Iterable[Term]) -> int:
-    """One for the result, one for all the constants, and one for each buffer that is read."""
+def bindings_needed(terms: Iterable[Term], looks_up: bool = False) -> int:
+    """One each for the result, for all the constants, for the alarm of lookups, and for each buffer read."""
     reached = _reached(terms)
     has_constants = any(isinstance(term, Constant) and not term.is_uniform for term in reached)
-    return 1 + has_constants + len(buffers_read(reached))
+    looks_up = looks_up or any(term.looks_up and not term.is_loaded for term in reached)
+    return 1 + has_constants + looks_up + len(buffers_read(reached))
 
 
 def only_moves_data(term: Term) -> bool:
@@ -53,14 +54,11 @@ def to_store_before(term: Term, max_bindings: int) -> Iterator[Term]:
         yield from _float_source_tensors(term)
     has_reduction = term.steps != 1
     for use in reversed(term.uses):
-        reduces = any(part.steps != 1 for part in fused_parts(use.term))
-        if (reduces and (has_reduction or not use.in_order)) or _repeats_work(term, use):
-            # Padding costs little where it is read, and stored it would leave rows unaligned.
-            yield (
-                use.term.source
-                if isinstance(use.term, Pad) and only_moves_data(use.term.filler)
-                else use.term
-            )
+        parts = fused_parts(use.term)
+        reduces = any(part.steps != 1 for part in parts)
+        looks_up_in_loop = term.steps != 1 and any(part.looks_up for part in parts)
+        if (reduces and (has_reduction or not use.in_order)) or looks_up_in_loop or _repeats_work(term, use):
+            yield _without_padding(use.term)
         elif reduces:
             has_reduction = True
     while _is_too_big(term, max_bindings):
@@ -68,6 +66,11 @@ def to_store_before(term: Term, max_bindings: int) -> Iterator[Term]:
         if not operands:
             break
         yield max(operands, key=lambda operand: (len(buffers_read([operand])), len(fused_parts(operand))))
+
+
+def _without_padding(term: Term) -> Term:
+    """Padding costs little where it is read, and stored it would leave rows unaligned."""
+    return term.source if isinstance(term, Pad) and only_moves_data(term.filler) else term
 
 
 def _repeats_work(consumer: Term, use: Use) -> bool:

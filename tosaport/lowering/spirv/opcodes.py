@@ -5,9 +5,7 @@ from enum import IntEnum
 
 class Opcode(IntEnum):
     Nop = 0
-    Undef = 1
     Source = 3
-    SourceExtension = 4
     Name = 5
     MemberName = 6
     String = 7
@@ -102,7 +100,6 @@ class Opcode(IntEnum):
     Not = 200
     BitFieldSExtract = 202
     BitFieldUExtract = 203
-    BitCount = 205
     AtomicAnd = 240
     AtomicOr = 241
     Phi = 245
@@ -113,7 +110,6 @@ class Opcode(IntEnum):
     BranchConditional = 250
     Return = 253
     NoLine = 317
-    ModuleProcessed = 330
     TypeTensorARM = 4163
     GraphConstantARM = 4181
     GraphEntryPointARM = 4182
@@ -140,14 +136,12 @@ class Capability(IntEnum):
     VulkanMemoryModel = 5345
     DotProductInput4x8BitPacked = 6018
     DotProduct = 6019
-    ReplicatedCompositesEXT = 6024
 
 
 class Decoration(IntEnum):
     Block = 2
     ArrayStride = 6
     BuiltIn = 11
-    Aliased = 20
     NonWritable = 24
     Binding = 33
     DescriptorSet = 34
@@ -158,14 +152,12 @@ class Decoration(IntEnum):
 class StorageClass(IntEnum):
     UniformConstant = 0
     Input = 1
-    Uniform = 2
     StorageBuffer = 12
 
 
 class BuiltIn(IntEnum):
     WorkgroupId = 26
     LocalInvocationId = 27
-    GlobalInvocationId = 28
 
 
 class ExecutionMode(IntEnum):

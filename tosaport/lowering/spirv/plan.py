@@ -48,6 +48,13 @@ class Tensor(NamedTuple):
         return Span(self.buffer, 0, self.type.size * self.type.dtype.numpy.itemsize)
 
 
+class Alarm(NamedTuple):
+    """A kernel sets the first byte of `buffer` when it meets data that gives no defined result."""
+
+    buffer: int
+    message: str
+
+
 class Dispatch(NamedTuple):
     """Runs a kernel with `bindings[i]` as storage buffer i of set 0. `label` names what it computes."""
 
@@ -120,6 +127,7 @@ class KernelProgram:
     buffers: tuple[Buffer, ...]
     steps: tuple[Step, ...]
     features: tuple[str, ...] = ()
+    alarms: tuple[Alarm, ...] = ()
 
     @property
     def input_types(self) -> list[TensorType]:

@@ -13,11 +13,22 @@ from tosaport.ir import Array, SourceTensor, TensorType
 from tosaport.lowering.spirv import fusion
 from tosaport.lowering.spirv.features import Features
 from tosaport.lowering.spirv.kernel import Kernel, generate_kernels
-from tosaport.lowering.spirv.plan import Buffer, Command, Copy, Dispatch, Mark, Segment, Span, Step, Tensor
+from tosaport.lowering.spirv.plan import (
+    Alarm,
+    Buffer,
+    Command,
+    Copy,
+    Dispatch,
+    Mark,
+    Segment,
+    Span,
+    Step,
+    Tensor,
+)
 from tosaport.lowering.spirv.scalar.indices import strides_of
 from tosaport.lowering.spirv.storage import VECTOR_BYTES
 from tosaport.lowering.spirv.terms import Constant, Reshape, Term
-from tosaport.lowering.spirv.writer import CONSTANTS, Box, Target, Task
+from tosaport.lowering.spirv.writer import ALARM, CONSTANTS, Box, Target, Task
 
 _MAX_ELEMENTS = 1 << 30
 
@@ -36,6 +47,7 @@ class Recorder:
         self.buffers: list[Buffer] = []
         self.kernels: dict[bytes, str] = {}
         self.features_used: set[str] = set()
+        self.alarms: dict[str, Alarm] = {}
         self._sizes: list[int] = []
         self._constants: dict[bytes, int] = {}
         self._steps: list[Step] = []
@@ -126,14 +138,15 @@ class Recorder:
             source = self.store(term).span
             self._commands.append(Copy(source, Span(target.buffer, target.offset * itemsize, source.size)))
             return
-        moved = self._gather_operands([term, *(shift.term for shift in target.shifts)])
+        moved = self._gather_operands(term, target)
         task = Task(term, target, Box((0,) * len(shape), shape), self._sizes, moved, self.features)
         for kernel in generate_kernels(task):
-            self._add_dispatch(kernel, term)
+            self._add_dispatch(kernel, term, target)
 
-    def _gather_operands(self, terms: Sequence[Term]) -> dict[int, Span]:
+    def _gather_operands(self, term: Term, target: Target) -> dict[int, Span]:
         """Where an op has more operands than a kernel has bindings, copies the smallest into one buffer."""
-        excess = fusion.bindings_needed(terms) - self.features.max_bindings
+        terms = [term, *(shift.term for shift in target.shifts)]
+        excess = fusion.bindings_needed(terms, looks_up=bool(target.shifts)) - self.features.max_bindings
         if excess <= 0:
             return {}
         smallest = sorted(fusion.buffers_read(terms), key=self._sizes.__getitem__)[: excess + 1]
@@ -145,12 +158,18 @@ class Recorder:
             offset += self._sizes[buffer]
         return moved
 
-    def _add_dispatch(self, kernel: Kernel, term: Term) -> None:
+    def _add_dispatch(self, kernel: Kernel, term: Term, target: Target) -> None:
         name = self.kernels.setdefault(kernel.binary, f"k{len(self.kernels):03}")
         bindings = kernel.bindings
         if kernel.constants is not None:
             buffer = self._constant_buffer(kernel.constants)
             bindings[bindings.index(CONSTANTS)] = Span(buffer, 0, self._sizes[buffer])
         self.features_used |= kernel.features
-        label = next((part.label for part in (term, *fusion.fused_parts(term)) if part.label), "")
+        parts = [term, *fusion.fused_parts(term)]
+        label = target.label or next((part.label for part in parts if part.label), "")
+        if ALARM in bindings:
+            culprit = " or ".join(dict.fromkeys(part.label for part in parts if part.looks_up)) or label
+            if culprit not in self.alarms:
+                self.alarms[culprit] = Alarm(self._add_buffer(4), f"{culprit}: an index is out of range")
+            bindings[bindings.index(ALARM)] = Span(self.alarms[culprit].buffer, 0, VECTOR_BYTES)
         self._commands.append(Dispatch(name, tuple(bindings), kernel.workgroups, label))

@@ -25,7 +25,9 @@ from tosaport.lowering.spirv.plan import (
 
 def reuse_buffers(program: KernelProgram) -> KernelProgram:
     lives = _Lifetimes(program.steps)
-    ports = [tensor.buffer for tensor in (*program.inputs, *program.outputs)]
+    ports = [port.buffer for port in program.inputs + program.outputs] + [
+        alarm.buffer for alarm in program.alarms
+    ]
     with_contents = [
         b for b in lives.first if program.buffers[b].data is not None or program.buffers[b].is_state
     ]
@@ -47,6 +49,7 @@ def reuse_buffers(program: KernelProgram) -> KernelProgram:
         inputs=tuple(_tensor(tensor, numbers) for tensor in program.inputs),
         outputs=tuple(_tensor(tensor, numbers) for tensor in program.outputs),
         buffers=tuple(buffers),
+        alarms=tuple(alarm._replace(buffer=numbers[alarm.buffer]) for alarm in program.alarms),
         steps=_steps(program.steps, numbers),
     )
 

@@ -18,7 +18,7 @@ from tosaport.lowering.spirv.scalar.code import Node
 from tosaport.lowering.spirv.scalar.indices import Index, Point, combine
 from tosaport.lowering.spirv.scalar.sums import improve_sum
 from tosaport.lowering.spirv.scalar.wide import Scalar, Wide
-from tosaport.lowering.spirv.terms import Reader, Term, Use, as_index
+from tosaport.lowering.spirv.terms import Reader, Term, Use
 
 Column: TypeAlias = list[Scalar]
 """One value for each point of a tile."""
@@ -96,6 +96,11 @@ class Structured(Term):
         own = self._moving(self.output_map)
         orders = (self._moving(indexing) for _, _, indexing in self.read_inputs)
         return any(order != [result for result in own if result in order] for order in orders)
+
+    @cached_property
+    def looks_up(self) -> bool:
+        lookups = (op for op in self.body.ops if op.name == "tensor.extract")
+        return any(index.data is None for op in lookups for index in op.inputs[1:])
 
     def _moving(self, indexing: AffineMap) -> list[AffineExpr]:
         return [result for result in indexing.results if any(self.extents[loop] > 1 for loop in result.loops)]
@@ -182,7 +187,7 @@ class _Tile:
                 table = self._term.captures[op.inputs[0]]
                 rows = list(zip(*map(column, op.inputs[1:]), strict=True)) or [()] * len(iterations)
                 values[op.output] = self._reader.read(
-                    table, [tuple(map(as_index, row, table.type.shape)) for row in rows]
+                    table, [tuple(map(self._reader.index, row, table.type.shape)) for row in rows]
                 )
             else:
                 results = [self._evaluate(op, row) for row in zip(*map(column, op.inputs), strict=True)]

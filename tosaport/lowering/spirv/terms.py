@@ -34,6 +34,9 @@ class Reader(Protocol):
     def load(self, term: Term, addresses: Sequence[Index]) -> list[Scalar]:
         """Elements of a term that `is_loaded`, by their position in row-major order."""
 
+    def index(self, value: Scalar, size: int) -> Index:
+        """An index that comes from data. One that is out of range is reported, and never reaches memory."""
+
 
 class Use(NamedTuple):
     """`reads` counts the elements read, repeats too. `in_order` says that each is read just for the
@@ -76,6 +79,11 @@ class Term:
         """Whether elements that are neighbours here may be far apart in the operands."""
         return False
 
+    @property
+    def looks_up(self) -> bool:
+        """Whether data decides which elements it reads."""
+        return False
+
     def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
         raise NotImplementedError
 
@@ -98,11 +106,6 @@ class Constant(Term):
 def flat_addresses(shape: Shape, points: Sequence[Point]) -> list[Index]:
     strides = strides_of(shape)
     return [combine(zip(point, strides, strict=True)) for point in points]
-
-
-def as_index(value: Scalar, size: int) -> Index:
-    """An index that comes from data. One that is out of range must not reach memory, so it is clamped."""
-    return Index.of(value if isinstance(value, Node) else value.lower).clamped(size)
 
 
 @dataclass(eq=False, repr=False)
@@ -154,9 +157,13 @@ class Slice(Term):
         offsets = [offset for offset in self.offsets if isinstance(offset, Term)]
         return [Use(term, self.type.size) for term in (self.source, *offsets)]
 
+    @property
+    def looks_up(self) -> bool:
+        return len(self.uses) > 1
+
     def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
         starts = [
-            as_index(reader.read(offset, [()])[0], whole - (size - 1) * stride)
+            reader.index(reader.read(offset, [()])[0], whole - (size - 1) * stride)
             if isinstance(offset, Term)
             else Index((), offset)
             for offset, whole, size, stride in zip(

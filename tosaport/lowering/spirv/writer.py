@@ -9,16 +9,20 @@ from typing import NamedTuple
 from tosaport.ir import Shape
 from tosaport.lowering.spirv import storage
 from tosaport.lowering.spirv.features import Features
+from tosaport.lowering.spirv.opcodes import Opcode
 from tosaport.lowering.spirv.packing import BindingTooLarge, ConstantPool
 from tosaport.lowering.spirv.plan import BINDING_ALIGNMENT, Span
 from tosaport.lowering.spirv.scalar import arithmetic
-from tosaport.lowering.spirv.scalar.code import Code, Node, Scope
+from tosaport.lowering.spirv.scalar.code import BOOL, Code, Node, Scope, Store
 from tosaport.lowering.spirv.scalar.indices import Index, Point, combine
 from tosaport.lowering.spirv.scalar.wide import Scalar
-from tosaport.lowering.spirv.terms import Constant, Term, as_index, flat_addresses
+from tosaport.lowering.spirv.terms import Constant, Term, flat_addresses
 
 CONSTANTS = Span(-1, 0, 0)
 """Stands for a kernel's own constants among its bindings."""
+
+ALARM = Span(-2, 0, 0)
+"""Stands for the word that a kernel sets when an index is out of range."""
 
 
 class Shift(NamedTuple):
@@ -31,12 +35,13 @@ class Shift(NamedTuple):
 
 
 class Target(NamedTuple):
-    """Where points are stored. `offset` and `strides` count elements."""
+    """Where points are stored. `offset` and `strides` count elements. `label` names the op, if any."""
 
     buffer: int
     strides: Sequence[int]
     offset: int = 0
     shifts: Sequence[Shift] = ()
+    label: str = ""
 
 
 class Box(NamedTuple):
@@ -75,6 +80,7 @@ class Writer:
         self.code = Code()
         self.pool = ConstantPool(task.features.max_binding_bytes)
         self.bindings: dict[Span, int] = {}
+        self._in_range = self.code.constant(True, BOOL)
         self._on_page: Node | None = None
         self._values: dict[tuple[Term, tuple[Point, ...], Scope], list[Scalar]] = {}
 
@@ -87,11 +93,22 @@ class Writer:
         for term, size, stride in target.shifts:
             indices = self.read(term, [point[: term.type.rank] for point in points])
             addresses = [
-                combine([(at, 1), (as_index(i, size), stride)])
+                combine([(at, 1), (self.index(i, size), stride)])
                 for at, i in zip(addresses, indices, strict=True)
             ]
         addresses = self._paged(None, addresses)
         self.store(addresses, values, [self._on_page] if self.task.page else conditions)
+        if not self._in_range.low:
+            # Off the page, what was loaded means nothing.
+            fault = ~self._in_range & self._on_page if self._on_page else ~self._in_range
+            binding = self.bindings.setdefault(ALARM, len(self.bindings))
+            self.code.stores[fault] = [Store(Opcode.AtomicOr, binding, *map(self.code.constant, (0, 1)))]
+
+    def index(self, value: Scalar, size: int) -> Index:
+        node = value if isinstance(value, Node) else value.lower
+        if node.scope is self.code.top:  # a lookup is never fused into a reduction
+            self._in_range &= node.below(size)
+        return Index.of(node).clamped(size)
 
     def _paged(self, term: Term | None, addresses: Sequence[Index]) -> Sequence[Index]:
         page = self.task.page

@@ -163,7 +163,9 @@ _ROUNDED_FLOAT: dict[str, Callable[..., Node]] = {
 
 def evaluate(op: Op, operands: Sequence[Any]) -> Sequence[Scalar]:
     """The results of one of SCALAR_OPS."""
-    name, source, target = op.name, op.inputs[-1].dtype, op.outputs[0].dtype
+    name, source, target = op.name, op.inputs[-1].type.dtype, op.outputs[0].type.dtype
+    if source is ir.I32 and name in _INTEGER:  # most of a kernel, and nothing to convert
+        return [_INTEGER[name][0](*operands)]
     if name == "arith.select":
         return [select(*operands)]
     if name == "arith.bitcast":

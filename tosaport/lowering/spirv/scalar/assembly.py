@@ -162,7 +162,7 @@ class _Assembler:
             return self._result(Opcode.Load, node.type, self._built_in(node))
         if opcode == LOAD:
             return self._result(Opcode.Load, node.type, self._pointer(node.literal, node.type, node.args[0]))
-        operands = [self._id(arg) for arg in node.args]
+        operands = [self._ids.get(arg) or self._id(arg) for arg in node.args]
         if opcode == Opcode.ExtInst:
             operands[:0] = self.module.instruction_set("GLSL.std.450"), node.literal
         elif opcode == Opcode.CompositeExtract:

@@ -63,7 +63,7 @@ class Node:
     """`literal` is a constant's bits, a component's index or a GLSL instruction. A loop-carried node (Phi)
     has its first and its next value as `args`. `low` and `high` bound an INT or a BOOL."""
 
-    __slots__ = ("args", "code", "high", "literal", "low", "opcode", "scope", "serial", "type")
+    __slots__ = ("args", "code", "high", "is_constant", "literal", "low", "opcode", "scope", "serial", "type")
 
     def __init__(
         self,
@@ -77,11 +77,8 @@ class Node:
     ) -> None:
         self.code, self.opcode, self.type, self.args = code, opcode, type, args
         self.literal, self.scope, (self.low, self.high) = literal, scope, bounds
+        self.is_constant = opcode == Opcode.Constant
         self.serial = code.size = code.size + 1
-
-    @property
-    def is_constant(self) -> bool:
-        return self.opcode == Opcode.Constant
 
     def within(self, low: int, high: int) -> Node:
         """Records a range that the caller can prove."""
@@ -239,7 +236,7 @@ class Node:
 
 
 def _constant_last(a: Node, b: Node) -> tuple[Node, Node]:
-    return (b, a) if a.opcode == Opcode.Constant else (a, b)
+    return (b, a) if a.is_constant else (a, b)
 
 
 class Store(NamedTuple):

@@ -89,6 +89,8 @@ def shift_left(a: Wide, count: Node) -> Wide:
 def shift_right(a: Wide, count: Node, signed: bool = True) -> Wide:
     part = count & 31
     upper = a.upper >> part if signed else a.upper.shifted_in_zeros(part)
+    if count.low >= 32:
+        return extended(upper, signed)
     lower = a.lower.shifted_in_zeros(part) | a.upper << 1 << 31 - part
     return select(count < 32, Wide(lower, upper), extended(upper, signed))
 
