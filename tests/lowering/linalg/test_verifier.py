@@ -49,6 +49,7 @@ FAULTS = [
     ("yield %next : f32", "yield %wide : f64", "what the body yields"),
     ("linalg.index 0", "linalg.index 2", "must name a loop"),
     ("f32 to f64", "f32 to f16", "cannot convert"),
+    ("arith.addf %out, %b : f32", '"tensor.extract"(%b) : (f32) -> f32', "works on tensors"),
     ("arith.addf", "arith.addi", "takes signless int operands"),
     ("[1] [2] [3]", "[3] [2] [3]", "the slice must lie inside"),
     ("[1] [2] [3]", "[1] [1] [3]", "the slice must be tensor<2xf32>"),

@@ -8,7 +8,22 @@ from hypothesis import strategies as st
 from tests.support.linalg_judges import assert_same, from_text, random_inputs
 from tests.support.linalg_loops import run_literally
 from tosaport.errors import RunError
-from tosaport.ir import F32, I4, I8, I16, I32, I48, I64, Graph, Module, Op, SourceTensor, TensorType, Value
+from tosaport.ir import (
+    F32,
+    I4,
+    I8,
+    I16,
+    I32,
+    I48,
+    I64,
+    Graph,
+    Module,
+    Op,
+    SourceTensor,
+    TensorType,
+    Value,
+    constant,
+)
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.affine import AffineMap, dim
 from tosaport.lowering.linalg.body import Body
@@ -124,6 +139,14 @@ def test_a_random_extraction_gives_what_its_loops_say(seed, tiny_tiles):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(generic, "TILE_ITERATIONS", 3 if tiny_tiles else 1000)
         assert_same(LinalgExecutor(module).run(inputs), run_literally(module, inputs), slack=0)
+
+
+def test_an_elementwise_body_may_read_its_init_and_cast_a_constant():
+    body, init = Body((2, 3)), Value(TensorType((2, 3), I32))
+    so_far, factors = body.accumulator(I32), body.read_at(constant([1, 2, 3], I8), body.loops[1:])
+    op = body.finish(so_far * factors.to(I32), init, so_far)
+    module = Module(Graph([init], [op], op.outputs), None, stage="linalg")
+    assert LinalgExecutor(module).run([np.full((2, 3), 5, np.int32)])[0].tolist() == [[5, 10, 15]] * 2
 
 
 def test_a_reduction_with_two_results():

@@ -88,6 +88,9 @@ def _verify_op(module: Module, op: Op) -> None:
     if op.name not in SCALAR_OPS and op.name not in STRUCTURED_OPS:
         types = _types([*op.inputs, *op.outputs])
         _require(all(type.is_static for type in types), "needs static shapes", types)
+        if op.name.startswith("tensor."):
+            tensors = op.inputs[:1] if op.name == "tensor.extract" else [*op.inputs[:1], op.output]
+            _require(not any(value.type.scalar for value in tensors), "works on tensors", _types(tensors))
     if op.name in SCALAR_OPS:
         _verify_scalar(op)
     elif op.name in STRUCTURED_OPS:
@@ -269,7 +272,7 @@ def _verify_for(op: Op) -> None:
 
 _RULES: dict[str, Callable[[Op], None]] = {
     "linalg.index": lambda op: _require_types("the result", op.outputs, [_INDEX]),
-    "tensor.empty": lambda op: _require(not op.output.type.scalar, "must give a tensor", op.output.type),
+    "tensor.empty": lambda op: None,
     "tensor.bitcast": _verify_bitcast,
     "tensor.collapse_shape": _verify_reshape,
     "tensor.expand_shape": _verify_reshape,

@@ -112,12 +112,14 @@ def elementwise_kernel(generic: Generic) -> Kernel | None:
     rank, out_maps = len(generic.iterators), generic.maps[len(generic.inputs) :]
     if any(indexing.projected_loops is None or len(indexing.results) != rank for indexing in out_maps):
         return None
-    generic = _with_constants_cast(generic)
+    count, generic = len(generic.inputs), _with_constants_cast(generic)
+    added = [value.data for value in generic.inputs[count:] if value.data is not None]
     # One op has no temporaries to keep in the cache, and none at all gives a view.
     steps = sum(op.name != "linalg.index" for op in generic.body.ops)
     compute = _TiledFormula(generic, generic.body.outputs, tiled=steps > 1)
 
     def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
+        arrays = [*arrays[:count], *added, *arrays[count:]]
         if not compute.tiles.steps:
             results = compute.formula([*compute.views(arrays), *frame.read(compute.formula.captures)])
         else:
