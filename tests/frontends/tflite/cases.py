@@ -143,7 +143,7 @@ def assert_same(found, expected, steps=0):
             assert (mine.shape, mine.dtype) == (wanted.shape, wanted.dtype)
             if wanted.dtype.kind in "fc":
                 rtol = 1e-2 if wanted.itemsize == 2 else 1e-4
-                size = np.abs(wanted[np.abs(wanted) < 1e30]).max(initial=0)
+                size = np.abs(wanted[np.abs(wanted) < np.float64(1e30)]).max(initial=0)
                 np.testing.assert_allclose(
                     mine, wanted, rtol, rtol / 10 * max(size, 1), err_msg=f"call {call}"
                 )

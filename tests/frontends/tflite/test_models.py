@@ -8,6 +8,7 @@ from benchmarks.tflite_vela import DEVICES, MODELS, compare
 from tests.frontends.tflite.cases import assert_matches_litert, assert_same, run_ours, stated_steps
 from tests.support.outside import shared, shared_model, shared_names
 from tests.support.tosa_judges import assert_strict_tosa, run_reference_by_name
+from tosaport.validate.data import ImageOptions, read_samples
 from tosaport.validate.generate import generate_inputs
 
 STATEFUL_CALLS = 20
@@ -25,25 +26,29 @@ def test_model_matches_on_every_tensor(name):
         assert report.stage("tosa").bit_exact
 
 
+def inputs_for(name, program, seed):
+    if "selfie_seg" in name:  # on noise, its mask amplifies the rounding of the reference model's plain sums
+        (sample,) = read_samples(shared("models/samples/cat.bmp"), program.inputs, ImageOptions(std=(255,)))
+        return sample.arrays
+    feed = generate_inputs(program.inputs, seed)
+    indices = {key: x for key, x in feed.items() if x.dtype == np.int32}
+    return feed | {key: np.arange(x.size, dtype=x.dtype).reshape(x.shape) for key, x in indices.items()}
+
+
 @pytest.mark.parametrize("name", shared_names("models/tflite/*.tflite"))
-def test_tosa_tools_accept_model_and_agree(name):
-    program = tosaport.load(shared(name))
+def test_reference_model_matches_the_source_runtime(name):
+    # The scrambled weights of svdf_keyword make its output constant, so its first and last SVDF count too.
+    options = {"outputs": ["#5", "#47", "#53"]} if "svdf_keyword" in name else {}
+    program = tosaport.load(shared(name), **options)
     assert_strict_tosa(program)
     feeds = [
-        generate_inputs(program.inputs, seed)
-        for seed in range(STATEFUL_CALLS if program.module.variables else 1)
+        inputs_for(name, program, seed) for seed in range(STATEFUL_CALLS if program.module.variables else 1)
     ]
-    for feed in feeds:
-        feed |= {
-            key: np.arange(x.size, dtype=x.dtype).reshape(x.shape)
-            for key, x in feed.items()
-            if x.dtype == np.int32
-        }
     results = run_reference_by_name(program, *feeds)
     given, found = (
         {key: np.stack([call[key] for call in calls]) for key in calls[0]} for calls in (feeds, results)
     )
-    report = tosaport.check(shared(name), stage="tosa", data=given, actual=found)
+    report = tosaport.check(shared(name), stage="tosa", data=given, actual=found, **options)
     assert report.ok, str(report)
     assert report.stage("actual").outputs.keys() == found.keys()
 

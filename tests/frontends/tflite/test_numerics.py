@@ -94,6 +94,16 @@ def test_softmax_over_many_equal_inputs_is_near_zero():
     assert (result == -128).all()
 
 
+@pytest.mark.parametrize("scale", [3.0, 40.0, 3e4])
+def test_int16_softmax_of_a_masked_row_does_not_overflow(scale):
+    """A mask of -1e9 gives such scales. LiteRT's kernel overflows, so the expectation is the real softmax."""
+    m = ModelBuilder()
+    x = m.input((1, 4), "int16", (scale, 0), "x")
+    data = m.build(m.op("SOFTMAX", [x], Spec("int16", (1 / 32768, 0)), beta=1.0))
+    (result,) = tosaport.load(data).run({"x": np.int16([[0, -32768, 0, -9]])}).values()
+    np.testing.assert_allclose(result, [[16384, 0, 16384, 0]], atol=2)
+
+
 @pytest.mark.parametrize("padding", [1, 2])
 @pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (4, 2), (3, 1)])
 def test_mediapipe_transposed_convolution_matches_xnnpack(padding, kernel, stride):

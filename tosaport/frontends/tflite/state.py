@@ -5,13 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from tosaport.errors import Refusal
-from tosaport.ir import BOOL, F16, F32, I8, I32, Array, TensorType, Value, Variable
+from tosaport.ir import BOOL, F16, F32, I8, Array, TensorType, Value, Variable
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import narrowed, run_time_dtype
+from tosaport.tosa_builder.recipes.fixed_point import shift_left, split_bits
+from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale
 
 
 class State:
-    """Variables hold only i8, f16 or f32, so a wider integer is kept as one i8 variable for each byte."""
+    """Variables hold only i8, f16 or f32, so a wider integer is kept as one i8 variable for each byte.
+
+    The top byte is signed. The others are unsigned, less 128.
+    """
 
     def __init__(self) -> None:
         self.variables: dict[str, Variable] = {}
@@ -41,9 +46,10 @@ class State:
             stored = b.variable_read(name, self.variables[name].type)
             return b.reshape(b.cast(stored, held.dtype), held.shape)
         names = [_byte_name(name, byte) for byte in range(held.dtype.bits // 8)]
-        *low_bytes, value = (b.cast(b.variable_read(n, self.variables[n].type), I32) for n in names)
+        *low_bytes, top = (b.variable_read(part, self.variables[part].type) for part in names)
+        value = centered(b, top)
         for byte in reversed(low_bytes):
-            value = b.add(b.binary("logical_left_shift", value, 8), b.binary("bitwise_and", byte, 0xFF))
+            value = b.add(shift_left(b, value, 8), centered(b, byte, I8.min))
         return b.reshape(b.cast(value, held.dtype), held.shape)
 
     def write(self, b: Builder, name: str, value: Value) -> None:
@@ -67,8 +73,11 @@ def _parts(b: Builder, name: str, value: Value) -> dict[str, Value]:
         return {name: value}
     if value.dtype is BOOL or value.dtype.is_float:
         return {name: b.cast(value, I8 if value.dtype is BOOL else F32)}
-    shifted = [b.binary("arithmetic_right_shift", value, bits) for bits in range(8, value.dtype.bits, 8)]
-    return {_byte_name(name, byte): b.cast(part, I8) for byte, part in enumerate([value, *shifted])}
+    rest, parts = centered(b, value), []
+    for _ in range(value.dtype.bits // 8 - 1):
+        rest, low = split_bits(b, rest, 8)
+        parts.append(rescale(b, low, UNIT_SCALE, I8, output_zp=I8.min))
+    return {_byte_name(name, byte): part for byte, part in enumerate([*parts, b.cast(rest, I8)])}
 
 
 def _data(value: Value) -> Array:

@@ -35,6 +35,12 @@ def shift_right(b: Builder, x: Operand, bits: Operand, *, round: bool = False) -
     return b.binary("arithmetic_right_shift", x, bits, round=round)
 
 
+def split_bits(b: Builder, x: Value, bits: int) -> tuple[Value, Value]:
+    """divmod(x, 2^bits), without the BITWISE_AND that some NPUs lack."""
+    high = shift_right(b, x, bits)
+    return high, b.sub(x, shift_left(b, high, bits))
+
+
 def divide_by_power_of_two(b: Builder, x: Value, bits: Value | int) -> Value:
     """Halves round away from zero."""
     if isinstance(bits, int) and bits == 0:

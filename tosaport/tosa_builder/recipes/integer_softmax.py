@@ -16,6 +16,9 @@ DIFFERENCE_BITS = 5
 SUM_BITS = 12
 """The integer bits of an input's distance below its row's maximum, and of the sum of their powers."""
 
+_LEAST_SAFE_SHIFT = 17
+"""With a smaller one, RESCALE cannot take every distance between two i16."""
+
 
 def input_radius(integer_bits: int, scale: FixedScale) -> int:
     """The largest input that `scale` keeps within a fixed-point number of `integer_bits`."""
@@ -77,7 +80,12 @@ def log_softmax_8(b: Builder, x: Value, real_scale: float) -> Value:
 def softmax_16(b: Builder, x: Value, scale: FixedScale, exp_table: Array, inverse_table: Array) -> Value:
     """`scale` maps a distance below the maximum to the inputs of `exp_table`, whose last is distance 0.
     `inverse_table` has 1 / (1 + x) over [0, 1]."""
-    distances = rescale(b, _below_maximum(b, x), scale, I32, rounding="DOUBLE_ROUND")
+    distances = _below_maximum(b, x)
+    if scale.shift[0] < _LEAST_SAFE_SHIFT:
+        # All that is beyond the table is alike, so limiting both factors changes nothing but an overflow.
+        scale = FixedScale(scale.multiplier, np.maximum(scale.shift, 14))
+        distances = b.maximum(distances, -(1 << int(scale.shift[0]) - 14))
+    distances = rescale(b, distances, scale, I32, rounding="DOUBLE_ROUND")
     powers = centered(b, interpolate(b, rescale(b, b.add(distances, I16.max), UNIT_SCALE, I16), exp_table))
     total = b.reduce("reduce_sum", powers, [-1])
     zeros = b.op("clz", total)

@@ -112,15 +112,17 @@ def divide(b: Builder, op: Node, x: Value, y: Value, *, fused_activation_functio
     return fused(b, op, result, fused_activation_function)
 
 
-@tflite_op("SQUARED_DIFFERENCE", types=(*FLOAT, "int8", "int32"))
+@tflite_op("SQUARED_DIFFERENCE", types=(*FLOAT, "int8", "int16", "int32"), note="int16 is TFLite Micro's")
 def squared_difference(b: Builder, op: Node, x: Value, y: Value) -> Value:
     if not is_quantized(x):
         difference = b.sub(x, y)
         return b.mul(difference, difference)
-    first, second, unit = quantized.common_lifts(quantization_of(x), quantization_of(y), 7)
+    first, second, unit = quantized.common_lifts(
+        quantization_of(x), quantization_of(y), 7 if x.dtype is I8 else 0
+    )
     difference = b.sub(first.build(b, x), second.build(b, y))
     scale = kernel_scale(unit * unit / op.quantization.scale)
-    return quantized.multiply(b, difference, 0, difference, 0, scale, op.quantization.zero_point, I8)
+    return quantized.multiply(b, difference, 0, difference, 0, scale, op.quantization.zero_point, x.dtype)
 
 
 @tflite_op("MAXIMUM", "MINIMUM", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM", types=NUMERIC)

@@ -184,6 +184,8 @@ def one_hot(
 @movement_op("SELECT", "SELECT_V2")
 def select(b: Builder, op: Node, condition: Value, x: Value, y: Value) -> Value:
     """SELECT matches a vector of conditions to the first axis, and SELECT_V2 broadcasts."""
+    if condition.size == x.size == y.size == math.prod(op.outputs[0].shape) == 1:
+        return b.reshape(b.select(condition, x, y), op.outputs[0].shape)  # one element keeps the file's shape
     if op.operator.type == "SELECT" and condition.rank == 1 < x.rank:
         condition = b.reshape(condition, (-1, *[1] * (x.rank - 1)))
     return b.select(condition, x, y)

@@ -12,7 +12,7 @@ from tosaport.frontends.tflite.registry import Node, quantization_of, tflite_op
 from tosaport.ir import I8, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import fully_connected
-from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
+from tosaport.tosa_builder.recipes.fixed_point import shift_left, split_bits
 from tosaport.tosa_builder.recipes.recurrent import Activation, RnnCell, Step, run_sequence, tanh
 from tosaport.tosa_builder.recipes.rescale import centered, rescale
 
@@ -80,9 +80,9 @@ def svdf(
 
 def _wrapping_sum(b: Builder, terms: Value) -> Value:
     """Over the last axis, modulo 2^32: real models overflow here, and TOSA leaves an overflow undefined."""
-    low = b.reduce("reduce_sum", b.binary("bitwise_and", terms, 0xFFFF), [-1])
-    high = b.add(b.reduce("reduce_sum", shift_right(b, terms, 16), [-1]), shift_right(b, low, 16))
-    return b.add(shift_left(b, high, 16), b.binary("bitwise_and", low, 0xFFFF))
+    high, low = (b.reduce("reduce_sum", part, [-1]) for part in split_bits(b, terms, 16))
+    carry, low = split_bits(b, low, 16)
+    return b.add(shift_left(b, b.add(high, carry), 16), low)
 
 
 def _integer_features(b: Builder, op: Node, x: Value, weight: Value, state: Value) -> Value:
