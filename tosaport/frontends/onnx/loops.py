@@ -69,10 +69,8 @@ class Loop:
     def _unrolled(self, budget: int) -> list[Item | Refusal] | None:
         """None if the number of passes depends on run-time values, or they hold over `budget` nodes."""
         b, conversion = self.scope.b, self.scope.conversion
-        if (self.limit is not None and self.limit.data is None) or (
-            self.graph,
-            budget,
-        ) in conversion.long_loops:
+        has_run_time_limit = self.limit is not None and self._count is None
+        if has_run_time_limit or (self.graph, budget) in conversion.long_loops:
             return None
         first_op, first_node = len(b.graph.ops), conversion.node_count
         passes = [Iteration(self.proceed, self.state, ())]
@@ -118,21 +116,15 @@ class Loop:
             number, proceed = values[:2]
             if self.limit is None:
                 return proceed
-            return logical_and(
-                b, proceed, b.greater(b.clamp(b.reshape(self.limit, ()), I32.min, I32.max), number)
-            )
+            limit = b.clamp(b.reshape(self.limit, ()), I32.min, I32.max)
+            return logical_and(b, proceed, b.greater(limit, number))
 
         def body(b: Builder, values: list[Value]) -> list[Value]:
             number, _, *carried = values
             result = self.body(b, number, [t.holding(v) for t, v in zip(state, carried, strict=False)])
             collected = only_tensors(result.collected) if buffers else []
-            filled = [
-                b.reshape(
-                    scatter_rows(b, b.reshape(buffer, (buffer.shape[0], -1)), number, row.value, "unique"),
-                    buffer.shape,
-                )
-                for buffer, row in zip(carried[len(state) :], collected, strict=True)
-            ]
+            rows = zip(carried[len(state) :], collected, strict=True)
+            filled = [_with_row(b, buffer, number, row.value) for buffer, row in rows]
             following = [tensor.value for tensor in only_tensors(result.state)]
             return [b.add(number, 1), b.reshape(result.proceed, ()), *following, *filled]
 
@@ -156,6 +148,11 @@ class Loop:
             row.holding(b.full(limits.check_shape((self._count, *row.shape)), 0, row.run_time_dtype))
             for row in only_tensors(trial.collected)
         ]
+
+
+def _with_row(b: Builder, buffer: Value, number: Value, row: Value) -> Value:
+    table = b.reshape(buffer, (buffer.shape[0], -1))
+    return b.reshape(scatter_rows(b, table, number, row, "unique"), buffer.shape)
 
 
 def _loop_depth(graph: GraphDef) -> int:

@@ -239,3 +239,24 @@ def test_loops_nested_too_deep_are_refused_quickly():
     start = time.process_time()
     assert "loops nest more than 6 deep" in str(refusal_of(model))
     assert time.process_time() - start < 2
+
+
+@pytest.mark.parametrize("count", [2, 2000])
+def test_bodies_may_quantize_what_the_outer_graph_dequantized(count):
+    text = """g (bool c, int8[3] q) => (float[3] y, int8[3] z) {
+        x = DequantizeLinear(q, s, zero)
+        y = Loop(count, , x) <body = b (int64 i, bool go, float[3] before) => (go, after) {
+            sum = Add(x, x)  doubled = QuantizeLinear(sum, s, zero)  real = DequantizeLinear(doubled, s, zero)
+            after = Add(before, real)
+        }>
+        z = If(c) <
+            then_branch = t () => (int8[3] a) { r = Relu(x)  a = QuantizeLinear(r, s, zero) },
+            else_branch = e () => (int8[3] d) { n = Add(x, x)  d = QuantizeLinear(n, s, zero) }
+        >
+    }"""
+    model = parse(
+        text, constants={"s": np.array(0.5, "f4"), "zero": np.array(1, "i1"), "count": np.array(count)}
+    )
+    for condition in (True, False):
+        feed = {"c": np.array(condition), "q": np.array([-9, 3, 100], "i1")}
+        assert_judges_agree(assert_like_onnxruntime(model, feed), feed)
