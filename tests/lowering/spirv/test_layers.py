@@ -1,6 +1,7 @@
 """What the tuning does to a layer, and that the layer stays right."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tosaport.formats.kernel_folder import read_kernel_folder
 from tosaport.ir import F32, I8, I32, U8, Module, SourceTensor, constant
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.named import NAMED_OPS
+from tosaport.lowering.spirv.packing import ConstantPool
 from tosaport.lowering.spirv.plan import Mark
 from tosaport.runtime.linalg import LinalgExecutor
 from tosaport.runtime.spirv import SpirvExecutor
@@ -93,6 +95,22 @@ def test_a_chain_of_layers_reuses_two_buffers():
     assert len(kernels.dispatches()) == 8
     assert len(kernels.kernels) == 1
     assert len(kernels.buffers) == 5  # input, output, the one set of weights, and two for the rest
+
+
+def test_the_steps_of_a_recurrence_pack_their_weights_once():
+    weights = constant(np.random.default_rng(0).standard_normal((1, 300, 300)) / 17, F32)
+
+    def steps(b):
+        x = b.input((1, 1, 300), F32)
+        for _ in range(5):
+            x = b.op("tanh", b.op("matmul", x, weights, *[b.zero_point(0, F32)] * 2))
+        return x
+
+    with mock.patch.object(
+        ConstantPool, "to_array", autospec=True, side_effect=ConstantPool.to_array
+    ) as packing:
+        assert_like_tosa(steps)
+    assert packing.call_count == 1
 
 
 def test_nan_is_preserved_on_request():

@@ -9,23 +9,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tosaport.errors import Refusal
-from tosaport.ir import Array, Shape
+from tosaport.ir import Shape
 from tosaport.lowering.spirv.features import MAX_BINDING_BYTES
 from tosaport.lowering.spirv.opcodes import BuiltIn
-from tosaport.lowering.spirv.packing import BindingTooLarge
+from tosaport.lowering.spirv.packing import BindingTooLarge, ConstantPool
 from tosaport.lowering.spirv.plan import MAX_ITERATIONS, MAX_WORKGROUPS, Span
 from tosaport.lowering.spirv.scalar.assembly import assemble
 from tosaport.lowering.spirv.scalar.code import BUILT_IN, INT, UINT, Code, Node, Scope, Vector
 from tosaport.lowering.spirv.scalar.indices import Index, Point, combine, unflatten
 from tosaport.lowering.spirv.schedule import Schedule, tile_counts
 from tosaport.lowering.spirv.survey import Survey
-from tosaport.lowering.spirv.writer import CONSTANTS, Box, Task, Writer
+from tosaport.lowering.spirv.writer import Box, Task, Writer
 
 
 class Kernel(NamedTuple):
     binary: bytes
     bindings: list[Span]
-    constants: Array | None
+    constants: ConstantPool
     workgroups: tuple[int, int, int]
     features: set[str]
 
@@ -73,8 +73,7 @@ def _generate(task: Task, schedule: Schedule) -> Kernel:
     if (trips := _trips(writer.code.top)) > MAX_ITERATIONS:
         raise Refusal(f"an invocation would loop {trips:,} times, which is more than some drivers allow")
     binary, features = assemble(writer.code, schedule.workgroup_size, task.features.preserve_nan)
-    constants = writer.pool.to_array() if CONSTANTS in writer.bindings else None
-    return Kernel(binary, list(writer.bindings), constants, workgroups, features)
+    return Kernel(binary, list(writer.bindings), writer.pool, workgroups, features)
 
 
 def _trips(scope: Scope) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tosaport.ir import Array
 from tosaport.lowering.spirv.opcodes import BuiltIn
 from tosaport.lowering.spirv.scalar.code import BUILT_IN, Node, reachable
-from tosaport.lowering.spirv.scalar.indices import Index, Terms, combine, strides_of
+from tosaport.lowering.spirv.scalar.indices import Index, combine, strides_of
 from tosaport.lowering.spirv.storage import VECTOR_BYTES
 from tosaport.lowering.spirv.terms import Constant
 
@@ -21,86 +21,91 @@ class BindingTooLarge(Exception):
 
 
 class _Piece(NamedTuple):
-    start: int
-    """In elements."""
-    bounds: tuple[int, int] | None
-    """The least and greatest element, for integers."""
+    """A table with a row for each sum of one number from each of `rows`. It holds the elements of
+    `constant` at that sum plus each of `columns`."""
+
+    constant: Constant
+    rows: tuple[range, ...]
+    columns: Sequence[int]
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.rows)) * len(self.columns) * self.constant.data.itemsize
+
+    def fill(self, memory: Array) -> None:
+        flat = self.constant.data.reshape(-1)
+        table = memory.view(flat.dtype).reshape(-1, len(self.columns))
+        if isinstance(self.columns, range):
+            table[0] = flat[self.columns.start : self.columns.stop]
+            return
+        flat, starts = np.require(flat, requirements=["A", "C"]), np.zeros(1, np.int64)
+        for numbers in self.rows:
+            starts = np.add.outer(starts, np.arange(numbers.start, numbers.stop, numbers.step)).ravel()
+        # In blocks, so that the positions never take more memory than the data.
+        block = max((1 << 16) // len(self.columns), 1)
+        for row in range(0, starts.size, block):
+            # Variables that are not independent also give rows that no invocation reads, hence "clip".
+            positions = np.add.outer(starts[row : row + block], self.columns)
+            flat.take(positions, mode="clip", out=table[row : row + block])
 
 
 class ConstantPool:
+    """Only plans the layout. The steps of an unrolled recurrence share one, and `to_array` runs once."""
+
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._arrays: list[Array] = []
         self._size = 0
-        self._pieces: dict[tuple[object, ...], _Piece] = {}
+        self._starts: dict[_Piece, int] = {}
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for pools with the same contents."""
+        return tuple((piece.constant.identity, piece.rows, piece.columns) for piece in self._starts)
 
     def to_array(self) -> Array:
-        return self._arrays[0] if len(self._arrays) == 1 else np.concatenate(self._arrays)
+        memory = np.zeros(self._size, np.uint8)
+        for piece, start in self._starts.items():
+            piece.fill(memory[start : start + piece.size])
+        return memory
 
-    def place(
-        self, constant: Constant, addresses: Sequence[Index]
-    ) -> tuple[list[Index], tuple[int, int] | None]:
-        """Where the pool has these elements, and bounds on their values."""
-        terms = addresses[0].terms
-        low, high = min(at.low for at in addresses), max(at.high for at in addresses)
-        low, high = max(low, 0), min(high, constant.type.size - 1)
-        if all(at.terms == terms for at in addresses):
-            offsets = tuple(dict.fromkeys(at.offset for at in addresses))
-            # With the invocation's own variables last, neighbouring invocations read neighbouring words.
-            terms = tuple(sorted(terms, key=lambda term: _differs_within_workgroup(term[0])))
-            counts = [node.high - node.low + 1 for node, _ in terms]
-            is_in_order = len(offsets) == 1 and [factor for _, factor in terms] == strides_of(counts)
-            # Overlapping windows would repeat elements many times.
-            if not is_in_order and math.prod(counts) * len(offsets) <= 2 * (high - low + 1):
-                return self._packed(constant, addresses, terms, offsets, counts)
-        key = (constant, low, high)
-        if key not in self._pieces:
-            self._check_room((high - low + 1) * constant.data.itemsize)
-            self._pieces[key] = self._append(constant.data.reshape(-1)[low : high + 1])
-        start, bounds = self._pieces[key]
-        return [at.plus(start - low) for at in addresses], bounds
+    def place(self, constant: Constant, addresses: Sequence[Index], extent: range) -> list[Index]:
+        """Where the pool has these elements, all of which lie in `extent`."""
+        if all(at.terms == addresses[0].terms for at in addresses):
+            packed = self._packed(constant, addresses, len(extent))
+            if packed is not None:
+                return packed
+        start = self._start(_Piece(constant, (), extent))
+        return [at.plus(start - extent.start) for at in addresses]
 
-    def _packed(
-        self,
-        constant: Constant,
-        addresses: Sequence[Index],
-        terms: Terms,
-        offsets: tuple[int, ...],
-        counts: list[int],
-    ) -> tuple[list[Index], tuple[int, int] | None]:
+    def _packed(self, constant: Constant, addresses: Sequence[Index], spanned: int) -> list[Index] | None:
         """One row for each value of the addresses' variables, which holds what a tile reads then."""
-        itemsize = constant.data.itemsize
-        width = _aligned_width(len(offsets), itemsize)
-        key = (constant, offsets, *((node.low, node.high, factor) for node, factor in terms))
-        if key not in self._pieces:
-            self._check_room(math.prod(counts) * width * itemsize)
-            rows = np.zeros(1, np.int64)
-            for node, factor in terms:
-                rows = np.add.outer(rows, np.arange(node.low, node.high + 1) * factor).ravel()
-            self._pieces[key] = self._append(_gather(constant.data, rows, np.resize(offsets, width)))
-        start, bounds = self._pieces[key]
-        moved = tuple(
-            (node, stride * width) for (node, _), stride in zip(terms, strides_of(counts), strict=True)
+        # With the invocation's own variables last, neighbouring invocations read neighbouring words.
+        terms = sorted(addresses[0].terms, key=lambda term: _differs_within_workgroup(term[0]))
+        rows = tuple(range(node.low * factor, (node.high + 1) * factor, factor) for node, factor in terms)
+        columns = {
+            offset: column for column, offset in enumerate(dict.fromkeys(at.offset for at in addresses))
+        }
+        strides = strides_of(list(map(len, rows)))
+        is_in_order = len(columns) == 1 and [numbers.step for numbers in rows] == strides
+        # Overlapping windows would repeat elements many times.
+        if is_in_order or math.prod(map(len, rows)) * len(columns) > 2 * spanned:
+            return None
+        width = _aligned_width(len(columns), constant.data.itemsize)
+        start = self._start(
+            _Piece(constant, rows, (*columns, *[addresses[0].offset] * (width - len(columns))))
         )
-        start -= sum(node.low * factor for node, factor in moved)
-        columns = {offset: column for column, offset in enumerate(offsets)}
-        row = combine([(Index(moved), 1)], start)
-        return [row.plus(columns[at.offset]) for at in addresses], bounds
+        variables = (Index.of(node).plus(-node.low) for node, _ in terms)
+        row = combine(zip(variables, (stride * width for stride in strides), strict=True), start)
+        return [row.plus(columns[at.offset]) for at in addresses]
 
-    def _check_room(self, size: int) -> None:
-        if self._size + size + VECTOR_BYTES > self._max_bytes:
-            raise BindingTooLarge
-
-    def _append(self, elements: Array) -> _Piece:
-        bounds = (int(elements.min()), int(elements.max())) if elements.dtype.kind == "i" else None
-        piece = _Piece(self._size // elements.itemsize, bounds)
-        padding = -elements.nbytes % VECTOR_BYTES
-        self._arrays += [
-            np.ascontiguousarray(elements).view(np.uint8),
-            *[np.zeros(padding, np.uint8)] * bool(padding),
-        ]
-        self._size += elements.nbytes + padding
-        return piece
+    def _start(self, piece: _Piece) -> int:
+        """In elements."""
+        if piece not in self._starts:
+            self._starts[piece] = self._size
+            self._size += piece.size + -piece.size % VECTOR_BYTES
+            if self._size > self._max_bytes:
+                raise BindingTooLarge
+        return self._starts[piece] // piece.constant.data.itemsize
 
 
 def _aligned_width(count: int, itemsize: int) -> int:
@@ -110,20 +115,7 @@ def _aligned_width(count: int, itemsize: int) -> int:
 
 
 def _differs_within_workgroup(node: Node) -> bool:
-    sources = reachable([node]) if node is not node.scope.counter else ()
+    sources = reachable([node])
     return any(
         source.opcode == BUILT_IN and source.literal == BuiltIn.LocalInvocationId for source in sources
     )
-
-
-def _gather(data: Array, rows: Array, columns: Array) -> Array:
-    """In blocks, so that the positions never take more memory than the data."""
-    flat = np.require(data.reshape(-1), requirements=["A", "C"])
-    packed = np.empty((rows.size, columns.size), data.dtype)
-    block = max((1 << 16) // columns.size, 1)
-    for start in range(0, rows.size, block):
-        # Variables that are not independent also give rows that no invocation reads.
-        flat.take(
-            np.add.outer(rows[start : start + block], columns), mode="clip", out=packed[start : start + block]
-        )
-    return packed.ravel()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,6 +13,7 @@ from tosaport.ir import Array, SourceTensor, TensorType
 from tosaport.lowering.spirv import fusion
 from tosaport.lowering.spirv.features import Features
 from tosaport.lowering.spirv.kernel import Kernel, generate_kernels
+from tosaport.lowering.spirv.packing import ConstantPool
 from tosaport.lowering.spirv.plan import (
     Alarm,
     Buffer,
@@ -50,6 +51,7 @@ class Recorder:
         self.alarms: dict[str, Alarm] = {}
         self._sizes: list[int] = []
         self._constants: dict[bytes, int] = {}
+        self._pools: dict[Hashable, tuple[ConstantPool, int]] = {}
         self._steps: list[Step] = []
         self._commands: list[Command] = []
 
@@ -93,6 +95,12 @@ class Recorder:
         if digest not in self._constants:
             self._constants[digest] = self._add_buffer(data.size, data)
         return self._constants[digest]
+
+    def _pool_buffer(self, pool: ConstantPool) -> int:
+        if pool.identity not in self._pools:
+            # The pool is kept, since its identity holds only while its constants live.
+            self._pools[pool.identity] = pool, self._constant_buffer(pool.to_array())
+        return self._pools[pool.identity][1]
 
     def admit(self, term: Term) -> Term:
         """Stores whatever a new term must not fuse."""
@@ -161,8 +169,8 @@ class Recorder:
     def _add_dispatch(self, kernel: Kernel, term: Term, target: Target) -> None:
         name = self.kernels.setdefault(kernel.binary, f"k{len(self.kernels):03}")
         bindings = kernel.bindings
-        if kernel.constants is not None:
-            buffer = self._constant_buffer(kernel.constants)
+        if CONSTANTS in bindings:
+            buffer = self._pool_buffer(kernel.constants)
             bindings[bindings.index(CONSTANTS)] = Span(buffer, 0, self._sizes[buffer])
         self.features_used |= kernel.features
         parts = [term, *fusion.fused_parts(term)]

@@ -7,7 +7,7 @@ so on down to buffers and constants. So fusing is simply not storing a term.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import accumulate
@@ -20,6 +20,8 @@ from tosaport.lowering.spirv.scalar import arithmetic
 from tosaport.lowering.spirv.scalar.code import Code, Node
 from tosaport.lowering.spirv.scalar.indices import Index, Point, combine, strides_of, unflatten
 from tosaport.lowering.spirv.scalar.wide import Scalar
+
+_SMALL_CONSTANT = 1 << 16
 
 
 class Reader(Protocol):
@@ -101,6 +103,22 @@ class Constant(Term):
         distinct = self.data[tuple(slice(None if stride else 1) for stride in self.data.strides)]
         bits = distinct.view(f"u{distinct.itemsize}")
         return bits.size <= 1 or bool(bits.flat[0] == bits.flat[-1] and bits.min() == bits.max())
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """Equal for constants with the same elements. A large one goes by where it lies in memory, which
+        holds only while it lives."""
+        data = self.data
+        if data.size <= _SMALL_CONSTANT:
+            return data.dtype, data.tobytes()
+        return data.dtype, data.ctypes.data, data.shape, data.strides
+
+    def bounds(self, extent: range) -> tuple[int, int] | None:
+        """The least and greatest of some integers. Those of weights would tell nothing, and take long."""
+        if self.data.dtype.kind != "i" or len(extent) > _SMALL_CONSTANT:
+            return None
+        elements = self.data.flat[extent.start : extent.stop]
+        return int(elements.min()), int(elements.max())
 
 
 def flat_addresses(shape: Shape, points: Sequence[Point]) -> list[Index]:

@@ -151,10 +151,10 @@ class Writer:
             return storage.load(self.code, binding, dtype, addresses)
         if not any(at.terms for at in addresses):
             return [self._immediate(term, at.offset) for at in addresses]
-        addresses, bounds = self.pool.place(term, addresses)
-        values = storage.load(
-            self.code, self.bindings.setdefault(CONSTANTS, len(self.bindings)), dtype, addresses
-        )
+        low, high = min(at.low for at in addresses), max(at.high for at in addresses)
+        extent = range(max(low, 0), min(high + 1, term.type.size))
+        binding, bounds = self.bindings.setdefault(CONSTANTS, len(self.bindings)), term.bounds(extent)
+        values = storage.load(self.code, binding, dtype, self.pool.place(term, addresses, extent))
         return [value.within(*bounds) if bounds and isinstance(value, Node) else value for value in values]
 
     def _immediate(self, term: Constant, position: int) -> Scalar:
