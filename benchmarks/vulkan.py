@@ -3,11 +3,13 @@
 Usage, from the repository's root: python -m benchmarks.vulkan [MODEL...]
 
 All three start from the same TOSA file and run on conda-forge's lavapipe, with the 512-bit vectors that
-IREE needs to be right. Each time is the best of several by the clock. Compile times are whole processes.
+IREE needs to be right. An inference is the best of several by the clock. Compiling is the CPU time of a
+whole process.
 """
 
 import json
 import os
+import resource
 import statistics
 import sys
 import tempfile
@@ -26,11 +28,10 @@ from tosaport.runtime.vulkan import VulkanExecutor
 from tosaport.validate.generate import generate_inputs
 
 MODELS = (
-    "tiny_kws_int8", "tiny_resnet_int8", "tiny_vww_int8", "tiny_ad_int8", "mbv2_int8",
-    "tiny_resnet_f32", "face_short", "selfie_seg", "ultraface_rfb320", "yunet",
+    "tiny_kws_int8", "tiny_resnet_int8", "tiny_vww_int8", "tiny_ad_int8", "tiny_resnet_f32", "face_short",
+    "dtln_1_f32", "ultraface_rfb320", "mbv2_int8", "yunet",
 )  # fmt: skip
 ROUNDS = 8
-COMPILE_ROUNDS = 2
 
 
 def best_time(action, rounds):
@@ -42,11 +43,18 @@ def best_time(action, rounds):
     return min(times)
 
 
+def cpu_time(*command):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    run_tool(*command)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
 def with_tosaport(source, inputs, _):
     """Seconds to compile, seconds to run, and the outputs. So do the next two."""
     folder = source.with_name("kernels")
     command = (Path(sys.executable).with_name("tosaport"), "convert", source, "--to", "spirv", "-o", folder)
-    compiling = best_time(lambda: run_tool(*command), COMPILE_ROUNDS)
+    compiling = cpu_time(*command)
     executor = VulkanExecutor(tosaport.load(folder).kernels)
     return compiling, best_time(lambda: executor.run(inputs), ROUNDS), executor.run(inputs)
 
@@ -55,7 +63,7 @@ def with_iree(source, inputs, graph):
     binary = source.with_suffix(".vmfb")
     flags = ("--iree-hal-target-device=vulkan", "--iree-vulkan-target=valhall4")
     compiler = judge("iree", "bin/iree-compile")
-    compiling = best_time(lambda: run_tool(compiler, source, *flags, "-o", binary), COMPILE_ROUNDS)
+    compiling = cpu_time(compiler, source, *flags, "-o", binary)
     call = [f"--module={binary}", "--device=vulkan", "--function=main"]
     for number, array in enumerate(inputs):
         np.save(source.with_name(f"in{number}.npy"), array)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from tosaport.lowering.spirv.features import Features
 from tosaport.lowering.spirv.structured import Structured
 from tosaport.lowering.spirv.terms import Constant, Pad, Term, Use
 
@@ -48,24 +49,35 @@ def only_moves_data(term: Term) -> bool:
     return not any(part.work for part in fused_parts(term))
 
 
-def to_store_before(term: Term, max_bindings: int) -> Iterator[Term]:
+def to_store_before(term: Term, features: Features) -> Iterator[Term]:
     """What `term` must not fuse. The caller stores each one before it takes the next."""
     if _is_discontinuous(term):
         yield from _float_source_tensors(term)
     has_reduction = term.steps != 1
     for use in reversed(term.uses):
-        parts = fused_parts(use.term)
-        reduces = any(part.steps != 1 for part in parts)
-        looks_up_in_loop = term.steps != 1 and any(part.looks_up for part in parts)
-        if (reduces and (has_reduction or not use.in_order)) or looks_up_in_loop or _repeats_work(term, use):
+        reduces = any(part.steps != 1 for part in fused_parts(use.term))
+        misplaced = reduces and (has_reduction or not use.in_order)
+        if (
+            misplaced
+            or _repeats_work(term, use)
+            or (term.steps != 1 and _unfit_for_loops(use.term, features))
+        ):
             yield _without_padding(use.term)
         elif reduces:
             has_reduction = True
-    while _is_too_big(term, max_bindings):
+    while _is_too_big(term, features.max_bindings):
         operands = [use.term for use in term.uses if not use.term.is_loaded]
         if not operands:
             break
         yield max(operands, key=lambda operand: (len(buffers_read([operand])), len(fused_parts(operand))))
+
+
+def _unfit_for_loops(term: Term, features: Features) -> bool:
+    """A loop cannot raise an alarm, and is cut to fit a binding only by the layout of its own operands."""
+    reached = _reached([_without_padding(term)])
+    sizes = (part.type.size * part.type.dtype.numpy.itemsize for part in reached[1:] if part.is_loaded)
+    too_large = max(sizes, default=0) > features.max_binding_bytes
+    return too_large or any(part.looks_up and not part.is_loaded for part in reached)
 
 
 def _without_padding(term: Term) -> Term:

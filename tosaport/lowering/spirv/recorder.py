@@ -104,7 +104,7 @@ class Recorder:
 
     def admit(self, term: Term) -> Term:
         """Stores whatever a new term must not fuse."""
-        for operand in fusion.to_store_before(term, self.features.max_bindings):
+        for operand in fusion.to_store_before(term, self.features):
             self.store(operand)
         return term
 
