@@ -24,6 +24,10 @@ class AxisSampling(NamedTuple):
     offset: int
     border: int
 
+    @property
+    def is_identity(self) -> bool:
+        return self.numerator == self.denominator and self.offset == self.border == 0
+
     def extent(self, size: int) -> int:
         """The output's size. Raises VerifyError where RESIZE cannot sample like this."""
         n, d, offset, border = self
@@ -82,8 +86,10 @@ def _resize_dtype(input: DType, *, mode: str, **_: Any) -> DType:
     kernel_takes_dtype=True,
 )
 def resize(input: Array, *, scale: Shape, offset: Shape, border: Shape, mode: str, dtype: DType) -> Any:
-    result = input
-    for axis, sampling in enumerate(samplings(scale, offset, border), start=1):
+    result, axes = input, samplings(scale, offset, border)
+    if dtype.is_float and all(axis.is_identity for axis in axes):
+        return input  # as when the op is folded away, so a NaN does not spread by its weight of 0
+    for axis, sampling in enumerate(axes, start=1):
         if mode == "NEAREST_NEIGHBOR":
             result = result.take(sampling.nearest(input.shape[axis]), axis)
             continue

@@ -42,11 +42,11 @@ def _input_type(module: Module, name: str, declared: TensorType, shape: Shape | 
 
 
 def _pinned(ports: Sequence[Port], values: Sequence[Value]) -> tuple[Port, ...]:
+    """A port of a higher rank than its value is one whose axes were merged, and keeps its shape."""
+    shapes = [v.shape[: v.rank - (port.dtype.kind == "c")] for port, v in zip(ports, values, strict=True)]
+    pairs = zip(ports, shapes, strict=True)
     return tuple(
-        replace(port, shape=value.shape[: value.rank - (port.dtype.kind == "c")])
-        if UNKNOWN in port.shape or not port.shape
-        else port
-        for port, value in zip(ports, values, strict=True)
+        port if len(port.shape) > len(shape) else replace(port, shape=shape) for port, shape in pairs
     )
 
 
