@@ -151,8 +151,45 @@ for _name, _layer in {
     "FULLY_CONNECTED": fully_connected,
 }.items():
     case(_name, types=FLOAT, variant="hybrid")(lambda d, layer=_layer: layer(d, hybrid=True))
-    case(_name, types=["int8"], variant="int4")(lambda d, layer=_layer: layer(d, packed=True))
+    _packed_types = ["int8"] if _name == "DEPTHWISE_CONV_2D" else SIGNED
+    case(_name, types=_packed_types, variant="int4")(lambda d, layer=_layer: layer(d, packed=True))
 case("TRANSPOSE_CONV", types=FLOAT, variant="hybrid")(lambda d: transpose_conv(d, hybrid=True))
+
+
+case("FULLY_CONNECTED", types=FLOAT, variant="hybrid int4")(
+    lambda d: fully_connected(d, hybrid=True, packed=True)
+)
+
+
+@case("FULLY_CONNECTED", "CONV_2D", types=WEIGHTED, variant="run-time weights")
+def with_run_time_weights(d):
+    units, depth, middle = d.number(1, 9), d.number(1, 9), (1, 1) * (d.operator == "CONV_2D")
+    type, scale = "int8" if d.type == "int16" else d.type, d.scale(0.002, 0.02, "int8")
+    has_zero_point = d.type == "uint8" or (d.type == "int8" and not middle)
+    quantization = (
+        None if type == "float32" else (scale, d.quantization(type=type)[1] if has_zero_point else 0)
+    )
+    x, weight = d.data((30, *middle, depth)), d.data((units, *middle, depth), Spec(type, quantization))
+    options = {"stride_h": 1, "stride_w": 1} if middle else {}
+    return d.apply([x, weight, bias_for(d, x, scale, units)], layer_output(d, x, depth), **options)
+
+
+@case("FULLY_CONNECTED", types=["uint8"], variant="to int16")
+def fully_connected_to_int16(d):
+    x, (weight, scale) = d.data((50, 20)), weights(d, (7, 20))
+    return d.apply([x, weight, bias_for(d, x, scale, 7)], d.spec(0.05, 0.5, "int16"))
+
+
+@case("FULLY_CONNECTED", types=FLOAT, variant="int8 marked as uint8")
+def early_hybrid(d):
+    weight = d.constant(d.values((6, 9), "int8", -127, 127).view(np.uint8), quantization=(d.scale(), 0))
+    return d.apply([d.data((4, 9)), weight, d.constant(d.values((6,)))], Spec())
+
+
+@case("BATCH_MATMUL", types=SIGNED, variant="mixed")
+def mixed_batch_matmul(d):
+    x, y = d.data((2, 9, 7)), weights(d, (7, 5), per_channel=False)[0]
+    return d.apply([x, y], Spec("int32", (d.scale(), 0)) if d.type == "int8" else layer_output(d, x, 7))
 
 
 @case("BATCH_MATMUL", types=(*FLOAT, *SIGNED))
@@ -383,10 +420,18 @@ def integer_lstm(d):
         d.variable((batch, projected or cells), *output[:2]),
         d.variable((batch, cells), "int16", (2.0 ** d.number(-14, -9), 0)),
     ]
+    gates, is_normalized = lstm_weights(d, depth, cells, projected), not d.micro and d.flag()
+    norms = [
+        d.constant(d.values((cells,), "int16"), quantization=(d.scale(0.004, 0.01, "int16"), 0))
+        if is_normalized and weight
+        else None
+        for weight in gates[:4]
+    ]
+    sums = [Spec("int16", (d.scale(0.02, 0.1, "int16"), 0), (0,)) for _ in range(4)]
     return d.apply(
-        [x, *lstm_weights(d, depth, cells, projected), *states, *[None] * 4],
+        [x, *gates, *states, *norms],
         output,
-        intermediates=[Spec("int16", (2.0**-12, 0), (0,))] * 4 + [Spec(d.type, hidden, (0,))],
+        intermediates=[*sums, Spec(d.type, hidden, (0,))],
         fused_activation_function=4,
         cell_clip=d.choice(0, 0.9, 10),
         proj_clip=d.choice(0, 0.4),

@@ -143,6 +143,18 @@ def strided_slice_by_length(d):
     return moved(d, shape, begin, lengths, d.shape(len(shape), 2), offset=True)
 
 
+@case("STRIDED_SLICE", types=FLOAT, variant="run-time index")
+def strided_slice_at_an_index(d):
+    """x[1:, i], as a converter writes it."""
+    shape, index = (d.number(2, 5), *d.shape(2)), Spec("int32")
+    first = d.data((), index, -shape[1], shape[1] - 1)
+    last = d.op("ADD", [first, d.ints(1)], index)
+    begin, end = (
+        d.op("PACK", [d.ints(1), i], Spec("int32", shape=(2,)), values_count=2) for i in (first, last)
+    )
+    return d.apply([d.data(shape), begin, end, d.ints([1, 1])], Spec(), end_mask=1, shrink_axis_mask=2)
+
+
 @case("TILE", types=(*NO_INT16, "bool"))
 def tile(d):
     shape = d.shape()

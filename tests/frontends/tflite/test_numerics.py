@@ -48,18 +48,17 @@ def test_fully_connected_says_so_where_float64_rounds_ties_both_ways():
     assert "may differ from the reference kernel by 1" in program.notes[0]
 
 
-def test_add_keeps_both_roundings_where_one_would_differ():
-    values = np.arange(256).astype(np.int8)
-    forms = set()
-    for seed in range(60):
-        first, second, output = np.random.default_rng(seed).uniform(0.01, 0.1, 3) * (1, 1, 0.02)
-        m = ModelBuilder()
-        inputs = [m.input((256, 1), "int8", (first, 3)), m.input((1, 256), "int8", (second, -9))]
-        data = m.build(m.op("ADD", inputs, Spec("int8", (output, 0))))
-        forms.add(
-            len(assert_matches_litert(data, [values.reshape(-1, 1), values.reshape(1, -1)]).module.graph.ops)
-        )
-    assert len(forms) == 2
+@pytest.mark.parametrize(
+    ("scales", "op_count"),
+    [((0.0673, 0.0343, 0.0137), 4), ((0.0496, 0.0959, 0.055), 4), ((0.0635, 0.0404, 0.0452), 6)],
+    ids=["the kernel's multiplier", "a neighbour of it", "both roundings"],
+)
+def test_add_takes_one_rescale_for_each_operand_wherever_that_is_exact(scales, op_count):
+    m, values = ModelBuilder(), np.arange(256).astype(np.int8)
+    inputs = [m.input((256, 1), "int8", (scales[0], 3)), m.input((1, 256), "int8", (scales[1], -9))]
+    data = m.build(m.op("ADD", inputs, Spec("int8", (scales[2], 0))))
+    program = assert_matches_litert(data, [values.reshape(-1, 1), values.reshape(1, -1)])
+    assert len(program.module.graph.ops) == op_count
 
 
 def test_masked_softmax_row_is_uniform_as_in_litert():

@@ -227,6 +227,20 @@ def test_reshape_that_changes_only_the_scale_leaves_its_input_alone():
     assert_matches_litert(m.build(*outputs), [np.int8([-128, 5, 127])])
 
 
+@pytest.mark.parametrize(
+    "spec", [Spec(), Spec("int8", (0.1, 3)), Spec("uint8", (0.1, 3))], ids=lambda spec: spec.type
+)
+def test_empty_tensors_vanish(spec):
+    m = ModelBuilder()
+    x, weights = m.input((2, 3), *spec[:2]), m.constant(np.ones((3, 3)), *spec[:2])
+    empty = m.op(
+        "FULLY_CONNECTED", [m.op("SLICE", [x, m.ints([2, 0]), m.ints([0, 3])], spec), weights, None], spec
+    )
+    parts = [x, empty, m.op("SUM", [empty, m.ints([0])], spec, keep_dims=True)]
+    data = m.build(m.op("CONCATENATION", parts, spec))
+    assert_strict_tosa(assert_matches_litert(data, [np.arange(6).reshape(2, 3).astype(spec.type)]))
+
+
 def test_chain_of_many_operators_needs_no_recursion():
     m = ModelBuilder()
     x = m.input((3,))

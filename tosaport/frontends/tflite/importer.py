@@ -50,7 +50,8 @@ def import_tflite(data: memoryview, options: LoadOptions) -> Module:
         outputs = _add_outputs(b, scope, selection)
     if conversion.problems:
         raise UnsupportedError(list(conversion.problems))
-    return Module(b.graph, Interface(inputs, outputs), conversion.state.variables, conversion.notes)
+    notes = list(dict.fromkeys(conversion.notes))
+    return Module(b.graph, Interface(inputs, outputs), conversion.state.variables, notes)
 
 
 def _add_inputs(b: Builder, scope: Scope, selection: Selection) -> tuple[Port, ...]:
@@ -155,9 +156,8 @@ class Scope:
             except (ModelError, ValueError, IndexError, ArithmeticError, MemoryError) as error:
                 # After a refusal, the operands are stand-ins whose faults are not the model's.
                 if not self.conversion.problems:
-                    raise ModelError(
-                        f'node "{operator.name}" ({description}): {self._fault(operator, error)}'
-                    ) from error
+                    fault = self._fault(operator, error)
+                    raise ModelError(f'node "{operator.name}" ({description}): {fault}') from error
 
     def _fault(self, operator: Operator, error: Exception) -> str:
         if isinstance(error, ModelError):

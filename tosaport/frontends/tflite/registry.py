@@ -114,15 +114,12 @@ class OpImporter:
         options, arguments = self._options(node.operator), self._arguments(node.operator, operands)
         if not (self.by_parts and any(isinstance(argument, Complex) for argument in arguments)):
             return _listed(self.function(b, node, *arguments, **options))
-        real, imag = (
-            _listed(
-                self.function(
-                    b, node, *(a[part] if isinstance(a, Complex) else a for a in arguments), **options
-                )
-            )
-            for part in (0, 1)
-        )
-        return [Complex(*parts) for parts in zip(real, imag, strict=True)]
+
+        def on_part(index: int) -> Sequence[Value]:
+            parts = [argument[index] if isinstance(argument, Complex) else argument for argument in arguments]
+            return _listed(self.function(b, node, *parts, **options))
+
+        return [Complex(*parts) for parts in zip(on_part(0), on_part(1), strict=True)]
 
     def _options(self, operator: Operator) -> dict[str, Any]:
         known = self._parameters[1]
@@ -202,10 +199,8 @@ def tflite_op(
     """Registers an importer. `note` is for the operator table: any limit, or bound on exactness."""
 
     def register(function: Function) -> Function:
-        for name in names:
-            (CUSTOM_OPERATORS if custom else OPERATORS)[name] = OpImporter(
-                function, tuple(types), note, by_parts
-            )
+        registry = CUSTOM_OPERATORS if custom else OPERATORS
+        registry.update(dict.fromkeys(names, OpImporter(function, tuple(types), note, by_parts)))
         return function
 
     return register

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tosaport.errors import ModelError, unknown_name
@@ -137,24 +137,18 @@ def tensors_before_rounding(subgraph: Subgraph) -> set[Tensor]:
     return found
 
 
-def _drop_float_conversions(selection: Selection, frozen: Iterable[str]) -> None:
+def _drop_float_conversions(selection: Selection, frozen: Container[str]) -> None:
     """Moves the boundary past the QUANTIZE of each float input, and before each output's DEQUANTIZE."""
     readers = defaultdict(list)
     for op in selection.operators:
         for tensor in op.inputs:
             readers[tensor].append(op)
     producers = {tensor: op for op in selection.operators for tensor in op.outputs}
-    dropped = set()
+    dropped, outputs = set(), set(selection.outputs.values())
     for name, tensor in selection.inputs.items():
-        ops = readers[tensor]
-        is_free = (
-            name not in frozen and tensor.name not in frozen and tensor not in selection.outputs.values()
-        )
-        if (
-            is_free
-            and tensor.type == "float32"
-            and [(op.type, len(op.outputs)) for op in ops] == [("QUANTIZE", 1)]
-        ):
+        ops, is_frozen = readers[tensor], name in frozen or tensor.name in frozen
+        is_only_quantized = [(op.type, len(op.outputs)) for op in ops] == [("QUANTIZE", 1)]
+        if is_only_quantized and tensor.type == "float32" and not is_frozen and tensor not in outputs:
             selection.inputs[name] = ops[0].outputs[0]
             dropped.add(ops[0])
     for name, tensor in selection.outputs.items():
@@ -163,3 +157,6 @@ def _drop_float_conversions(selection: Selection, frozen: Iterable[str]) -> None
         if source is not None and source.quantization is not None and source.data is None:
             selection.outputs[name] = source
     selection.operators = [op for op in selection.operators if op not in dropped]
+    for name, tensor in (selection.inputs | selection.outputs).items():
+        if tensor.type == "float32" and name not in frozen:
+            selection.notes.append(f'"{name}" stays float32: the model computes with it in floats')

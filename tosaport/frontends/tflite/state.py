@@ -29,9 +29,9 @@ class State:
         """`initial` is a constant, and gives the variable its type."""
         initial = narrowed(initial)
         self._check_type(name, initial.type)
-        self._initial[name] = initial
         for part_name, part in _parts(Builder(), name, initial).items():
             self.variables[part_name] = Variable(part.type, _data(part))
+        self._initial[name] = initial
 
     def _check_type(self, name: str, found: TensorType) -> None:
         if name in self and found != (held := self._initial[name].type):

@@ -17,6 +17,8 @@ from tosaport.tosa_builder.recipes.window import Window
 
 MAX_KERNEL = 8192
 
+_NUDGES = (0, *(sign << power for power in range(7) for sign in (1, -1)))
+
 
 class Lift(NamedTuple):
     """How an operand reaches a scale that it shares: less its zero point, shifted left, then scaled."""
@@ -25,14 +27,18 @@ class Lift(NamedTuple):
     bits: int
     scale: FixedScale
 
-    def results(self, dtype: DType, rounding: str | None = None) -> Array:
-        """For every stored value: in the kernel's two steps, or in one RESCALE with `rounding`."""
-        values = every_value(dtype) - self.zero_point
-        return (
-            self.scale.doubled(self.bits).apply(values, rounding)
-            if rounding
-            else self.scale.apply(values << self.bits)
-        )
+    def results(self, *, in_one_step: bool = False) -> Array:
+        """For every i8: in the kernel's two steps, or in one RESCALE."""
+        values = every_value(I8) - self.zero_point
+        if in_one_step:
+            return self.scale.doubled(self.bits).apply(values, "SINGLE_ROUND")
+        return self.scale.apply(values << self.bits)
+
+    def nudged(self, amount: int) -> Lift:
+        """A power of two needs only one step as it is."""
+        multiplier, shift = self.scale
+        moved = np.where(multiplier == 1 << 30, multiplier, np.minimum(multiplier + amount, I32.max))
+        return self._replace(scale=FixedScale(moved, shift))
 
     def build(self, b: Builder, x: Value, *, in_one_step: bool = False) -> Value:
         """A power of two rounds nothing away, and a scale of at least 1/2 rounds only once."""
@@ -59,33 +65,43 @@ def add(
     x, y = b.aligned(x, y)
     first, second, unit = common_lifts(x_quantization, y_quantization, 20 if x.dtype is I8 else 15)
     scale = FixedScale.nearest(unit / output.scale)
-    # An NPU scales each operand once for free, and pays for a second RESCALE with two passes in i32.
-    in_one_step = x.dtype is I8 and _one_step_agrees(
-        first, second, scale, -1 if subtract else 1, output.zero_point
-    )
-    terms = first.build(b, x, in_one_step=in_one_step), second.build(b, y, in_one_step=in_one_step)
+    lifts = _one_step_lifts(first, second, scale, subtract, output.zero_point) if x.dtype is I8 else None
+    first, second = lifts or (first, second)
+    terms = first.build(b, x, in_one_step=bool(lifts)), second.build(b, y, in_one_step=bool(lifts))
     total = b.sub(*terms) if subtract else b.add(*terms)
     return rescale(b, total, scale, x.dtype, output_zp=output.zero_point, rounding="DOUBLE_ROUND")
 
 
-def _one_step_agrees(first: Lift, second: Lift, scale: FixedScale, sign: int, zero_point: int) -> bool:
-    """Tries every pair of i8 operands for which a single rounding changes either one."""
-    left, right = (np.stack([lift.results(I8), lift.results(I8, "SINGLE_ROUND")]) for lift in (first, second))
-    for one, other in ((left, sign * right), (sign * right, left)):
-        totals = one[:, one[0] != one[1], None] + other[:, None, :]
-        exact, single = np.clip(scale.apply(totals) + zero_point, I8.min, I8.max)
-        if not np.array_equal(exact, single):
-            return False
-    return True
+def _one_step_lifts(
+    first: Lift, second: Lift, scale: FixedScale, subtract: bool, zero_point: int
+) -> tuple[Lift, Lift] | None:
+    """Lifts that give the kernel's result for every pair of i8 operands with one RESCALE each, if any do.
+
+    An NPU scales each operand once for free, and pays for a second RESCALE with two passes in i32.
+    """
+
+    def outputs(left: Array, right: Array) -> Array:
+        totals = left[:, None] - right if subtract else left[:, None] + right
+        return np.asarray(np.clip(scale.apply(totals) + zero_point, I8.min, I8.max))
+
+    left, right = first.results(), second.results()
+    for amount in _NUDGES:
+        lifts = first.nudged(amount), second.nudged(amount)
+        one, other = (lift.results(in_one_step=True) for lift in lifts)
+        rows, columns = one != left, other != right
+        if np.array_equal(outputs(one[rows], other), outputs(left[rows], right)) and np.array_equal(
+            outputs(one, other[columns]), outputs(left, right[columns])
+        ):
+            return lifts
+    return None
 
 
 def multiply(
     b: Builder, x: Value, x_zp: int, y: Value, y_zp: int, scale: FixedScale, output_zp: int, dtype: DType
 ) -> Value:
-    operands = (
-        (centered(b, x, x_zp), centered(b, y, y_zp)) if x_zp or y_zp or x.dtype is not y.dtype else (x, y)
-    )
-    return rescale(b, b.mul(*operands), scale, dtype, output_zp=output_zp, rounding="DOUBLE_ROUND")
+    if x_zp or y_zp or x.dtype is not y.dtype:
+        x, y = centered(b, x, x_zp), centered(b, y, y_zp)
+    return rescale(b, b.mul(x, y), scale, dtype, output_zp=output_zp, rounding="DOUBLE_ROUND")
 
 
 def total(b: Builder, x: Value, zero_point: int, axes: Sequence[int]) -> Value:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tosaport.errors import Refusal
-from tosaport.ir import I8, I16, I32, I48, Array, DType, Quantization, Value
+from tosaport.ir import I8, I16, I32, I48, Array, DType, Value
 from tosaport.tosa.numerics import apply_scale
 from tosaport.tosa_builder.builder import Builder
 
@@ -95,19 +95,6 @@ def centered(b: Builder, x: Value, zero_point: int = 0) -> Value:
 def saturate(b: Builder, x: Value, dtype: DType) -> Value:
     """Any i32 in a narrower type."""
     return b.cast(b.clamp(x, dtype.min, dtype.max), dtype)
-
-
-def requantize(
-    b: Builder, x: Value, source: Quantization, target: Quantization, dtype: DType,
-    rounding: str = "SINGLE_ROUND",
-) -> Value:  # fmt: skip
-    """The same real numbers under another scale and zero point."""
-    if source == target and x.dtype is dtype:
-        return x
-    scale = FixedScale.nearest(source.scale / target.scale)
-    return rescale(
-        b, x, scale, dtype, input_zp=source.zero_point, output_zp=target.zero_point, rounding=rounding
-    )
 
 
 def flip_sign_bit(b: Builder, x: Value, *, from_unsigned: bool) -> Value:

@@ -10,7 +10,7 @@ from tosaport.frontends.tflite.registry import CUSTOM_OPERATORS, OPERATORS, OpIm
 
 FAMILIES = (
     "convolution", "dense", "shapes", "pooling", "softmax", "quantization", "arithmetic", "reductions",
-    "activations", "resize", "indexing", "control", "recurrent", "lstm", "signal", "detection",
+    "activations", "resize", "slices", "indexing", "control", "recurrent", "lstm", "signal", "detection",
 )  # fmt: skip
 
 _COMPILED_FOR = {

@@ -9,6 +9,7 @@ from tosaport.errors import Refusal
 from tosaport.frontends.tflite.ops.common import (
     NONE,
     exact_log2,
+    flipped,
     fused,
     is_quantized,
     kernel_scale,
@@ -73,19 +74,19 @@ def multiply(
     if not is_quantized(x):
         activation = NONE if op.input(0).type == "uint32" else fused_activation_function
         return fused(b, op, saturated(b, arithmetic.multiply(b, x, y), x, y), activation)
+    return fused(b, op, _quantized_product(b, op, x, y), fused_activation_function)
+
+
+def _quantized_product(b: Builder, op: Node, x: Value, y: Value) -> Value:
     first, second, output = quantization_of(x), quantization_of(y), op.quantization
     if x.dtype is I16 and op.dtype is I8:  # the product of two Q0.15 numbers, whatever the scales say
-        product = fixed_point.divide_by_power_of_two(
-            b, b.minimum(b.mul(centered(b, x), centered(b, y), 15), I16.max), 8
-        )
-        return fused(
-            b, op, rescale(b, product, UNIT_SCALE, I8, output_zp=output.zero_point), fused_activation_function
-        )
+        product = b.minimum(fixed_point.multiply(b, centered(b, x), centered(b, y), width=16), I16.max)
+        top_bits = fixed_point.divide_by_power_of_two(b, product, 8)
+        return rescale(b, top_bits, UNIT_SCALE, I8, output_zp=output.zero_point)
     scale = kernel_scale(first.scale * second.scale / output.scale)
-    product = quantized.multiply(
+    return quantized.multiply(
         b, x, first.zero_point, y, second.zero_point, scale, output.zero_point, op.dtype
     )
-    return fused(b, op, product, fused_activation_function)
 
 
 @tflite_op(
@@ -179,9 +180,8 @@ _COMPARISONS: dict[str, Callable[[Builder, Value, Value], Value]] = {
 @tflite_op(*_COMPARISONS, types=(*NUMERIC, "bool"))
 def compare(b: Builder, op: Node, x: Value, y: Value) -> Value:
     """LiteRT orders int16 by the stored values, whatever the scales."""
-    if x.quantization is not None and (
-        x.dtype is I8 or (x.dtype is I16 and op.operator.type in ("EQUAL", "NOT_EQUAL"))
-    ):
+    scaled_types = (I8, I16) if op.operator.type in ("EQUAL", "NOT_EQUAL") else (I8,)
+    if x.quantization is not None and x.dtype in scaled_types:
         x, y = (_comparable(b, value) for value in (x, y))
     return _COMPARISONS[op.operator.type](b, x, y)
 
@@ -199,8 +199,7 @@ def logical(b: Builder, op: Node, x: Value, y: Value) -> Value:
 
 @tflite_op("BITWISE_XOR", types=("int8", "uint8", "int16", "uint16", "int32", "uint32"))
 def bitwise_xor(b: Builder, op: Node, x: Value, y: Value) -> Value:
-    offset, result = held_offset(op.input(0)), b.binary("bitwise_xor", x, y)
-    return b.binary("bitwise_xor", result, -offset) if offset else result
+    return flipped(b, b.binary("bitwise_xor", x, y), op.input(0))
 
 
 @tflite_op("RIGHT_SHIFT", types=("int8", "uint8", "int16", "uint16", "int32", "uint32"))

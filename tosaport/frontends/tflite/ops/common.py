@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.tflite.model import Tensor
 from tosaport.frontends.tflite.registry import Node
+from tosaport.frontends.tflite.tensors import held_offset
 from tosaport.ir import I8, I16, Array, DType, Quantization, Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.rescale import MAX_SHIFT, FixedScale
@@ -38,6 +40,12 @@ def kernel_scale(scales: ArrayLike) -> FixedScale:
 def is_quantized(x: Value) -> bool:
     """An int16 without a scale is a plain integer. An 8-bit one without a scale has no arithmetic."""
     return x.dtype is I8 or (x.dtype is I16 and x.quantization is not None)
+
+
+def flipped(b: Builder, x: Value, tensor: Tensor) -> Value:
+    """Between an unsigned tensor as the graph holds it and its own bits, either way."""
+    offset = held_offset(tensor)
+    return b.binary("bitwise_xor", x, -offset) if offset else x
 
 
 def stored_bounds(bounds: tuple[float, float], quantization: Quantization, dtype: DType) -> tuple[int, int]:

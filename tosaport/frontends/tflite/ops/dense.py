@@ -32,6 +32,8 @@ def fully_connected_op(
     if weight.rank != 2 or x.size % weight.shape[1] or (keep_num_dims and x.shape[-1] != weight.shape[1]):
         raise ModelError(f"weights of shape {weight.shape} do not fit an input of shape {x.shape}")
     weighted.check_operands(x, weight, bias, weight.shape[0])
+    if x.size == 0:
+        return b.full((*(x.shape[:-1] if keep_num_dims else (0,)), weight.shape[0]), 0, op.dtype)
     rows, layer = b.reshape(x, (-1, weight.shape[1])), partial(fully_connected, b)
     rows.quantization = x.quantization
     if weight.dtype.is_float:
@@ -144,7 +146,7 @@ def batch_matmul(
         )
     left_zp, right_zp = weighted.input_zero_point(x), weighted.input_zero_point(y)
     if x.dtype is I8 and op.dtype is I32:
-        return matmul(b, left, right, left_zp=left_zp, right_zp=right_zp)
+        return matmul(b, left, right)  # the raw sums: this kernel ignores the zero points
     if x.dtype is not y.dtype and right_zp:
         raise Refusal("int8 weights with a zero point for an int16 input")
     scales = weighted.output_scales(op, x, np.array([quantization_of(y).scale]))

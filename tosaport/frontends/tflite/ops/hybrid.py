@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from tosaport.frontends.tflite.model import Tensor
+from tosaport.frontends.tflite.ops.common import flipped
 from tosaport.frontends.tflite.ops.quantization import rounded_within
 from tosaport.frontends.tflite.ops.weighted import Layer, weight_scales
-from tosaport.frontends.tflite.tensors import held_offset
 from tosaport.ir import F32, I8, I32, Array, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.arithmetic import divide
@@ -17,9 +17,7 @@ from tosaport.tosa_builder.recipes.matmul import matmul
 
 def signed_weight(b: Builder, tensor: Tensor, weight: Value) -> Value:
     """Early converters marked symmetric int8 weights as uint8, and the kernels still read them as int8."""
-    if not held_offset(tensor):
-        return weight
-    signed = b.binary("bitwise_xor", weight, I8.min)
+    signed = flipped(b, weight, tensor)
     signed.quantization = weight.quantization
     return signed
 

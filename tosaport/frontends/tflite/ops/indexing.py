@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from tosaport.errors import ModelError, Refusal
+from tosaport.errors import ModelError
+from tosaport.frontends.tflite.ops.common import flipped
 from tosaport.frontends.tflite.ops.hybrid import signed_weight
 from tosaport.frontends.tflite.ops.weighted import weight_scales
 from tosaport.frontends.tflite.registry import (
@@ -22,7 +23,7 @@ from tosaport.frontends.tflite.registry import (
     tflite_op,
 )
 from tosaport.frontends.tflite.tensors import held_offset
-from tosaport.ir import BOOL, F32, I8, I32, Array, Value
+from tosaport.ir import F32, I32, Array, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import indexing, scattering, slicing
 from tosaport.tosa_builder.recipes.convolution import spread_out
@@ -65,76 +66,12 @@ def embedding_lookup(b: Builder, op: Node, indices: Value, x: Value) -> Value:
     return b.cast(b.mul(b.cast(rows, F32), scales), op.dtype)
 
 
-def _window(b: Builder, starts: Value, axis: int, size: int) -> Value:
-    """The `size` positions from the start for `axis`."""
-    return b.add(b.slice_axis(starts, 0, axis, 1), np.arange(size))
-
-
-@movement_op("SLICE", note="a `begin` known only at run time needs every size to be given")
-def slice_op(b: Builder, op: Node, x: Value, begin: Value, size: Ints) -> Value:
-    if begin.shape != (x.rank,) or len(size) != x.rank or min(size, default=0) < -1:
-        raise ModelError(f"a slice of {size} from {begin.shape} indices does not fit the shape {x.shape}")
-    if begin.data is not None:
-        starts = begin.data.tolist()
-        sizes = [whole - at if n == -1 else n for whole, at, n in zip(x.shape, starts, size, strict=True)]
-        return b.slice(x, starts, sizes) if all(sizes) else b.full(sizes, 0, x.dtype)
-    for axis, count in enumerate(size):
-        if count == -1 and not _is_zero(begin, axis):
-            raise Refusal(
-                "the slice runs to the end from a position known only at run time, so its size varies"
-            )
-        if count not in (-1, x.shape[axis]):
-            x = indexing.gather(b, x, _window(b, begin, axis, count), axis, wrap=False)
-    return x
-
-
-def _is_zero(vector: Value, index: int) -> bool:
-    """Whether one element of a vector that was put together at run time is the constant 0."""
-    joined = vector.produced_by("concat")
-    for part in joined.inputs if joined else ():
-        if index < part.size:
-            return part.data is not None and not part.data[index]
-        index -= part.size
-    return False
-
-
-@movement_op("DYNAMIC_UPDATE_SLICE")
-def dynamic_update_slice(b: Builder, op: Node, x: Value, update: Value, starts: Value) -> Value:
-    room = np.subtract(x.shape, update.shape) if x.rank == update.rank == starts.size else np.array(-1)
-    if room.min(initial=0) < 0:
-        raise ModelError(f"an update of shape {update.shape} does not fit in {x.shape}")
-    if update.size == 0:
-        return x
-    starts = b.cast(b.minimum(b.maximum(b.reshape(starts, (-1,)), 0), room), I32)
-    return _updated(b, x, update, starts, np.flatnonzero(room).tolist())
-
-
-def _updated(b: Builder, x: Value, update: Value, starts: Value, axes: list[int]) -> Value:
-    """Updates the window along the first of `axes`, and puts that back."""
-    if not axes:
-        return update
-    axis, count = axes[0], update.shape[axes[0]]
-    positions = _window(b, starts, axis, count)
-    window = _updated(b, indexing.gather(b, x, positions, axis, wrap=False), update, starts, axes[1:])
-    if positions.data is not None:
-        first = int(positions.data[0])
-        before, _, after = slicing.split(b, x, axis, [first, count, x.shape[axis] - first - count])
-        return b.concat([before, window, after], axis)
-    outer, held = math.prod(x.shape[:axis]), I8 if x.dtype is BOOL else x.dtype
-    table, rows = (b.cast(b.reshape(v, (outer, v.shape[axis], -1)), held) for v in (x, window))
-    result = b.op("scatter", table, b.broadcast_to(positions, (outer, count)), rows)
-    return b.reshape(b.cast(result, x.dtype), x.shape)
-
-
 @tflite_op("SCATTER_ND", types=(*NUMERIC, "bool"))
 def scatter_nd(b: Builder, op: Node, indices: Value, x: Value, shape: Ints) -> Value:
     """Updates to one place add up."""
-    offset = held_offset(op.input(1))
-    bits = b.binary("bitwise_xor", x, -offset) if offset else x
-    result = scattering.scatter_nd(
-        b, b.full(shape, 0, x.dtype), _indices(op, 0, indices), bits, "add", wrap=False
-    )
-    return b.binary("bitwise_xor", result, -offset) if offset else result
+    zeros, updates = b.full(shape, 0, x.dtype), flipped(b, x, op.input(1))
+    result = scattering.scatter_nd(b, zeros, _indices(op, 0, indices), updates, "add", wrap=False)
+    return flipped(b, result, op.input(1))
 
 
 @tflite_op("SPARSE_TO_DENSE", types=NUMERIC)

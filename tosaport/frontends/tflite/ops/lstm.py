@@ -84,7 +84,7 @@ def _float_lstm(
 
 @tflite_op(
     "UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", types=("float32", "int8", "int16"),
-    note="also hybrid; no integer layer normalization; int16 needs `--match tflite-micro`",
+    note="also hybrid; not the basic kernel; int16 needs `--match tflite-micro`",
 )  # fmt: skip
 def lstm(
     b: Builder, op: Node, x: Value, *rest: Value | None,

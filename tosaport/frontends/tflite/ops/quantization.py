@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tosaport.errors import ModelError, Refusal
-from tosaport.frontends.tflite.ops.common import kernel_scale, round_half_away
+from tosaport.frontends.tflite.ops.common import flipped, kernel_scale, round_half_away
 from tosaport.frontends.tflite.registry import ANY, FLOAT, QUANTIZED, Node, quantization_of, tflite_op
 from tosaport.frontends.tflite.tensors import Complex, held_offset, held_quantization
 from tosaport.ir import F32, I32, I64, Array, DType, Value
@@ -90,7 +90,7 @@ def cast(
     is_wide = number.dtype.is_float or op.dtype.is_float or op.dtype is I64
     if target.type in _PACKED_RANGES or ("uint32" in (source.type, target.type) and is_wide):
         raise Refusal(f"a cast from {source.type} to {target.type}, which TOSA has no type for")
-    return _with_sign_bit_flipped(b, rounding.convert(b, number, op.dtype), held_offset(target))
+    return flipped(b, rounding.convert(b, number, op.dtype), target)
 
 
 def _number(b: Builder, op: Node, x: Value) -> Value:
@@ -98,21 +98,17 @@ def _number(b: Builder, op: Node, x: Value) -> Value:
     return b.add(b.cast(x, I32), offset) if offset else x
 
 
-def _with_sign_bit_flipped(b: Builder, x: Value, offset: int) -> Value:
-    return b.binary("bitwise_xor", x, -offset) if offset else x
-
-
 @tflite_op("BITCAST", types=("int8", "uint8", "int16", "uint16", "int32", "uint32"), note="between integers")
 def bitcast(b: Builder, op: Node, x: Value) -> Value:
     if not op.dtype.is_integer or op.dtype.bits > 32:
         raise Refusal(f"a bit cast to {op.outputs[0].type}; TOSA can reinterpret only integers up to 32 bits")
-    bits = _with_sign_bit_flipped(b, x, held_offset(op.input(0)))
+    bits = flipped(b, x, op.input(0))
     if op.dtype.bits < x.dtype.bits:
         pieces = shift_right(b, b.reshape(bits, (*x.shape, 1)), np.arange(0, x.dtype.bits, op.dtype.bits))
         bits = b.cast(pieces, op.dtype)
     elif op.dtype.bits > x.dtype.bits:
         bits = _joined(b, bits, op.dtype)
-    return _with_sign_bit_flipped(b, bits, held_offset(op.outputs[0]))
+    return flipped(b, bits, op.outputs[0])
 
 
 def _joined(b: Builder, pieces: Value, dtype: DType) -> Value:

@@ -16,6 +16,7 @@ from tosaport.frontends.tflite.registry import (
     quantization_of,
     tflite_op,
 )
+from tosaport.frontends.tflite.tensors import held_offset
 from tosaport.ir import I16, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import quantized, reductions
@@ -36,6 +37,8 @@ def mean_or_sum(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: bool =
         return reductions.reduce_mean(b, x, reduced, keep_dims, exact=op.feeds_rounding)
     if not is_quantized(x):
         return reductions.reduce_sum(b, x, reduced, keep_dims)
+    if x.size == 0:  # the kernel then leaves zero bytes
+        return b.full(reductions.reduced_shape(x, reduced, keep_dims), -held_offset(op.input(0)), x.dtype)
     source, target = quantization_of(x), op.quantization
     scale = kernel_scale(source.scale / target.scale)
     if is_mean:

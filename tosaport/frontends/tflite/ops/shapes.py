@@ -117,40 +117,6 @@ def split_v(b: Builder, op: Node, x: Value, sizes: Ints, axis: int, *, num_split
     )
 
 
-@movement_op("STRIDED_SLICE")
-def strided_slice(
-    b: Builder, op: Node, x: Value, begin: Ints, end: Ints, strides: Ints,
-    *, begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0, offset: bool = False,
-) -> Value:  # fmt: skip
-    """With `offset`, each end counts from its begin."""
-    ranges: list[range] = []
-    shape: list[int] = []
-    for index, (first, last, step) in enumerate(zip(begin, end, strides, strict=True)):
-        bit = 1 << index
-        if ellipsis_mask & bit:
-            later = sum(not new_axis_mask >> other & 1 for other in range(index + 1, len(begin)))
-            skipped = x.shape[len(ranges) : x.rank - later]
-            if not skipped and index + 1 < len(begin):
-                raise Refusal("an ellipsis that stands for no axis, to which LiteRT gives one all the same")
-            ranges += map(range, skipped)
-            shape += skipped
-        elif new_axis_mask & bit:
-            shape.append(1)
-        else:
-            whole, start = range(x.shape[len(ranges)]), None if begin_mask & bit else first
-            span = whole[start::step]
-            if shrink_axis_mask & bit:
-                ranges.append(range(span[0], span[0] + 1))
-                continue
-            if not end_mask & bit:
-                span = span[: len(range(0, last, step))] if offset else whole[start:last:step]
-            ranges.append(span)
-            shape.append(len(span))
-    rest = x.shape[len(ranges) :]
-    return b.reshape(slicing.strided_slice(b, x, [*ranges, *map(range, rest)]), (*shape, *rest))
-
-
 @movement_op("TILE")
 def tile(b: Builder, op: Node, x: Value, multiples: Ints) -> Value:
     if len(multiples) != x.rank or min(multiples, default=0) < 0:
