@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tests.support.outside import run_tool, shared_model, system_tool
 
 TOSAPORT = Path(sys.executable).with_name("tosaport")
-EXPORTED = Path(os.environ.get("TOSAPORT_EXPORTED", "exported"))
+EXPORTED = Path(os.environ.get("TOSAPORT_EXPORTS", "exported"))
 """Where models/export_hugging_face.py and models/quantize_onnx.py wrote their models."""
 
 

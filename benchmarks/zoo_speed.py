@@ -34,9 +34,8 @@ def main(count):
             weights = {"w": np.random.default_rng(seed).standard_normal((4, 4, 3, 3), np.float32)}
             onnx.save(parse(SMALL, constants=weights), folder / f"{seed}.onnx")
         whole, own = run(folder, cache)
-        print(
-            f"{count} small models: {whole / count:.3f} s each, {(whole - own) / count:.3f} s of it outside the check"
-        )
+        each, overhead = whole / count, (whole - own) / count
+        print(f"{count} small models: {each:.3f} s each, {overhead:.3f} s of it outside the check")
         print(f"again, with nothing changed: {run(folder, cache)[0]:.2f} s in all", flush=True)
         for label, zoo in (("small models", folder), ("shared models", shared("models"))):
             one, two = (run(zoo, cache, "--no-cache", "--jobs", jobs)[0] for jobs in (1, 2))

@@ -39,7 +39,7 @@ vulkan_features_option = click.option(
     metavar="NAME,...",
     multiple=True,
     callback=_feature_list,
-    help="The optional Vulkan features that the device has.",
+    help="What the device has, as vulkaninfo names it, such as shaderIntegerDotProduct.",
 )
 
 
