@@ -185,13 +185,18 @@ def _scatter_shape(values_in: TensorType, indices: TensorType, input: TensorType
     return batch, rows, common_dim("the channel counts", values_in.shape[2], input.shape[2])
 
 
+def repeated_index(indices: Array) -> int | None:
+    """One that a SCATTER would write twice in some batch."""
+    ordered = np.sort(indices, axis=1)
+    repeated = ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]]
+    return int(repeated[0]) if repeated.size else None
+
+
 @tosa_op("scatter", {"values_in": RANK3, "indices": RANK2, "input": RANK3}, shape=_scatter_shape)
 def scatter(values_in: Array, indices: Array, input: Array) -> Any:
     require_range(indices, 0, values_in.shape[1] - 1, "each index")
-    ordered = np.sort(indices, axis=1)
-    repeated = ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]]
-    if repeated.size:
-        raise RunError(f"each index may appear once; found {repeated[0]} twice")
+    if (repeated := repeated_index(indices)) is not None:
+        raise RunError(f"each index may appear once; found {repeated} twice")
     values_out = values_in.copy()
     values_out[np.arange(len(values_in))[:, None], indices] = input
     return values_out

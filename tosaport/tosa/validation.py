@@ -10,6 +10,7 @@ from tosaport.ir import I4, I48, UNKNOWN, Graph, Module, Op, TensorType
 from tosaport.tosa import OPS
 from tosaport.tosa.devices import device_limits
 from tosaport.tosa.levels import argument_excesses, tensor_excess
+from tosaport.tosa.movement import repeated_index
 from tosaport.tosa.signatures import SIGNATURES, TENSOR_NEEDS, VARIABLE_NEEDS, Types, types_of
 from tosaport.tosa.target import EXTENDED_PROFILE, EXTENSIONS, LEVEL_8K, LEVEL_NONE, PROFILES, Target
 
@@ -83,14 +84,11 @@ def _ops(graph: Graph, depth: int = 0) -> Iterator[tuple[Op, int]]:
 def _findings(op: Op, target: Target, depth: int) -> Iterator[_Finding]:
     if illegal := _illegal_types(op):
         yield illegal
-    if op.name == "rescale" and (illegal := _illegal_signs(op)):
-        yield illegal
     features = target.features
     for needs, reason in _needs(op):
         if not needs <= features:
             yield _lacking(needs, reason or _describe_types(op), target)
-    if UNKNOWN in (sizes := op.attrs.get("shape") or op.attrs.get("size", ())):
-        yield _Finding(f"the sizes {sizes}; MLIR reads -1 as what remains, and TOSA 1.0 does not")
+    yield from _illegal_arguments(op)
     values = [*op.inputs, *op.outputs]
     for region in op.regions:
         values += region.outputs
@@ -99,8 +97,6 @@ def _findings(op: Op, target: Target, depth: int) -> Iterator[_Finding]:
     for value in values:
         if finding := _tensor_finding(value.type, target):
             yield finding
-        if value.dtype is I4 and value.data is not None and value.data.min() < -I4.max:
-            yield _Finding(f"a constant {value.type} that holds -8; TOSA's i4 runs from -7 to 7")
     for excess in argument_excesses(op, target.level, depth):
         yield _beyond_level(excess.describe(target.level), target)
     if target.device and all(value.type.is_static for value in values):
@@ -120,6 +116,20 @@ def _illegal_types(op: Op) -> _Finding | None:
     nearest = max(legal, key=lambda row: sum(a is b for a, b in zip(row, types, strict=False)))
     found = f"{_describe_types(op)}, which TOSA 1.0 does not have"
     return _Finding(f"{found}; the nearest is {_signature(nearest, len(op.outputs))}")
+
+
+def _illegal_arguments(op: Op) -> Iterator[_Finding]:
+    """What no target allows, though MLIR can express it."""
+    if op.name == "rescale" and (illegal := _illegal_signs(op)):
+        yield illegal
+    indices = op.inputs[1].data if op.name == "scatter" else None
+    if indices is not None and (repeated := repeated_index(indices)) is not None:
+        yield _Finding(f"a SCATTER that writes row {repeated} twice, which TOSA leaves unpredictable")
+    if UNKNOWN in (sizes := op.attrs.get("shape") or op.attrs.get("size", ())):
+        yield _Finding(f"the sizes {sizes}; MLIR reads -1 as what remains, and TOSA 1.0 does not")
+    for value in op.inputs:
+        if value.dtype is I4 and value.data is not None and value.data.min() < -I4.max:
+            yield _Finding(f"a constant {value.type} that holds -8; TOSA's i4 runs from -7 to 7")
 
 
 def _illegal_signs(op: Op) -> _Finding | None:
