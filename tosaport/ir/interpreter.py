@@ -39,6 +39,12 @@ def observe(probe: Probe, origins: Iterable[SourceTensor], holder: TensorType, a
     return array
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands each large freed array back to the system, and the page faults for the next one can cost a
+    third of an inference. Once it has freed a block, of up to 32 MiB, it keeps those that are smaller."""
+    np.empty(31 << 20, np.uint8)
+
+
 class _Step(NamedTuple):
     op: Op
     kernel: Kernel
@@ -49,6 +55,7 @@ class Interpreter:
     """`prepare` turns an op into its kernel, once, so that work on constants is not repeated."""
 
     def __init__(self, module: Module, prepare: Callable[[Op], Kernel]) -> None:
+        _keep_freed_memory()
         self.module = module
         self._prepare = prepare
         self._plans: dict[Graph, list[_Step]] = {}
