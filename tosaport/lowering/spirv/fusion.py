@@ -65,18 +65,21 @@ def to_store_before(term: Term, features: Features) -> Iterator[Term]:
             yield _without_padding(use.term)
         elif reduces:
             has_reduction = True
-    while _is_too_big(term, features.max_bindings):
+    while _is_too_big(term, features):
         operands = [use.term for use in term.uses if not use.term.is_loaded]
         if not operands:
             break
         yield max(operands, key=lambda operand: (len(buffers_read([operand])), len(fused_parts(operand))))
 
 
+def _exceeds_binding(term: Term, features: Features) -> bool:
+    return term.is_loaded and term.type.size * term.type.dtype.numpy.itemsize > features.max_binding_bytes
+
+
 def _unfit_for_loops(term: Term, features: Features) -> bool:
     """A loop cannot raise an alarm, and is cut to fit a binding only by the layout of its own operands."""
     reached = _reached([_without_padding(term)])
-    sizes = (part.type.size * part.type.dtype.numpy.itemsize for part in reached[1:] if part.is_loaded)
-    too_large = max(sizes, default=0) > features.max_binding_bytes
+    too_large = any(_exceeds_binding(part, features) for part in reached[1:])
     return too_large or any(part.looks_up and not part.is_loaded for part in reached)
 
 
@@ -93,10 +96,12 @@ def _repeats_work(consumer: Term, use: Use) -> bool:
     return any(part.work for part in parts) or bool(scatters_loads)
 
 
-def _is_too_big(term: Term, max_bindings: int) -> bool:
+def _is_too_big(term: Term, features: Features) -> bool:
     parts = fused_parts(term)
     too_long = len(parts) > _MAX_PARTS or sum(part.work for part in parts) > _MAX_WORK
-    return too_long or bindings_needed([term]) > max_bindings
+    # Each read of a tensor that is larger than a binding may take a binding of its own.
+    large_reads = sum(_exceeds_binding(use.term, features) for part in parts for use in part.uses)
+    return too_long or bindings_needed([term]) + max(large_reads - 1, 0) > features.max_bindings
 
 
 def _is_discontinuous(term: Term) -> bool:
