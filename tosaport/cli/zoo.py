@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from tosaport.cli.options import PATH, STAGES, split_list
+from tosaport.cli.outputs import STDOUT, reporting_failure, require_usable_outputs, write_report
+from tosaport.errors import printable
 
 if TYPE_CHECKING:
     from tosaport.zoo.baseline import Change
@@ -34,7 +36,7 @@ def _next_tool(_ctx: click.Context, _param: click.Parameter, text: str | None) -
     return words
 
 
-def _report_option(name: str, what: str) -> Any:
+def _report_option(name: str, what: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option(f"--{name}", f"{name}_file", type=PATH, metavar="FILE", help=f"Write {what}.")
 
 
@@ -78,13 +80,19 @@ def run(
     from tosaport.zoo.results import read_results
     from tosaport.zoo.runner import make_runner
 
-    zoo = read_zoo(manifest, models_dir)
-    given = {"stages": stages, "device": device, "timeout": timeout, "memory_mb": memory_mb}
-    overrides = {key: value for key, value in given.items() if value}
-    entries = [replace(entry, settings={**entry.settings, **overrides}) for entry in select(zoo, only)]
     must_exist = baseline is not None and not update
     baseline = baseline or default_baseline(manifest)
-    before = read_results(baseline) if must_exist or baseline.exists() else []
+    if report_files["html_file"] == STDOUT:
+        raise click.BadParameter("the page links to files beside it; name a file", param_hint="--html")
+    require_usable_outputs([*report_files.values(), baseline if update else None], [manifest])
+    require_usable_outputs(report_files.values(), [baseline])
+    with reporting_failure(report_files["json_file"]):
+        zoo = read_zoo(manifest, models_dir)
+        selected = select(zoo, only)
+        before = read_results(baseline) if must_exist or baseline.exists() else []
+    given = {"stages": stages, "device": device, "timeout": timeout, "memory_mb": memory_mb}
+    overrides = {key: value for key, value in given.items() if value}
+    entries = [replace(entry, settings={**entry.settings, **overrides}) for entry in selected]
 
     runner = make_runner(jobs, scheduler, cache_dir)
     runner = replace(runner, then=then, wants_pages=bool(report_files["html_file"]), reuse=not no_cache)
@@ -98,14 +106,15 @@ def run(
     shown_changes = [change for change in changes if before or change.direction != "new"]
     pages = {name: outcome.pages for name, outcome in outcomes.items()}
     finished = reports.ZooRun(models, shown_changes, pages, is_new_baseline=update)
-    for model in models:
-        if model.status != "ok":
-            click.echo(status_line(model))
-    _echo_changes(shown_changes)
-    click.echo(finished.tally() + (f"; recorded in {baseline}" if update else ""))
-    for option, path in report_files.items():
-        if path is not None:
-            reports.WRITERS[option.removesuffix("_file")](finished, path)
+    # Files come first, since whoever reads stdout may stop early.
+    for kind, text_of in reports.TEXTS.items():
+        if path := report_files[f"{kind}_file"]:
+            write_report(path, text_of(finished))
+    if path := report_files["html_file"]:
+        reports.write_html(finished, path)
+    lines = [status_line(model) for model in models if model.status != "ok"] + _change_lines(shown_changes)
+    lines.append(finished.tally() + (f"; recorded in {baseline}" if update else ""))
+    click.echo("\n".join(lines), err=STDOUT in report_files.values())
     raise SystemExit(0 if finished.ok else 1)
 
 
@@ -118,13 +127,11 @@ def diff(before: Path, after: Path) -> None:
     from tosaport.zoo.results import read_results
 
     changes = compare_runs(read_results(before), read_results(after))
-    _echo_changes(changes)
-    if not changes:
-        click.echo("no change")
+    click.echo("\n".join(_change_lines(changes)) or "no change")
     raise SystemExit(1 if has_regression(changes) else 0)
 
 
-def _echo_changes(changes: Sequence[Change]) -> None:
+def _change_lines(changes: Sequence[Change]) -> list[str]:
     """The worst come last, where they are seen."""
-    for change in sorted(changes, key=lambda change: change.direction == "worse"):
-        click.echo("\n    ".join(str(change).splitlines()[:3]))
+    ordered = sorted(changes, key=lambda change: change.direction == "worse")
+    return ["\n    ".join(map(printable, str(change).splitlines()[:3])) for change in ordered]

@@ -23,7 +23,11 @@ from tosaport.tosa.window_sums import DenseSums, DepthwiseSums
 
 Chain: TypeAlias = Callable[..., Array]
 
-_SUMS = {"conv2d": DenseSums, "conv3d": DenseSums, "depthwise_conv2d": DepthwiseSums}
+_SUMS: dict[str, type[DenseSums | DepthwiseSums]] = {
+    "conv2d": DenseSums,
+    "conv3d": DenseSums,
+    "depthwise_conv2d": DepthwiseSums,
+}
 _TABLE_PAYS_FROM = {1: 1 << 10, 2: 1 << 17}
 """For one or two i8 inputs, the size from which a lookup table is worth building."""
 

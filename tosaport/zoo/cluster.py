@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from tosaport.errors import ModelError
 from tosaport.zoo.acquire import sha256_of
@@ -17,6 +17,7 @@ from tosaport.zoo.task import Outcome, Task
 CONNECT_TIMEOUT_SECONDS = 20
 WORKER_WAIT_SECONDS = 120
 
+_Result = TypeVar("_Result")
 _worker_pool = LocalPool()
 
 
@@ -74,12 +75,12 @@ class Cluster:
         except (Exception, CancelledError) as error:  # Dask passes on whatever went wrong on the way
             return lost(task, f"{type(error).__name__}: {error}")
 
-    def _result(self, *call: Any) -> Any:
+    def _result(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
         """Dask itself moves a dead worker's task to another, but would wait for ever if none is left."""
-        future = self._client.submit(*call, pure=False)
+        future = self._client.submit(work, *arguments, pure=False)
         while True:
             try:
-                return future.result(timeout=5)
+                return cast("_Result", future.result(timeout=5))
             except TimeoutError:
                 if future.done() or not self._has_workers():
                     raise TimeoutError("the cluster has no worker left") from None

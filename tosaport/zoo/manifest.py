@@ -5,13 +5,13 @@ from __future__ import annotations
 import fnmatch
 import re
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from tosaport.errors import ModelError, unknown_name
-from tosaport.formats.files import reporting
+from tosaport.formats.files import real_path, reporting
 
 MANIFEST_VERSION = 1
 MODEL_SUFFIXES = (".onnx", ".tflite")
@@ -170,13 +170,13 @@ def _manifest_entries(manifest: dict[str, Any], root: Path) -> list[Entry]:
 def _checked(table: Any, kinds: Mapping[str, _Kind], where: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise ModelError(f"{where} must be a table; found {table!r}")
-    table = {"license" if key == "licence" else key: value for key, value in table.items()}
-    for key, value in table.items():
+    settings = {"license" if key == "licence" else key: value for key, value in table.items()}
+    for key, value in settings.items():
         if key not in kinds:
             raise ModelError(f"{where}: {unknown_name('key', key, kinds)}")
         if not kinds[key].accepts(value):
             raise ModelError(f'{where}: "{key}" must be {kinds[key].description}; found {value!r}')
-    return table
+    return settings
 
 
 def _entry(number: int, table: Any, defaults: Mapping[str, Any], root: Path) -> Entry:
@@ -210,10 +210,19 @@ def _with_files(entry: Entry, entries: Mapping[str, Entry], root: Path) -> Entry
 
 
 def _inside(root: Path, text: str, where: str) -> Path:
-    root = root.resolve()
+    root = real_path(root)
     path = root / PurePosixPath(text.replace("\\", "/"))
-    if not path.resolve().is_relative_to(root):
-        raise ModelError(
-            f'{where} leaves {root}; found "{text}". Use --models-dir to start from another folder'
-        )
+    for place in _with_links_below(path):
+        if not real_path(place).is_relative_to(root):
+            found = text if place == path else place
+            raise ModelError(
+                f'{where} leaves {root}; found "{found}". Use --models-dir to start from another folder'
+            )
     return path
+
+
+def _with_links_below(path: Path) -> Iterator[Path]:
+    yield path
+    with reporting("read", path):
+        if path.is_dir():
+            yield from (found for found in path.rglob("*") if found.is_symlink())

@@ -73,7 +73,8 @@ class ModelResult:
     def from_json(cls, data: Mapping[str, Any]) -> ModelResult:
         fields = {key: value for key, value in data.items() if key != "status"}
         stages = {str(name): StageResult(**stage) for name, stage in data["stages"].items()}
-        return cls(**(fields | {"name": str(data["name"]), "stages": stages}))
+        fields |= {"name": str(data["name"]), "stages": stages}
+        return cls(**fields)
 
 
 def to_text(models: Iterable[Mapping[str, Any]], **summary: Any) -> str:

@@ -125,8 +125,8 @@ def _stage_result(report: Report, stage: str) -> StageResult:
 
 def _quality(report: Report) -> dict[str, float]:
     figures = {
-        "sqnr_db": report.against and min(report.against.outputs.values(), default=None),
-        "agreement": report.scores and report.scores.agreement,
-        "accuracy": report.scores and report.scores.accuracy,
+        "sqnr_db": min(report.against.outputs.values(), default=None) if report.against else None,
+        "agreement": report.scores.agreement if report.scores else None,
+        "accuracy": report.scores.accuracy if report.scores else None,
     }
     return {name: figure for name, figure in figures.items() if figure is not None and math.isfinite(figure)}
