@@ -73,7 +73,8 @@ def test_we_read_what_tosa_translate_writes(graph):
 
 @given(random_graphs())
 def test_tosa_translate_reads_what_we_write(graph):
-    theirs = read_mlir(memoryview(deserialize(graph.module).encode()))
+    # Rereading lays splat constants out in full, so that numpy sums them in the same order on both sides.
+    theirs = reread(read_mlir(memoryview(deserialize(graph.module).encode())))
     assert_same_arrays(execute(theirs, graph.inputs), execute(graph.module, graph.inputs))
 
 
