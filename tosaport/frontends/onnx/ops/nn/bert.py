@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 from typing import Any
 
@@ -10,64 +9,46 @@ import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Item, Tensor
+from tosaport.frontends.onnx.ops.nn.attention import UNFUSE, appended, attend
 from tosaport.frontends.onnx.ops.quantization.integer import mat_mul_integer_to_float
 from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
 from tosaport.frontends.onnx.quantized.conversion import to_floats
 from tosaport.frontends.onnx.registry import Ints, Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
-from tosaport.ir import F32, I32, Value
+from tosaport.ir import I32, Value
 from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.attention import split_heads
 from tosaport.tosa_builder.recipes.indexing import gather
 from tosaport.tosa_builder.recipes.matmul import matmul
 from tosaport.tosa_builder.recipes.normalization import standardize
-from tosaport.tosa_builder.recipes.slicing import split
-from tosaport.tosa_builder.recipes.softmax import softmax
+from tosaport.tosa_builder.recipes.slicing import split, stack
 
-_LIMITS = "no past state or rotary embedding"
+_LIMITS = "no rotary embedding or shared cache buffer"
 
 
 def _attend(
-    b: Builder, projected: Value, mask: Value | None, addend: Value | None, past: Item,
-    *, num_heads: int, qkv_hidden_sizes: Ints = (), scale: float = 0.0, unidirectional: int = 0,
-    mask_filter_value: float = -10000.0, **others: int,
-) -> Value:  # fmt: skip
-    """`projected` has the queries, keys and values side by side."""
-    if past is not None or any(others.values()):
-        raise Refusal(
-            "a past state or a rotary embedding", "convert the model as it was before onnxruntime fused it"
-        )
-    batch, length, width = projected.shape
-    queries, keys, values = (
-        b.transpose(b.reshape(part, (batch, length, num_heads, -1)), (0, 2, 1, 3))
-        for part in split(b, projected, 2, qkv_hidden_sizes or [width // 3] * 3)
-    )
-    scores = b.mul(matmul(b, queries, b.move_axis(keys, -1, -2)), scale or 1 / math.sqrt(queries.shape[-1]))
-    if mask is not None:
-        scores = b.add(scores, b.mul(b.cast(_is_masked(b, mask, batch, length), F32), mask_filter_value))
-    if addend is not None:
-        scores = b.add(scores, addend)
-    if unidirectional:
-        scores = b.select(b.const(np.tri(length, dtype=bool)), scores, float(np.finfo(np.float32).min))
-    mixed = matmul(b, softmax(b, scores), values)
-    return b.reshape(b.transpose(mixed, (0, 2, 1, 3)), (batch, length, -1))
-
-
-def _is_masked(b: Builder, mask: Value, batch: int, length: int) -> Value:
-    """`mask` has a flag for each key or pair, or each sequence's end, which its start may follow."""
-    if mask.shape in ((batch, length), (batch, length, length)):
-        return b.reshape(b.greater(1, mask), (batch, 1, -1, length))
-    if mask.shape not in ((batch,), (2 * batch,)):
-        raise Refusal(f"a mask of the shape {mask.shape}")
-    ends, *starts = split(b, b.reshape(mask, (-1, 1, 1, 1)), 0, [batch] * (mask.size // batch))
-    is_late = b.greater_equal(np.arange(length), ends)
-    return b.binary("logical_or", is_late, b.greater(starts[0], np.arange(length))) if starts else is_late
+    b: Builder, projected: Value, mask: Value | None, addend: Value | None, past: Value | None,
+    *, num_heads: int, qkv_hidden_sizes: Ints = (), do_rotary: int = 0, rotary_embedding_dim: int = 0,
+    past_present_share_buffer: int = 0, **attrs: Any,
+) -> list[Value]:  # fmt: skip
+    """`projected` has the queries, keys and values side by side, and `past` the keys on top of the values."""
+    if do_rotary or past_present_share_buffer:
+        raise Refusal("a rotary embedding, or a cache that shares its buffer", UNFUSE)
+    parts = split(b, projected, 2, qkv_hidden_sizes or [projected.shape[2] // 3] * 3)
+    queries, keys, values = (split_heads(b, part, num_heads) for part in parts)
+    if past is not None:
+        old_keys, old_values = (b.reshape(half, past.shape[1:]) for half in split(b, past, 0, [1, 1]))
+        keys, values = appended(b, old_keys, keys), appended(b, old_values, values)
+    past_length = keys.shape[2] - queries.shape[2]
+    mixed = attend(b, queries, keys, values, mask, addend, past_length=past_length, **attrs)
+    return [mixed, stack(b, [keys, values], 0)] if keys.shape == values.shape else [mixed]
 
 
 @onnx_op("Attention", domain=MICROSOFT, limits=_LIMITS)
 def attention(
     b: Builder, x: Wide, weights: Wide, bias: Wide | None = None, mask: Value | None = None,
-    past: Item = None, addend: Wide | None = None, past_length: Item = None, **attrs: Any,
-) -> Value:  # fmt: skip
+    past: Wide | None = None, addend: Wide | None = None, past_length: Item = None, **attrs: Any,
+) -> list[Value]:  # fmt: skip
     projected = matmul(b, x, weights)
     return _attend(b, projected if bias is None else b.add(projected, bias), mask, addend, past, **attrs)
 
@@ -76,8 +57,8 @@ def attention(
 def quantized_attention(
     b: Builder, x: Tensor, weights: Tensor, bias: Wide, x_scale: Wide, weight_scale: Wide,
     mask: Value | None = None, x_zero: Tensor | None = None, weight_zero: Tensor | None = None,
-    past: Item = None, **attrs: Any,
-) -> Value:  # fmt: skip
+    past: Wide | None = None, **attrs: Any,
+) -> list[Value]:  # fmt: skip
     projected = mat_mul_integer_to_float(b, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     return _attend(b, projected, mask, None, past, **attrs)
 

@@ -1,0 +1,101 @@
+"""onnxruntime's fused attention operators, against onnxruntime."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.onnx_small import Const, assert_like_onnxruntime, generators, one_node, refusal_of
+
+flags, sizes = st.integers(0, 1), st.integers(1, 3)
+
+
+def fused(op, *inputs, **attrs):
+    return one_node(op, *inputs, domain="com.microsoft", opset=1, **attrs)
+
+
+def normal(rng, *shape):
+    return rng.normal(size=shape).astype("f4")
+
+
+def sometimes(rng, operand):
+    return operand if rng.random() < 0.5 else None
+
+
+def some_mask(rng, batch, length, total):
+    flagged = rng.integers(0, 2, (batch, length, total)) | (np.arange(total) == 0)
+    masks = flagged, flagged[:, 0], rng.integers(1, total + 1, batch)
+    return sometimes(rng, masks[rng.integers(3)].astype("i4"))
+
+
+@given(generators, sizes, sizes, st.integers(0, 3), flags)
+def test_attention_with_a_past(rng, batch, length, past, unidirectional):
+    inputs = normal(rng, batch, length, 6), Const(normal(rng, 6, 18) / 2), Const(normal(rng, 18))
+    mask, cache = some_mask(rng, batch, length, past + length), normal(rng, 2, batch, 2, past, 3)
+    model = fused("Attention", *inputs, mask, cache, outputs=2, num_heads=2, unidirectional=unidirectional)
+    assert_like_onnxruntime(*model, atol=2e-5)
+
+
+@given(generators, sizes, sizes, st.integers(0, 3), flags)
+def test_multi_head_attention(rng, batch, length, past, unidirectional):
+    total = past + length
+    model = fused(
+        "MultiHeadAttention", *normal(rng, 3, batch, length, 8), sometimes(rng, Const(normal(rng, 24))),
+        some_mask(rng, batch, length, total), sometimes(rng, normal(rng, 1, 2, length, total)),
+        *normal(rng, 2, batch, 2, past, 4), outputs=3, num_heads=2, unidirectional=unidirectional,
+    )  # fmt: skip
+    assert_like_onnxruntime(*model, atol=1e-5)
+
+
+@given(generators, sizes, sizes, flags)
+def test_cross_attention(rng, length, total, is_in_heads):
+    memory = normal(rng, 2, 2, 2, total, 4) if is_in_heads else normal(rng, 2, 2, total, 8)
+    inputs = normal(rng, 2, length, 8), *memory, sometimes(rng, normal(rng, 24))
+    model = fused("MultiHeadAttention", *inputs, num_heads=2, scale=0.3)
+    assert_like_onnxruntime(*model, atol=1e-5)
+
+
+@given(generators, sizes, flags, flags, st.sampled_from([0, 4]))
+def test_rotary_embedding(rng, length, is_in_heads, interleaved, turned):
+    x = normal(rng, 2, 3, length, 8) if is_in_heads else normal(rng, 2, length, 24)
+    positions = rng.integers(0, 5, (2, length) if rng.random() < 0.5 else 1)
+    attrs = {"rotary_embedding_dim": turned, "num_heads": 3} if turned else {"scale": 2.0}
+    tables = map(Const, normal(rng, 2, 9, turned // 2 or 4))
+    assert_like_onnxruntime(
+        *fused("RotaryEmbedding", x, positions, *tables, interleaved=interleaved, **attrs)
+    )
+
+
+GROUPED_ATTRIBUTES = st.fixed_dictionaries(
+    {"do_rotary": flags},
+    optional={
+        "rotary_interleaved": flags, "smooth_softmax": flags, "local_window_size": sizes, "causal": flags,
+        "scale": st.just(0.3), "softcap": st.just(1.5),
+    },
+).filter(lambda attrs: attrs.get("causal", 1) or "local_window_size" not in attrs)  # fmt: skip
+
+
+@given(generators, sizes, st.integers(0, 3), st.integers(0, 2), flags, GROUPED_ATTRIBUTES)
+def test_group_query_attention(rng, length, past, spare, is_packed, attrs):
+    batch, total = 1 if past and length > 1 else 2, past + length
+    parts = [normal(rng, batch, length, heads * 32) for heads in (4, 2, 2)]
+    cache = normal(rng, 2, batch, 2, total + spare if spare else past, 32)
+    last = rng.integers(length - 1 if past else 0, total, batch).astype("i4")
+    tables = map(Const, normal(rng, 2, 9, rng.choice([8, 16]))) if attrs["do_rotary"] else [None, None]
+    positions = sometimes(rng, rng.integers(0, 7, (batch, length))) if attrs["do_rotary"] else None
+    model = fused(
+        "GroupQueryAttention", *([np.concatenate(parts, 2), None, None] if is_packed else parts), *cache,
+        last, Const(np.int32(total)), *tables, positions, sometimes(rng, normal(rng, batch, 1, length, total)),
+        sometimes(rng, normal(rng, 4)), outputs=3, num_heads=4, kv_num_heads=2, **attrs,
+    )  # fmt: skip
+    assert_like_onnxruntime(*model, atol=3e-5)
+
+
+def test_packed_multi_head_attention_is_refused():
+    model, _ = fused("MultiHeadAttention", np.zeros((1, 2, 2, 3, 4), "f4"), num_heads=2)
+    assert "packed" in str(refusal_of(model))
+
+
+def test_unidirectional_cross_attention_is_refused():
+    query, memory = np.zeros((1, 2, 4), "f4"), np.zeros((1, 3, 4), "f4")
+    model, _ = fused("MultiHeadAttention", query, memory, memory, num_heads=2, unidirectional=1)
+    assert "another length" in str(refusal_of(model))
