@@ -56,6 +56,8 @@ class Scope:
     depth: int = 0
     producers: dict[str, Node] = field(default_factory=dict)
     rounded: set[str] = field(default_factory=set)
+    max_steps: dict[str, int] = field(default_factory=dict)
+    """For a tensor whose kernel in onnxruntime is inexact, how many integers it may be from ours."""
 
     def __getitem__(self, name: str) -> Item:
         if not name:
@@ -72,7 +74,8 @@ class Scope:
         if isinstance(item, Tensor):
             limits.check_shape(item.shape)
             if self.depth == 0 and item.value.data is None:
-                item.value.origins = (*item.value.origins[:_MOST_ALIASES], item.origin(name))
+                origin = replace(item.origin(name), max_steps=self.max_steps.get(name, 0))
+                item.value.origins = (*item.value.origins[:_MOST_ALIASES], origin)
         self.items[name] = item
 
     def feeds_rounding(self, node: Node) -> bool:

@@ -13,6 +13,7 @@ from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import onnx_op
 from tosaport.frontends.onnx.resizing import ResizedAxis, Resizing
+from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import F32, I8, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.normalization import at_least_f32
@@ -21,7 +22,7 @@ from tosaport.tosa_builder.recipes.resize import blend, fit_linear, resize2d, re
 
 @onnx_op("Resize", since=10, limits="constant roi, scales and sizes")
 @onnx_op("Upsample", since=7, limits="constant scales")
-def resize(b: Builder, x: Tensor, *parameters: Item, node: Node, **_: Any) -> Tensor:
+def resize(b: Builder, x: Tensor, *parameters: Item, node: Node, scope: Scope, **_: Any) -> Tensor:
     resizing = Resizing.decode(x.shape, node, parameters)
     if 0 in resizing.shape:
         return x.holding(b.full(resizing.shape, 0, x.value.dtype))
@@ -30,6 +31,8 @@ def resize(b: Builder, x: Tensor, *parameters: Item, node: Node, **_: Any) -> Te
     elif x.element.is_float:
         result = resizing.over_spatial_axes(b, x.value, partial(_interpolated, b, resizing))
     else:
+        # onnxruntime weighs in float32, and so can turn an exact 19 into 18.999998, and that into 18.
+        scope.max_steps[node.outputs[0]] = 1
         result = resizing.over_spatial_axes(b, x.value, partial(_interpolated_integers, b, resizing, x))
     if resizing.extrapolates:
         outside = reduce(np.logical_or.outer, [axis.outside() for axis in resizing.axes])

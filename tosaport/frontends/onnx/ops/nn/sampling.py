@@ -28,10 +28,27 @@ from tosaport.tosa_builder.recipes.sampling import (
     nearest_taps,
     weighted_samples,
 )
-from tosaport.tosa_builder.recipes.slicing import with_size
+from tosaport.tosa_builder.recipes.slicing import split, with_size
 from tosaport.tosa_builder.recipes.window import Window
 
 _TAPS = {"nearest": nearest_taps, "linear": linear_taps, "cubic": cubic_taps}
+
+
+@onnx_op("AffineGrid", since=20)
+def affine_grid(b: Builder, theta: Wide, size: Ints, *, align_corners: int = 0) -> Value:
+    """ONNX's own function body squeezes away a batch of one, and fails on it."""
+    batch, _, *spatial = size
+    if theta.shape != (batch, len(spatial), len(spatial) + 1):
+        raise ModelError(f"matrices of the shape {theta.shape} do not fit an image of {size}")
+    check_constant([max(spatial)])
+    check_shape((batch, *spatial, len(spatial)))
+    flat = (batch, *[1] * len(spatial), len(spatial))
+    *columns, grid = (b.reshape(column, flat) for column in split(b, theta, 2, [1] * theta.shape[2]))
+    for axis, (count, column) in enumerate(zip(spatial, reversed(columns), strict=True), start=1):
+        edge = 1 if align_corners else 1 - 1 / count
+        places = np.linspace(-edge, edge, count).reshape(with_size([1] * len(flat), axis, count))
+        grid = b.add(grid, b.mul(column, places))
+    return grid
 
 
 @onnx_op("GridSample", since=16, limits="integer images only in nearest mode")

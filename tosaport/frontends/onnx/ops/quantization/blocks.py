@@ -16,6 +16,13 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import fully_connected
 from tosaport.tosa_builder.recipes.indexing import gather
 
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    -1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0,
+)  # fmt: skip
+_BNB4_LEVELS = {0: (*_FP4, *(-level for level in _FP4)), 1: _NF4}
+
 
 def _unpacked(packed: Array, bits: int) -> Array:
     """The fields of each byte along the last axis, lowest first."""
@@ -50,6 +57,23 @@ def mat_mul_n_bits(
     weights -= zero_points.reshape(N, -1)[:, blocks]
     weights *= scales[:, blocks]
     return fully_connected(b, x, b.const(weights), bias)
+
+
+@onnx_op("MatMulBnb4", domain=MICROSOFT, limits="constant weights, which become float")
+def mat_mul_bnb4(
+    b: Builder, x: Wide, packed: Array, scales: Array,
+    *, scope: Scope, K: int, N: int, block_size: int, quant_type: int, transB: int = 1, training_mode: int = 0,
+) -> Value:  # fmt: skip
+    """The blocks run on from one row to the next, and the high half of a byte comes first."""
+    scope.conversion.quantized.is_quantized = True
+    if quant_type not in _BNB4_LEVELS or not transB:
+        raise Refusal(f"the quant_type {quant_type} with transB {transB}")
+    if min(K, N, block_size) < 1 or packed.size != -(-K * N // 2) or scales.size != -(-K * N // block_size):
+        raise ModelError(f"{packed.size} bytes and {scales.size} scales are not {N} x {K} weights")
+    codes = _unpacked(packed.reshape(-1, 1), 4)[:, ::-1].ravel()[: K * N]
+    weights = np.array(_BNB4_LEVELS[quant_type], np.float32)[codes]
+    weights *= np.repeat(scales.astype(np.float32), min(block_size, K * N))[: K * N]
+    return fully_connected(b, x, b.const(weights.reshape(N, K)), None)
 
 
 @onnx_op("GatherBlockQuantized", domain=MICROSOFT, limits="constant weights")

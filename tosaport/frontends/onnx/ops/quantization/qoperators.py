@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -126,7 +127,17 @@ def qlinear_binary(
 ) -> Tensor:  # fmt: skip
     pattern = _Pattern(scope, node)
     operands = pattern.real(x, x_scale, x_zero), pattern.real(y, y_scale, y_zero)
+    if node.op_type == "QLinearAdd":
+        scope.max_steps[node.outputs[0]] = _cancelled_steps(x_scale, y_scale, scale)
     return pattern.rounded(pattern.node(node.op_type.removeprefix("QLinear"), *operands), scale, zero, x)
+
+
+def _cancelled_steps(*scales: Tensor) -> int:
+    """onnxruntime's QLinearAdd scales in float32 before it takes the zero points off, which loses whole steps
+    if an operand's scale is far above the result's. 0 where the loss shows only at a rounding boundary."""
+    first, second, result = (0.0 if s.array is None else float(abs(s.array).max()) for s in scales)
+    lost = (first + second) / result * 256 * 2**-22 if result else 0.0
+    return math.ceil(min(lost, 255)) if lost > 1 / 64 else 0
 
 
 @onnx_op(
