@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 import tosaport
@@ -44,6 +45,8 @@ def test_run_takes_and_returns_the_sources_dtypes_in_order(squares):
         (feed(byte=[0, 256]), 'input "byte" is uint8, which cannot hold 256'),
         (feed(count=[[1, 2]]), r"must have shape \(2,\); found \(1, 2\)"),
         (feed(count=["1", "2"]), "must be int64"),
+        (feed(count=[[1], [1, 2]]), 'input "count" is not an array'),
+        ([[1, 2], [0, 255]], "inputs are a dict with the keys"),
         (feed(cuont=[1, 2]), 'did you mean "count"'),
         ({"count": [1, 2]}, 'no data for input "byte"'),
     ],
@@ -76,6 +79,11 @@ def test_every_stage_saves_the_same_bytes_twice_and_loads_back(tmp_path, stage, 
     loaded = tosaport.load(first)
     assert (loaded.stage, loaded.interface) == (stage, tosaport.load(demo.model_bytes()).interface)
     assert [loaded.run({"image": image})["scores"].argmax() for image in demo.drawn_images()] == [2, 0, 7]
+
+
+@pytest.mark.parametrize("given", [bytes, onnx.load_from_string])
+def test_check_takes_a_model_in_memory(given):
+    assert tosaport.check(given(demo.model_bytes()), samples=1).ok
 
 
 def test_separate_programs_work_in_separate_threads():
@@ -113,6 +121,13 @@ def test_a_small_program_outlives_its_file(tmp_path):
         (lambda p: p.save("model.txt"), "saved as .tosa or .mlir"),
         (lambda p: p.run({"image": demo.drawn_images()[0]}, device="vulkan"), "only the spirv stage"),
         (lambda p: tosaport.load(demo.model_bytes(), shape={}), 'did you mean "shapes"'),
+        (lambda p: p.lower("spirv").save("model.tosa"), "saved as a folder"),
+        (lambda p: p.save("a\0.tosa"), "null character"),
+        (lambda p: tosaport.load("a" * 300), "File name too long"),
+        (lambda p: tosaport.load(demo.model_bytes(), shapes=(1, 8)), "shapes is a dict by name"),
+        (lambda p: tosaport.load(demo.model_bytes(), shapes={"image": (None, 8)}), "a sequence of sizes"),
+        (lambda p: tosaport.load(demo.model_bytes(), shapes={"image": (1.5, 8)}), "a sequence of sizes"),
+        (lambda p: tosaport.load(demo.model_bytes(), dims={"batch": 10**30}), '"batch" must be a size'),
         (lambda p: tosaport.load(42), "a path, bytes or an onnx.ModelProto"),
     ],
 )

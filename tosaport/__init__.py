@@ -17,6 +17,10 @@ __all__ = ["ModelError", "Program", "RunError", "TosaportError", "UnsupportedErr
 _HOMES = {"load": "loading", "Program": "program", "check": "validate"}
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "onnx_backend"]
+
+
 def __getattr__(name: str) -> Any:
     if name == "onnx_backend":
         return import_module("tosaport.onnx_backend")

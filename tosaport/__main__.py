@@ -1,6 +1,7 @@
 """Starts the command line, with the settings that only the owner of a process may make."""
 
 import gc
+import io
 import os
 import sys
 
@@ -10,12 +11,23 @@ def start() -> None:
     gc.set_threshold(200_000)
     if sys.argv[1:2] in (["convert"], ["inspect"], ["opt"]):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would only spin
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale's encoding
     from tosaport.cli import main
 
     try:
         main(prog_name="tosaport")
     finally:
         gc.freeze()
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes stdout as it exits, and would report a closed pipe or a full disk a second time."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 if __name__ == "__main__":

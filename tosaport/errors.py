@@ -83,6 +83,11 @@ class UnsupportedError(TosaportError):
         return [str(problem) for problem in self.problems]
 
 
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a model's names cannot drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> ModelError:
     """The error for a mistyped name, which offers the nearest real one."""
     import difflib

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tosaport.errors import ModelError, TosaportError, unknown_name
 from tosaport.formats.detect import detect_format
-from tosaport.formats.files import map_file, noting_mapped_files
+from tosaport.formats.files import map_file, noting_mapped_files, reporting
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Module
 from tosaport.ir.collector import collector_paused
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import onnx
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+_Read = TypeVar("_Read")
 
 
 class LoadKeywords(TypedDict, total=False):
@@ -72,8 +73,9 @@ def open_model(model: ModelLike) -> ModelFile:
         return ModelFile(detect_format(data), data)
     if isinstance(model, str | os.PathLike):
         path = Path(model)
-        if path.is_dir():
-            return ModelFile("kernels", memoryview(b""), path)
+        with reporting("read", path):
+            if path.is_dir():
+                return ModelFile("kernels", memoryview(b""), path)
         data = map_file(path)
         with naming_file(path):
             return ModelFile(detect_format(data), data, path)
@@ -93,17 +95,39 @@ def load_options(**keywords: Unpack[LoadKeywords]) -> LoadOptions:
     if layout not in ("source", "nhwc"):
         raise unknown_name("layout", layout, ("source", "nhwc"))
     return LoadOptions(
-        shapes={name: tuple(map(int, shape)) for name, shape in (keywords.get("shapes") or {}).items()},
-        dims={name: int(size) for name, size in (keywords.get("dims") or {}).items()},
-        constants={name: np.array(value) for name, value in (keywords.get("constants") or {}).items()},
+        shapes=_by_name("shapes", keywords.get("shapes"), _shape, "a sequence of sizes"),
+        dims=_by_name("dims", keywords.get("dims"), _size, "a size"),
+        constants=_by_name("constants", keywords.get("constants"), np.array, "a number or an array"),
         inputs=_names(keywords.get("inputs")),
         outputs=_names(keywords.get("outputs")),
         signature=keywords.get("signature"),
-        target=Target.parse(target) if isinstance(target, str) else target,
+        target=target if isinstance(target, Target) else Target.parse(str(target)),
         match="litert" if match == "litert" else "tflite-micro",
         quantized_io=keywords.get("quantized_io", False),
         layout="source" if layout == "source" else "nhwc",
     )
+
+
+def _by_name(keyword: str, given: object, read: Callable[[Any], _Read], wanted: str) -> dict[str, _Read]:
+    if not isinstance(given, Mapping | None):
+        raise ModelError(f"{keyword} is a dict by name; found {type(given).__name__}")
+    values = {}
+    for name, value in (given or {}).items():
+        try:
+            values[str(name)] = read(value)
+        except (TypeError, ValueError):
+            raise ModelError(f'{keyword}: "{name}" must be {wanted}; found {value!r}') from None
+    return values
+
+
+def _size(size: Any) -> int:
+    if int(size) != size or not 0 <= size < 1 << 63:
+        raise ValueError(size)
+    return int(size)
+
+
+def _shape(sizes: Any) -> tuple[int, ...]:
+    return tuple(map(_size, sizes))
 
 
 def _names(names: Sequence[str] | None) -> tuple[str, ...]:

@@ -179,6 +179,8 @@ class SpirvProgram(Program):
     def _save(self, path: Path, quant_types: bool) -> None:
         from tosaport.formats.kernel_folder import write_kernel_folder
 
+        if path.suffix.lower() in (".tosa", ".mlir", ".vgf"):
+            raise ModelError(f"{path}: the spirv stage is saved as a folder")
         write_kernel_folder(self.kernels, path)
 
     def _numpy_executor(self) -> Executor:

@@ -36,5 +36,5 @@ def test_writing_keeps_a_link_and_the_files_mode(tmp_path):
 
 
 def test_a_file_never_replaces_a_folder(tmp_path):
-    with pytest.raises(ModelError, match="Is a directory"):
+    with pytest.raises(ModelError, match="is a folder"):
         write_text(tmp_path, "text")

@@ -19,4 +19,4 @@ def tosaport(*arguments, status=0, **options):
 
 def start_tosaport(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], **pipes, **options)
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], **(pipes | options))

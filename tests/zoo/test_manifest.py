@@ -124,3 +124,17 @@ def test_mutated_manifests_are_read_or_refused(tmp_path):
         with contextlib.suppress(ModelError):
             accepted += len(read(tmp_path, "\n".join(mutated))) > 0
     assert accepted
+
+
+def test_a_link_inside_a_data_folder_cannot_lead_out(tmp_path):
+    (tmp_path / "zoo/samples").mkdir(parents=True)
+    (tmp_path / "zoo/samples/a.npy").symlink_to(tmp_path / "private.npy")
+    (tmp_path / "zoo/zoo.toml").write_text('[[model]]\npath = "a.onnx"\ndata = "samples"')
+    with pytest.raises(ModelError, match=r'"data" leaves .*a\.npy'):
+        read_zoo(tmp_path / "zoo/zoo.toml")
+
+
+def test_a_loop_of_links_is_left_to_its_own_row(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "zoo.toml").write_text('[[model]]\npath = "loop"')
+    assert [entry.name for entry in read_zoo(tmp_path / "zoo.toml")] == ["loop"]

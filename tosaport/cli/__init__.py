@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tosaport import __version__
-from tosaport.errors import TosaportError
+from tosaport.errors import TosaportError, printable, unknown_name
 
 COMMANDS = ("demo", "convert", "run", "check", "inspect", "opt", "reduce", "zoo")
 
@@ -18,15 +18,26 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+        if cmd_name in COMMANDS:
+            command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+            return command
+        if ctx.resilient_parsing:  # the shell is completing a word
+            return None
+        raise click.UsageError(str(unknown_name("command", cmd_name, COMMANDS)), ctx)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except TosaportError as error:
             for message in error.report():
-                click.echo(f"error: {message}", err=True)
+                click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
             ctx.exit(error.exit_status)
+        except BrokenPipeError:  # the reader has seen enough; click would exit with 1, a mismatch
+            ctx.exit(141)
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            click.echo(printable(f"error: {place}{error.strerror or error}"), err=True)
+            ctx.exit(2)
         except MemoryError:
             click.echo(
                 "error: out of memory; check the model's input shapes, or cut it with --outputs", err=True

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tosaport.cli.options import PATH, STAGES, device_option, load_options, model_argument
+from tosaport.cli.outputs import STDOUT, reporting_refusal, require_usable_outputs, write_report
 from tosaport.cli.progress import progress
 
 if TYPE_CHECKING:
@@ -134,21 +135,21 @@ def command(
     **options: Any,
 ) -> None:
     """Compare MODEL's conversion with its source runtime, layer by layer."""
-    from tosaport.formats.files import write_text
     from tosaport.validate.checking import check
     from tosaport.validate.text import describe
 
+    files = [options[key] for key in ("program", "against", "labels", "actual")]
+    require_usable_outputs([json_path, html_path], [model, *files, *options["data"]])
     options["data"] = options["data"] or None
-    report = check(model, progress=progress, **options, **load)
+    with reporting_refusal(json_path):
+        report = check(model, progress=progress, **options, **load)
     if not report.ok:
         report.repeat = _repeat_command(click.get_current_context().meta["arguments"], report, options)
-    json_to_stdout = str(json_path) == "-"
-    click.echo(describe(report, every_layer=layers), err=json_to_stdout)
-    if json_to_stdout:
-        click.echo(json.dumps(report.to_json(), indent=2))
-    elif json_path:
-        write_text(json_path, json.dumps(report.to_json(), indent=2) + "\n")
+    # Files come first, since whoever reads stdout may stop early.
+    if json_path:
+        write_report(json_path, json.dumps(report.to_json(), indent=2) + "\n")
     if html_path:
-        write_text(html_path, report.to_html())
+        write_report(html_path, report.to_html())
+    click.echo(describe(report, every_layer=layers), err=STDOUT in (json_path, html_path))
     if not report.ok:
         raise SystemExit(1)

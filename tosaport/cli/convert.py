@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING
 import click
 
 from tosaport.cli.options import PATH, STAGES, load_options, model_argument, vulkan_features_option
+from tosaport.cli.outputs import STDOUT, require_usable_outputs, tidying_if_terminated
 from tosaport.cli.progress import progress
+from tosaport.errors import printable
+from tosaport.formats.files import real_path, writing
 
 if TYPE_CHECKING:
     from tosaport.loading import LoadKeywords
@@ -25,10 +28,21 @@ def _stage_for(output: Path, stage: str | None) -> str | None:
     if not fitting or stage not in (None, *fitting):
         raise click.BadParameter(
             f'"{output}" does not fit {f"--to {stage}" if stage else "any stage"}. '
-            "Use .tosa or .mlir for tosa, .mlir for linalg, a folder for spirv, .vgf for spirv-graph",
+            "Use .tosa or .mlir for tosa, .mlir for linalg, .vgf for spirv-graph, "
+            "or a folder with --to spirv",
             param_hint="-o",
         )
     return stage or (fitting[0] if len(fitting) == 1 else None)
+
+
+def _check_places(model: Path, output: Path, interface: Path | None, is_folder: bool) -> None:
+    if STDOUT in (output, interface):
+        raise click.UsageError("convert writes files, and prints the interface; name a file in place of -")
+    if interface is not None and real_path(interface).is_relative_to(real_path(output)):
+        raise click.BadParameter(
+            f"put it outside {output}, which is replaced whole", param_hint="--interface"
+        )
+    require_usable_outputs([None if is_folder else output, interface], [model])
 
 
 @click.command("convert")
@@ -52,16 +66,19 @@ def command(
     from contextlib import ExitStack
 
     from tosaport import loading
-    from tosaport.formats.files import writing
     from tosaport.formats.interface import describe_interface, interface_text
 
     stage = _stage_for(output, stage)
     if quant_types and (output.suffix.lower() != ".mlir" or stage == "linalg"):
         raise click.UsageError("--quant-types applies only to TOSA saved as .mlir")
+    if vulkan_features is not None and stage != "spirv":
+        raise click.UsageError("--vulkan-features applies only to SPIR-V kernels, saved as a folder")
+    _check_places(model, output, interface, is_folder=stage == "spirv")
     with progress(f"Converting {model.name}"), ExitStack() as pending:
         program = loading.load(model, **load)
         with loading.naming_file(model):
             lowered = program.lower(stage or program.stage, vulkan_features=vulkan_features)
+        pending.enter_context(tidying_if_terminated())
         if interface is not None:
             # It takes its place only once the program has, so that a failure changes neither file.
             text = interface_text(lowered.interface, interface)
@@ -70,6 +87,6 @@ def command(
             stream.flush()
         lowered.save(output, quant_types=quant_types)
     for note in program.notes:
-        click.echo(f"note: {note}", err=True)
+        click.echo(printable(f"note: {note}"), err=True)
     click.echo(describe_interface(lowered.interface))
     click.echo(f"wrote {output} ({lowered.stage})")

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from tosaport.cli.options import load_options, model_argument
+from tosaport.cli.outputs import STDOUT, reporting_refusal
 from tosaport.cli.progress import progress
+from tosaport.errors import printable
 
 if TYPE_CHECKING:
     from tosaport.loading import LoadKeywords
@@ -28,7 +30,7 @@ def command(model: Path, as_json: bool, load: LoadKeywords) -> None:
     from tosaport.formats.interface import describe_interface
     from tosaport.summary import summarize
 
-    with progress(f"Reading {model.name}"):
+    with reporting_refusal(STDOUT if as_json else None), progress(f"Reading {model.name}"):
         program = loading.load(model, **load)
         summary = summarize(program)
     if as_json:
@@ -36,14 +38,14 @@ def command(model: Path, as_json: bool, load: LoadKeywords) -> None:
         return
     click.echo(describe_interface(program.interface))
     for name, held in summary.get("state", {}).items():
-        click.echo(f"state   {name}  {held}")
+        click.echo(f"state   {printable(name)}  {held}")
     for key, heading in _COUNTED.items():
         if summary.get(key):
             click.echo(f"\n{heading.format(stage=program.stage)}:")
-            click.echo("\n".join(f"{count:7}  {name}" for name, count in summary[key].items()))
+            click.echo("\n".join(f"{count:7}  {printable(name)}" for name, count in summary[key].items()))
     if "constant_bytes" in summary:
         click.echo(f"\nconstants: {summary['constant_bytes']:,} bytes")
     if "target" in summary:
         click.echo(f"least target: {summary['target']}")
     for note in program.notes:
-        click.echo(f"note: {note}", err=True)
+        click.echo(printable(f"note: {note}"), err=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from tosaport.cli.options import PATH, split_list, target_option
-from tosaport.errors import ModelError
+from tosaport.errors import ModelError, printable
 
 
 @click.command("opt")
@@ -44,7 +44,7 @@ def command(
         read = mlir.read_functions(file.data) if file.format == "mlir" else {"main": read_module(file)}
         functions = {name: run_passes(module, names, checked_target) for name, module in read.items()}
     for note in (note for module in functions.values() for note in module.notes):
-        click.echo(f"note: {note}", err=True)
+        click.echo(printable(f"note: {note}"), err=True)
     quant_types = quant_types or re.search(rb"!quant\.uniform", file.data) is not None
     module, *others = functions.values()
     to_stdout = output is None or str(output) == "-"
@@ -57,3 +57,4 @@ def command(
         raise ModelError(f"{output}: a .tosa file holds one function; found {len(functions)}")
     with nullcontext(sys.stdout.buffer) if output is None or to_stdout else writing(output) as stream:
         mlir.write_functions(functions if others else {"main": module}, stream, quant_types=quant_types)
+        stream.flush()

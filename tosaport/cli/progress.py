@@ -49,8 +49,7 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[]
                 timer.join()
 
 
-def tracked(items: Iterable[_Item], description: str, total: int | None = None) -> Iterator[_Item]:
-    with progress(description, total) as advance:
-        for item in items:
-            yield item
-            advance()
+def advancing(items: Iterable[_Item], advance: Callable[[], None]) -> Iterator[_Item]:
+    for item in items:
+        yield item
+        advance()

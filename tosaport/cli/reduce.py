@@ -10,6 +10,7 @@ import click
 
 from tosaport.cli.check import run_options
 from tosaport.cli.options import PATH, load_options, model_argument
+from tosaport.cli.outputs import require_usable_outputs
 from tosaport.cli.progress import progress
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def command(model: Path, output: Path, load: LoadKeywords, **options: Any) -> No
     """Cut a failing MODEL to the smallest one that still fails, and save it with its inputs."""
     from tosaport.validate.reduction import reduce
 
+    require_usable_outputs([output], [model, options["program"], *options["data"]])
     options["data"] = options["data"] or None
     with progress(f"Reducing {model.name}"):
         reduced = reduce(model, **options, **load)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,9 @@ import click
 
 from tosaport.cli.check import data_options
 from tosaport.cli.options import PATH, STAGES, device_option, load_options, model_argument
-from tosaport.cli.progress import progress, tracked
+from tosaport.cli.outputs import STDOUT, require_usable_outputs, tidying_if_terminated
+from tosaport.cli.progress import advancing, progress
+from tosaport.errors import printable
 
 if TYPE_CHECKING:
     from tosaport.ir import Array
@@ -36,12 +39,13 @@ def command(
 
     Several samples run in order, with state carried over, and their outputs are stacked on a new first axis.
     """
-    import numpy as np
-
     from tosaport import loading
-    from tosaport.formats.arrays import write_npz
+    from tosaport.formats.arrays import write_npz, write_stacked_npz
     from tosaport.validate.data import read_samples
 
+    if output == STDOUT:
+        raise click.BadParameter("the outputs go in a file; name one, such as out.npz", param_hint="-o")
+    require_usable_outputs([output], [model, *data])
     file, options = loading.open_model(model), loading.load_options(**load)
     with loading.naming_file(model), progress(f"Converting {model.name}"):
         program = loading.load_file(file, options)
@@ -53,9 +57,12 @@ def command(
         outputs = program.run(inputs, device, probe)
         return outputs | {name: array for name, array in tensors.items() if name not in outputs}
 
+    results: Iterable[dict[str, Array]]
+    count = 1
     if data:
         samples = read_samples(data, program.inputs, images)
-        results = [run(sample.arrays) for sample in tracked(samples, "Running", len(samples))]
+        count = len(samples)
+        results = (run(sample.arrays) for sample in samples)
     else:
         from tosaport.validate.generate import generate_inputs
         from tosaport.validate.sources import open_source
@@ -64,10 +71,14 @@ def command(
         with progress("Running"):
             source = open_source(file, options) if file.is_source else None
             results = [run(generate_inputs(program.inputs, seed=seed, source=source))]
-    arrays = results[0]
-    if len(results) > 1:
-        arrays = {name: np.stack([result[name] for result in results]) for name in arrays}
-    write_npz(output, arrays)
+    with progress("Running", count) as advance, tidying_if_terminated():
+        if count > 1:
+            names = [port.name for port in program.outputs]
+            shapes = write_stacked_npz(output, advancing(results, advance), required=names)
+        else:
+            (arrays,) = results
+            write_npz(output, arrays)
+            shapes = {name: array.shape for name, array in arrays.items()}
     for port in program.outputs:
-        click.echo(f"{port.name}  {arrays[port.name].shape}  {port.dtype}")
+        click.echo(f"{printable(port.name)}  {shapes[port.name]}  {port.dtype}")
     click.echo(f"wrote {output}")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tosaport.cli.options import PATH, STAGES, split_list
-from tosaport.cli.outputs import STDOUT, reporting_failure, require_usable_outputs, write_report
+from tosaport.cli.outputs import STDOUT, require_usable_outputs, write_report
 from tosaport.errors import printable
 
 if TYPE_CHECKING:
@@ -86,13 +86,11 @@ def run(
         raise click.BadParameter("the page links to files beside it; name a file", param_hint="--html")
     require_usable_outputs([*report_files.values(), baseline if update else None], [manifest])
     require_usable_outputs(report_files.values(), [baseline])
-    with reporting_failure(report_files["json_file"]):
-        zoo = read_zoo(manifest, models_dir)
-        selected = select(zoo, only)
-        before = read_results(baseline) if must_exist or baseline.exists() else []
+    zoo = read_zoo(manifest, models_dir)
     given = {"stages": stages, "device": device, "timeout": timeout, "memory_mb": memory_mb}
     overrides = {key: value for key, value in given.items() if value}
-    entries = [replace(entry, settings={**entry.settings, **overrides}) for entry in selected]
+    entries = [replace(entry, settings={**entry.settings, **overrides}) for entry in select(zoo, only)]
+    before = read_results(baseline) if must_exist or baseline.exists() else []
 
     runner = make_runner(jobs, scheduler, cache_dir)
     runner = replace(runner, then=then, wants_pages=bool(report_files["html_file"]), reuse=not no_cache)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.formats.files import reporting, writing
-from tosaport.ir import Array
+from tosaport.ir import Array, Shape
 
 
 def read_npy(path: Path) -> Array:
@@ -25,7 +29,49 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     """Unlike `np.savez`, takes any name. bf16, fp8 and 4-bit types, which .npy lacks, are widened."""
     with writing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
-            if array.dtype.type.__module__ != "numpy":
-                array = array.astype(np.int8 if "int" in array.dtype.name else np.float32)
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, array, allow_pickle=False)
+            with _entry(archive, name) as entry:
+                np.lib.format.write_array(entry, _storable(array), allow_pickle=False)
+
+
+def write_stacked_npz(
+    path: Path, samples: Iterable[Mapping[str, Array]], required: Iterable[str] = ()
+) -> dict[str, Shape]:
+    """Stacks the samples' arrays on a new first axis, with one sample in memory at a time.
+
+    Returns the shapes written. An array that some sample lacks, or gives another shape, is left out
+    unless it is `required`.
+    """
+    offsets: dict[tuple[str, Shape, np.dtype[Any]], list[int]] = defaultdict(list)
+    count = 0
+    # An archive's entries are written one after another, so the samples wait in a file.
+    with reporting("write", Path(tempfile.gettempdir())), tempfile.TemporaryFile() as waiting:
+        for arrays in samples:
+            count += 1
+            for name, array in zip(arrays, map(_storable, arrays.values()), strict=True):
+                offsets[name, array.shape, array.dtype].append(waiting.tell())
+                waiting.write(array.tobytes())
+        complete = {kind: starts for kind, starts in offsets.items() if len(starts) == count}
+        shapes = {name: (count, *shape) for name, shape, _ in complete}
+        for name in required:
+            if name not in shapes:
+                raise ModelError(f'"{name}" changes shape between samples; run them one at a time')
+        with writing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+            for (name, shape, dtype), starts in complete.items():
+                with _entry(archive, name) as entry:
+                    header = {"descr": dtype.str, "fortran_order": False, "shape": shapes[name]}
+                    np.lib.format.write_array_header_1_0(entry, header)
+                    for start in starts:
+                        waiting.seek(start)
+                        entry.write(waiting.read(math.prod(shape) * dtype.itemsize))
+    return shapes
+
+
+def _storable(array: Array) -> Array:
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+
+
+def _entry(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    # zipfile would end the name at a null character.
+    return archive.open(zipfile.ZipInfo(name.replace("\0", r"\x00") + ".npy"), "w", force_zip64=True)

@@ -22,10 +22,29 @@ MAPPED_FROM_BYTES = 1 << 23
 @contextmanager
 def reporting(verb: str, path: Path) -> Iterator[None]:
     """Turns the system's error about `path` into ours."""
+    if "\0" in str(path):
+        raise ModelError(f"cannot {verb} {str(path)!r}: a path holds no null character")
     try:
         yield
     except OSError as error:
         raise ModelError(f"cannot {verb} {path}: {error.strerror or error}") from None
+
+
+def real_path(path: Path) -> Path:
+    """Unlike `Path.resolve`, leaves a loop of links for whoever opens it to report."""
+    return Path(os.path.realpath(path))
+
+
+def require_writable(path: Path) -> None:
+    """Of a file. Renaming over one would otherwise ignore that it is read-only."""
+    with reporting("write", path):
+        if path.is_dir():
+            raise ModelError(f"cannot write {path}: it is a folder; name a file")
+        nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+        if nearest != path and not nearest.is_dir():
+            raise ModelError(f"cannot write {path}: {nearest} is not a folder")
+        if not os.access(nearest, os.W_OK):
+            raise ModelError(f"cannot write {path}: {nearest} is read-only; choose another path")
 
 
 class MappedFile(NamedTuple):
@@ -71,7 +90,7 @@ def map_file(path: Path) -> memoryview:
 def staged(path: Path) -> Iterator[Path]:
     """A path at which to build a file or folder, which then takes the place of `path` in one step."""
     with reporting("write", path):
-        path = path.resolve()
+        path = real_path(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".tosaport-", dir=path.parent) as scratch:
             draft = Path(scratch, "draft", path.name)
@@ -95,6 +114,7 @@ def _replace_folder(draft: Path, path: Path, previous: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
+    require_writable(path)
     if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
         with reporting("write", path), path.open("wb") as stream:
             yield stream

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tosaport.errors import ModelError
+from tosaport.errors import ModelError, printable
 from tosaport.ir import UNKNOWN, Interface, Port
 
 INTERFACE_VERSION = 1
@@ -24,16 +24,12 @@ def stored_dtype(port: Port) -> str:
 
 def describe_interface(interface: Interface) -> str:
     rows = [
-        (role, _printable(port.name), _shape_text(port), _type_text(port))
+        (role, printable(port.name), _shape_text(port), _type_text(port))
         for role, ports in (("input", interface.inputs), ("output", interface.outputs))
         for port in ports
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
 
 
 def _shape_text(port: Port) -> str:

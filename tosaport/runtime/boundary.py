@@ -16,10 +16,12 @@ def graph_inputs(
     interface: Interface, types: list[TensorType], given: Mapping[str, ArrayLike]
 ) -> list[Array]:
     names = [port.name for port in interface.inputs]
+    if not isinstance(given, Mapping):
+        raise ModelError(f"inputs are a dict with the keys {names}; found {type(given).__name__}")
     for name, data in given.items():
         # TOSA has no empty tensors, so conversion drops such an input; a caller may still pass it.
         if name not in names and np.size(data):
-            raise unknown_name("input", name, names)
+            raise unknown_name("input", str(name), names)
     absent = [name for name in names if name not in given]
     if absent:
         raise ModelError("no data for input " + ", ".join(f'"{name}"' for name in absent))
@@ -34,7 +36,10 @@ def user_outputs(interface: Interface, arrays: list[Array]) -> dict[str, Array]:
 
 def port_array(port: Port, data: ArrayLike, ranked: bool = True) -> Array:
     """`data` in the port's dtype. Floats may be rounded; no other value may change."""
-    array = np.asarray(data)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ModelError(f'input "{port.name}" is not an array: {error}') from None
     sizes_agree = all(want in (have, UNKNOWN) for want, have in zip(port.shape, array.shape, strict=False))
     if ranked and not (array.ndim == len(port.shape) and sizes_agree):
         raise ModelError(f'input "{port.name}" must have shape {port.shape}; found {array.shape}')

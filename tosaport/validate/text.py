@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from tosaport.errors import printable
 from tosaport.validate.report import Report, StageReport
 from tosaport.validate.stats import ErrorStats
 
@@ -48,7 +49,7 @@ def describe(report: Report, every_layer: bool = False) -> str:
     lines += [f"repeat: {report.repeat}"] if report.repeat else []
     lines.append(headline(report))
     # A name must not be able to move the cursor, or start a line that looks like ours.
-    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def inputs_text(report: Report) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tosaport.errors import ModelError
-from tosaport.formats.files import map_file, reporting
+from tosaport.formats.files import map_file, real_path, reporting
 from tosaport.zoo.manifest import Entry
 
 DOWNLOAD_TIMEOUT_SECONDS = 60
@@ -72,7 +72,7 @@ def external_data_files(model: Path) -> list[Path]:
     entries = re.finditer(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])", data)
     names = {bytes(data[entry.end() : entry.end() + _varint(entry[1])]) for entry in entries}
     paths = (model.parent / name.decode(errors="replace") for name in sorted(names) if b"\0" not in name)
-    return [path for path in paths if path.resolve().is_relative_to(model.parent.resolve())]
+    return [path for path in paths if real_path(path).is_relative_to(real_path(model.parent))]
 
 
 def _varint(encoded: bytes) -> int:

@@ -10,13 +10,14 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
+from tosaport.errors import printable
 from tosaport.zoo.results import ModelResult
 from tosaport.zoo.task import Outcome
 
 
 def status_line(model: ModelResult) -> str:
     statuses = ", ".join(f"{stage} {result.status}" for stage, result in model.stages.items())
-    return f"{model.name}: {statuses} ({'cached' if model.cached else f'{model.seconds:.1f} s'})"
+    return f"{printable(model.name)}: {statuses} ({'cached' if model.cached else f'{model.seconds:.1f} s'})"
 
 
 def _table(models: Sequence[ModelResult]) -> Table:
@@ -25,7 +26,9 @@ def _table(models: Sequence[ModelResult]) -> Table:
     for model in models:
         statuses = [model.stages[stage].status if stage in model.stages else "" for stage in stages]
         cells = [Text(status, "green" if status == "ok" else "red") for status in statuses]
-        table.add_row(Text(model.name), *cells, "cached" if model.cached else f"{model.seconds:.1f}")
+        table.add_row(
+            Text(printable(model.name)), *cells, "cached" if model.cached else f"{model.seconds:.1f}"
+        )
     return table
 
 

@@ -44,13 +44,13 @@ class ZooRun:
         return f"{heading}: {parts}" + (f" ({cached} from the cache)" if cached else "")
 
 
-def write_json(run: ZooRun, path: Path) -> None:
+def json_text(run: ZooRun) -> str:
     changes = [asdict(change) for change in run.changes]
     models = (model.to_json() for model in run.models)
-    write_text(path, to_text(models, ok=run.ok, versions=tool_versions(), changes=changes))
+    return to_text(models, ok=run.ok, versions=tool_versions(), changes=changes)
 
 
-def write_junit(run: ZooRun, path: Path) -> None:
+def junit_text(run: ZooRun) -> str:
     """A case fails where it got worse. A failure that the baseline knows of is skipped, with its reason."""
     worse = {(change.model, change.stage): change for change in run.changes if change.direction == "worse"}
     suite = ElementTree.Element("testsuite", name="tosaport zoo")
@@ -76,25 +76,23 @@ def write_junit(run: ZooRun, path: Path) -> None:
     root.append(suite)
     ElementTree.indent(root)
     text = ElementTree.tostring(root, encoding="unicode")
-    write_text(path, '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_IN_XML.sub("\ufffd", text) + "\n")
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_IN_XML.sub("\ufffd", text) + "\n"
 
 
-def write_markdown(run: ZooRun, path: Path) -> None:
+def markdown_text(run: ZooRun) -> str:
     lines = [f"# Zoo run: {'no regression' if run.ok else 'worse'}", "", run.tally(), ""]
-    lines += [*(f"- {_markdown_text(str(change))}" for change in run.changes), ""]
+    lines += [*(f"- {_escaped(str(change))}" for change in run.changes), ""]
     lines += [
         "| " + " | ".join(["model", *run.stages, "seconds"]) + " |",
         "| --- " * (len(run.stages) + 2) + "|",
     ]
     for model in run.models:
         statuses = [model.stages[stage].status if stage in model.stages else "" for stage in run.stages]
-        lines.append(
-            "| " + " | ".join([_markdown_text(model.name), *statuses, f"{model.seconds:.1f}"]) + " |"
-        )
-    write_text(path, "\n".join(lines) + "\n")
+        lines.append("| " + " | ".join([_escaped(model.name), *statuses, f"{model.seconds:.1f}"]) + " |")
+    return "\n".join(lines) + "\n"
 
 
-def _markdown_text(text: str) -> str:
+def _escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~#!$@:])", r"\\\1", " ".join(text.split()))
 
 
@@ -117,4 +115,4 @@ def write_html(run: ZooRun, path: Path) -> None:
     )
 
 
-WRITERS = {"json": write_json, "junit": write_junit, "markdown": write_markdown, "html": write_html}
+TEXTS = {"json": json_text, "junit": junit_text, "markdown": markdown_text}

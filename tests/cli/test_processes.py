@@ -1,0 +1,181 @@
+"""What only a process of its own shows: pipes, terminals, locales, signals, limits and hash seeds."""
+
+import json
+import os
+import pty
+import re
+import resource
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import onnx
+import pytest
+
+from tests.support.cli import start_tosaport, tosaport
+from tests.support.onnx_small import parse
+from tests.support.outside import run_tool, shared_model
+from tosaport import demo
+
+pytestmark = pytest.mark.usefixtures("workplace")
+
+
+def finished(*arguments, **options):
+    process = start_tosaport(*arguments, **options)
+    output, errors = process.communicate(timeout=120)
+    return process.returncode, output, errors
+
+
+def limited(kind, most):
+    return lambda: resource.setrlimit(kind, (most, most))
+
+
+def contents(folder):
+    paths = Path(folder).rglob("*")
+    return {path.relative_to(folder): path.is_dir() or path.read_bytes() for path in paths}
+
+
+def test_a_closed_pipe_is_quiet_and_is_no_mismatch():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as closed:
+        assert finished("check", "m.onnx", "--json", "report.json", stdout=closed) == (141, None, "")
+    assert json.loads(Path("report.json").read_text())["ok"]
+
+
+def test_stdout_on_a_full_disk():
+    tosaport("convert", "m.onnx", "-o", "m.mlir")
+    with Path("/dev/full").open("w") as full:
+        assert finished("opt", "m.mlir", stdout=full) == (2, None, "error: No space left on device\n")
+
+
+def test_a_name_that_the_locale_lacks_is_escaped():
+    model = onnx.load("m.onnx")
+    model.graph.output[0].name = model.graph.node[1].output[0] = "\N{GREEK SMALL LETTER ALPHA}"
+    onnx.save(model, "m.onnx")
+    status, output, errors = finished("inspect", "m.onnx", env=os.environ | {"PYTHONIOENCODING": "latin-1"})
+    assert (status, errors) == (0, "")
+    assert r"\u03b1" in output
+
+
+@pytest.mark.parametrize("output", ["m.tosa", "kernels"])
+def test_a_write_that_fails_halfway_changes_nothing(output):
+    Path("digits.onnx").write_bytes(demo.model_bytes())
+    tosaport("convert", "m.onnx", "-o", output)
+    before = contents(".")
+    status, _, errors = finished(
+        "convert", "digits.onnx", "-o", output,
+        preexec_fn=limited(resource.RLIMIT_FSIZE, 2000), env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+    )  # fmt: skip
+    assert (status, errors, contents(".")) == (2, f"error: cannot write {output}: File too large\n", before)
+
+
+KILLED_WHILE_WRITING = """
+import os, sys
+from tosaport.__main__ import start
+from tosaport.formats import mlir
+
+def write_half(module, stream, quant_types):
+    stream.write(b"half")
+    stream.flush()
+    os.kill(os.getpid(), ending)
+
+mlir.write_mlir, ending = write_half, int(sys.argv.pop())
+start()
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "drafts"),
+    [(signal.SIGTERM, 143, 0), (signal.SIGINT, 130, 0), (signal.SIGKILL, -9, 1)],
+)
+def test_a_kill_keeps_the_earlier_output(ending, status, drafts):
+    Path("m.mlir").write_text("earlier")
+    process = subprocess.run(
+        [sys.executable, "-c", KILLED_WHILE_WRITING, "convert", "m.onnx", "-o", "m.mlir", str(ending.value)],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    )
+    assert (process.returncode, Path("m.mlir").read_text()) == (status, "earlier")
+    assert len(list(Path().glob(".tosaport-*"))) == drafts
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "g (float[100000, 100000] x) => (y) { y = Exp(x) }",
+        "g (float[1] x) => (y) { s = Constant<value_ints=[100000, 100000]>() y = Expand(x, s) }",
+        "g (float[1] x) => (y) { s = Constant<value_ints=[4000000000]>() y = Tile(x, s) }",
+        """g (int64[1] x) => (y) { one = Constant<value_int=1>() end = Constant<value_int=2000000000>()
+           r = Range(one, end, one) y = Add(x, r) }""",
+    ],
+    ids=["input", "expand", "tile", "range"],
+)
+def test_a_model_past_a_limit_is_refused_within_2_seconds_and_2_gb(graph):
+    onnx.save(parse(graph), "m.onnx")
+
+    def limit():
+        limited(resource.RLIMIT_CPU, 2)()
+        limited(resource.RLIMIT_AS, 2 << 30)()
+
+    status, _, errors = finished("convert", "m.onnx", "-o", "m.tosa", preexec_fn=limit)
+    assert status == 3 and re.search("at most|the limit is", errors), errors
+
+
+def drawn_on_a_terminal(script):
+    """What a Python script shows on stderr, and what it prints on stdout."""
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    process = subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=terminal, env=environment, text=True
+    )
+    os.close(terminal)
+    drawn = b""
+    with suppress(OSError), os.fdopen(screen, "rb", buffering=0) as stream:  # a closed terminal gives EIO
+        while chunk := stream.read(65536):
+            drawn += chunk
+    output = process.communicate(timeout=120)[0]
+    assert process.returncode == 0, drawn
+    return drawn.decode(), output
+
+
+def test_a_progress_bar_draws_on_a_terminal_and_restores_the_cursor():
+    drawn, output = drawn_on_a_terminal(
+        "import time, tosaport.cli.progress as p\n"
+        "with p.progress('Reading [bold]m', 2) as advance: advance(); time.sleep(1.5 * p.QUIET_SECONDS)"
+    )
+    assert "Reading [bold]m" in drawn and "50%" in drawn and output == ""
+    assert drawn.rindex("\x1b[?25h") > drawn.rindex("\x1b[?25l")
+
+
+def test_a_zoo_run_draws_its_table_on_a_terminal():
+    drawn, output = drawn_on_a_terminal("from tosaport.cli import main; main(['zoo', 'run', 'zoo.toml'])")
+    assert "m.onnx" in drawn and "seconds" in drawn and "100%" in drawn
+    assert output == "1 model: 1 ok\n"
+
+
+EVERY_OUTPUT = """
+import sys
+from tosaport.cli import main
+
+folder, *models = sys.argv[1:]
+for number, model in enumerate(models):
+    out = f"{folder}/{number}"
+    for command in (
+        f"convert -o {out}.tosa --interface {out}.h", f"convert -o {out}.mlir --quant-types",
+        f"convert -o {out}.linalg.mlir --to linalg", f"convert -o {out}", f"convert -o {out}.vgf",
+        f"run --dump -o {out}.npz", f"check --samples 1 --json {out}.json --html {out}.html",
+    ):
+        main([*command.split(), model], standalone_mode=False)
+"""
+
+
+def test_the_hash_seed_changes_no_byte():
+    Path("digits.onnx").write_bytes(demo.model_bytes())
+    models = ["digits.onnx", shared_model("tiny_resnet_int8")]
+    for seed in "12":
+        run_tool(sys.executable, "-c", EVERY_OUTPUT, seed, *models, env=os.environ | {"PYTHONHASHSEED": seed})
+    first, second = contents("1"), contents("2")
+    assert len(first) > 18
+    assert [path for path in first | second if first.get(path) != second.get(path)] == []
