@@ -20,6 +20,7 @@ from tosaport.frontends.onnx.functions import inlined_size
 from tosaport.frontends.onnx.inference import inferred_types
 from tosaport.frontends.onnx.input_shapes import InputShapes
 from tosaport.frontends.onnx.limits import check_node_count, check_shape
+from tosaport.frontends.onnx.masking import with_masked_assignments
 from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import Declared, Node
 from tosaport.frontends.onnx.problems import Problems
@@ -51,7 +52,7 @@ def _dims(declared: Declared | None) -> tuple[int | str | None, ...]:
 class _Importer:
     def __init__(self, model: Model, options: LoadOptions) -> None:
         self.model, self.options = model, options
-        self.graph = cut(model.graph, options)
+        self.graph = with_masked_assignments(cut(model.graph, options), options.constants)
         self.notes: list[str] = []
         self.scope = Scope(Conversion(model, options, self.notes), Builder())
         self.problems = Problems(self.graph, self.scope)
