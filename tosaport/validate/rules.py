@@ -120,7 +120,9 @@ class Rule:
         if unrounded is None:
             return 1
         boundary = (as_numbers(ours) + as_numbers(theirs)) / 2
-        return np.asarray(np.abs(unrounded - boundary) <= self._boundary_width(theirs.dtype))
+        # The last step of a scale that was calibrated on float32's lowest value overflows in the reference.
+        overflowed = np.isinf(unrounded) & (not self._reads_floats)
+        return np.asarray(overflowed | (np.abs(unrounded - boundary) <= self._boundary_width(theirs.dtype)))
 
     def inner_allowance(self, tensors: Tensors) -> float:
         """How far roundings inside a loop or a branch, which no tensor shows, can move the result."""

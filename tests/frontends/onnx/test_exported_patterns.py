@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import tosaport
-from tests.support.onnx_small import Const, assert_like_onnxruntime, ints, one_node, onnxruntime_outputs
+from tests.support.onnx_small import (
+    Const,
+    assert_like_onnxruntime,
+    ints,
+    one_node,
+    onnxruntime_outputs,
+    parse,
+    refusal_of,
+)
 
 MICROSOFT = {"domain": "com.microsoft", "opset": 1}
 
@@ -42,3 +50,75 @@ def test_adding_zeros_of_a_far_larger_scale_changes_nothing():
     fine = Const(np.float32(7.403348e-06)), Const(np.uint8(143))
     model, feed = one_node("QLinearAdd", zeros, *coarse, small, *fine, *fine, **MICROSOFT)
     assert_check_passes_though_onnxruntime_is_off(model, feed, small)
+
+
+def test_onnxruntime_operators_need_no_opset_import():
+    model, feed = one_node("Gelu", np.float32([-1, 2]), **MICROSOFT)
+    model.opset_import[0].domain, model.opset_import[0].version = "", 17
+    assert_like_onnxruntime(model, feed)
+
+
+def test_an_infinite_scale_is_refused():
+    model, _ = one_node("QuantizeLinear", np.zeros(2, "f4"), Const(np.float32("inf")))
+    assert "scale is not finite" in str(refusal_of(model))
+
+
+def test_check_allows_for_a_mask_that_overflows_in_onnxruntime():
+    model = parse(
+        """g(int16[2] scores, int16[2] mask) => (int16[2] y)
+        <float fine = {1e-4}, float coarse = {1.0384911e34}, int16 zero = {0}> {
+            a = DequantizeLinear(scores, fine)
+            b = DequantizeLinear(mask, coarse)
+            sum = Add(a, b)
+            y = QuantizeLinear(sum, coarse, zero)
+        }"""
+    )
+    feed = {"scores": np.int16([5, 5]), "mask": np.int16([0, -32767])}
+    assert onnxruntime_outputs(model, feed)["y"][1] == -32768
+    assert tosaport.check(model, data=feed).ok
+
+
+def masked_assignment(values, tested="x"):
+    """`x[tested > 0.5] = new`, where the nodes in `values` make `new`."""
+    return parse(
+        f"""g(float[3,4] x, float[3,4] y, float[3] rows) => (float[3,4] z)
+        <float half = {{0.5}}, int64[1] flat = {{-1}}, int64[1] zero = {{0}}, int64[1] one = {{1}},
+         int64[1] four = {{4}}> {{
+            mask = Greater({tested}, half)
+            found = NonZero(mask)
+            at = Transpose<perm = [1, 0]>(found)
+            count = Shape<end = 1>(at)
+            {values}
+            z = ScatterND(x, at, new)
+        }}"""
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "tested"),
+    [
+        ("all = Expand(half, count) new = Reshape(all, flat)", "x"),
+        ("top = ReduceMax(y) all = Expand(top, count) new = Reshape(all, flat)", "y"),
+        ("shape = Concat<axis = 0>(count, four) new = Expand(half, shape)", "rows"),
+        ("a = GatherND(x, at) b = GatherND(y, at) c = Log(a) new = Div(b, c)", "x"),
+        ("a = GatherND(y, at) b = Mul(a, half) c = Reshape(b, flat) new = Slice(c, zero, count, zero)", "x"),
+    ],
+)
+def test_assignment_through_a_mask(values, tested):
+    rng, model = np.random.default_rng(1), masked_assignment(values, tested)
+    x, y = rng.normal(size=(2, 3, 4)).astype("f4")
+    assert_like_onnxruntime(model, {"x": x, "y": y, "rows": np.float32([1, 0, 1])})
+    assert tosaport.check(model).ok
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        "all = Reshape(y, flat) new = Slice(all, zero, count)",
+        "a = GatherND(y, at) first = Slice(a, zero, one) new = Expand(first, count)",
+        "a = GatherND(y, at) top = ReduceMax(a) new = Sub(a, top)",
+        "other = Greater(y, half) f = NonZero(other) t = Transpose(f) new = GatherND(y, t)",
+    ],
+)
+def test_an_assignment_that_moves_values_between_places_is_refused(values):
+    assert refusal_of(masked_assignment(values)).problems

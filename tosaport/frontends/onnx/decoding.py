@@ -28,7 +28,8 @@ class Model:
         proto = self.parse()
         if not proto.HasField("graph"):
             raise ModelError("the file is not an ONNX model: it has no graph")
-        self.opsets = _opsets(proto.opset_import)
+        # onnxruntime's tools may add its operators and not their opset, which has only one version.
+        self.opsets = {"com.microsoft": 1} | _opsets(proto.opset_import)
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in proto.functions}
         data = source if isinstance(source, memoryview) else memoryview(b"")
         self._decoder = _Decoder(WeightReader(data, folder), self.opsets)

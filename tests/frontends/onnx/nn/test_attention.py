@@ -82,10 +82,11 @@ def test_group_query_attention(rng, length, past, spare, is_packed, attrs):
     last = rng.integers(length - 1 if past else 0, total, batch).astype("i4")
     tables = map(Const, normal(rng, 2, 9, rng.choice([8, 16]))) if attrs["do_rotary"] else [None, None]
     positions = sometimes(rng, rng.integers(0, 7, (batch, length))) if attrs["do_rotary"] else None
+    addend = normal(rng, batch, 1, length, total)
     model = fused(
         "GroupQueryAttention", *([np.concatenate(parts, 2), None, None] if is_packed else parts), *cache,
-        last, Const(np.int32(total)), *tables, positions, sometimes(rng, normal(rng, batch, 1, length, total)),
-        sometimes(rng, normal(rng, 4)), outputs=3, num_heads=4, kv_num_heads=2, **attrs,
+        last, Const(np.int32(total)), *tables, positions, sometimes(rng, addend), sometimes(rng, normal(rng, 4)),
+        outputs=3, num_heads=4, kv_num_heads=2, **attrs,
     )  # fmt: skip
     assert_like_onnxruntime(*model, atol=3e-5)
 

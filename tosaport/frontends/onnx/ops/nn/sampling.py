@@ -46,7 +46,8 @@ def affine_grid(b: Builder, theta: Wide, size: Ints, *, align_corners: int = 0) 
     *columns, grid = (b.reshape(column, flat) for column in split(b, theta, 2, [1] * theta.shape[2]))
     for axis, (count, column) in enumerate(zip(spatial, reversed(columns), strict=True), start=1):
         edge = 1 if align_corners else 1 - 1 / count
-        places = np.linspace(-edge, edge, count).reshape(with_size([1] * len(flat), axis, count))
+        # Backwards, since onnxruntime puts a lone point at the far corner.
+        places = np.linspace(edge, -edge, count)[::-1].reshape(with_size([1] * len(flat), axis, count))
         grid = b.add(grid, b.mul(column, places))
     return grid
 

@@ -62,7 +62,8 @@ def mat_mul_n_bits(
 @onnx_op("MatMulBnb4", domain=MICROSOFT, limits="constant weights, which become float")
 def mat_mul_bnb4(
     b: Builder, x: Wide, packed: Array, scales: Array,
-    *, scope: Scope, K: int, N: int, block_size: int, quant_type: int, transB: int = 1, training_mode: int = 0,
+    *, scope: Scope, K: int, N: int, block_size: int, quant_type: int,
+    transB: int = 1, training_mode: int = 0,
 ) -> Value:  # fmt: skip
     """The blocks run on from one row to the next, and the high half of a byte comes first."""
     scope.conversion.quantized.is_quantized = True

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from tosaport.errors import ModelError
+import numpy as np
+
+from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.casting import cast_tensor
 from tosaport.frontends.onnx.elements import UINT8, Element, Tensor, element_coded
 from tosaport.frontends.onnx.nodes import Node
@@ -29,6 +31,15 @@ def _held_zero_point(
     return spread(b, zero_point.value, shape, axis, block_size)
 
 
+def _finite(scale: Tensor) -> Value:
+    if scale.array is not None and not np.isfinite(scale.array).all():
+        raise Refusal(
+            "its scale is not finite, so it has no defined result; calibration on a mask of -inf gives that",
+            "quantize the model again, with this node among those to exclude",
+        )
+    return scale.value
+
+
 @onnx_op("QuantizeLinear", since=10)
 @onnx_op("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
@@ -41,7 +52,7 @@ def quantize_linear(
     element = element_coded(output_dtype) if output_dtype else zero_point.element if zero_point else UINT8
     if not element.is_float and element.bits > 16:
         raise ModelError(f"cannot quantize to {element}")
-    divisor = spread(b, scale.value, x.shape, axis, block_size)
+    divisor = spread(b, _finite(scale), x.shape, axis, block_size)
     shift = _held_zero_point(b, zero_point, element, x.shape, axis, block_size)
     grid = None
     with suppress(StaysFloat):
@@ -70,7 +81,7 @@ def dequantize_linear(
     *, scope: Scope, axis: int = 1, block_size: int = 0, output_dtype: int = 0,
 ) -> Tensor:  # fmt: skip
     scope.conversion.quantized.is_quantized = True
-    factor = spread(b, scale.value, x.shape, axis, block_size)
+    factor = spread(b, _finite(scale), x.shape, axis, block_size)
     shift = _held_zero_point(b, zero_point, x.element, x.shape, axis, block_size)
     with suppress(StaysFloat):
         x = Quantized(x.value, Grid.decode(x.element, x.shape, scale, zero_point, axis)).tensor
