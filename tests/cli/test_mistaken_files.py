@@ -5,6 +5,7 @@ import struct
 import zipfile
 
 import pytest
+import tflite
 
 from tests.support.cli import tosaport
 from tests.support.outside import shared, shared_model
@@ -50,6 +51,15 @@ def test_a_mistaken_file_is_named_and_the_output_is_kept(tmp_path, cause):
 def test_a_truncated_tflite_file(tmp_path):
     (tmp_path / "m").write_bytes(shared_model("tiny_kws_int8").read_bytes()[:30000])
     assert "truncated" in tosaport("inspect", tmp_path / "m", status=2).stderr
+
+
+@pytest.mark.parametrize("scale", ["0", "-1", "nan"])
+def test_an_impossible_tflite_scale(tmp_path, scale):
+    data = bytearray(shared_model("hello_world_int8").read_bytes())
+    tflite.Model.GetRootAs(data).Subgraphs(0).Tensors(0).Quantization().ScaleAsNumpy()[0] = float(scale)
+    (tmp_path / "m").write_bytes(data)
+    (message,) = tosaport("inspect", tmp_path / "m", status=2).stderr.splitlines()
+    assert "FULLY_CONNECTED" in message and f"the scale {scale}" in message
 
 
 def test_a_missing_file_and_a_folder_that_holds_no_program(tmp_path):

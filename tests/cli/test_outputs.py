@@ -77,6 +77,11 @@ def test_json_is_alone_on_stdout(command):
     assert (report["version"], report["ok"], Path("-").exists()) == (1, True, False)
 
 
+def test_an_output_may_be_a_device():
+    assert "y  (2, 3)" in tosaport("run", "m.onnx", "-o", os.devnull).stdout
+    assert "No space left" in tosaport("run", "m.onnx", "-o", "/dev/full", status=2).stderr
+
+
 def test_a_refusal_replaces_an_earlier_ok_report():
     tosaport("check", "m.onnx", "--json", "report.json")
     result = tosaport("check", "unsupported.onnx", "--json", "report.json", status=3)

@@ -116,8 +116,12 @@ def _replace_folder(draft: Path, path: Path, previous: Path) -> None:
 def writing(path: Path) -> Iterator[BinaryIO]:
     require_writable(path)
     if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-        with reporting("write", path), path.open("wb") as stream:
-            yield stream
+        # Writers seek and tell, which a device or pipe cannot, so it gets a copy of the finished file.
+        with reporting("write", path), tempfile.TemporaryFile() as whole:
+            yield whole
+            whole.seek(0)
+            with path.open("wb") as device:
+                shutil.copyfileobj(whole, device)
         return
     with staged(path) as draft, draft.open("wb") as stream:
         yield stream
