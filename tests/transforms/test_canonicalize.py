@@ -1,12 +1,12 @@
 """Each fold fires where it should, keeps the numbers, and says why it declines."""
 
 import math
-import time
 
 import numpy as np
 import pytest
 
 from tests.support.tosa_graphs import assert_same_arrays, execute, module_of, random_inputs, tensor
+from tests.support.work import assert_linear, calls_made
 from tosaport.ir import BOOL, F16, F32, I8, I16, I32, Quantization, SourceTensor, Variable
 from tosaport.tosa.verifier import verify
 from tosaport.tosa_builder.recipes.rescale import FixedScale, flip_sign_bit, rescale
@@ -208,7 +208,7 @@ def test_a_constant_condition_picks_its_branch():
     assert simplified(build) == ["abs"]
 
 
-def seconds_for_a_chain(length):
+def calls_for_a_chain(length):
     def build(b):
         x = b.input((2, 6), F32)
         for index in range(length):
@@ -217,12 +217,11 @@ def seconds_for_a_chain(length):
         return x
 
     module = module_of(build)
-    start = time.process_time()
-    canonicalize(module)
+    calls, _ = calls_made(canonicalize, module)
     assert len(module.graph.ops) <= 3
     assert sum(len(op.output.origins) for op in module.graph.ops) == length
-    return time.process_time() - start
+    return calls
 
 
 def test_a_long_chain_collapses_in_linear_time_and_keeps_every_origin():
-    assert seconds_for_a_chain(16000) < 24 * seconds_for_a_chain(2000)
+    assert_linear(calls_for_a_chain, 500)

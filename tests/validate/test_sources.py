@@ -1,6 +1,5 @@
 """The reference follows every load option, and is always named."""
 
-import time
 from contextlib import suppress
 
 import numpy as np
@@ -13,6 +12,7 @@ import tosaport
 from tests.support.onnx_small import parse
 from tests.support.outside import shared_model
 from tests.support.tflite_models import ModelBuilder, Spec
+from tests.support.work import assert_linear, calls_made
 from tosaport import ModelError
 from tosaport.loading import load_options, open_model
 from tosaport.validate.sources import Cut, open_source
@@ -161,14 +161,14 @@ def test_tflite_with_a_frozen_input_a_batch_and_float_conversions():
 
 
 def test_a_deep_model_takes_linear_time():
-    def seconds(depth):
+    def calls(depth):
         steps = "  ".join(f"t{index + 1} = Add (t{index}, t0)" for index in range(depth))
         model = parse(f"g (int32[4] t0) => (int32[4] t{depth}) {{ {steps} }}")
-        start = time.process_time()
-        assert len(tosaport.check(model, stage="spirv-graph", samples=1).stages[0].layers) == depth
-        return time.process_time() - start
+        count, report = calls_made(tosaport.check, model, stage="spirv-graph", samples=1)
+        assert len(report.stages[0].layers) == depth
+        return count
 
-    assert seconds(2400) < 24 * seconds(300)
+    assert_linear(calls, 150)
 
 
 @given(data=st.data())

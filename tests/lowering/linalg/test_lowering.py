@@ -1,7 +1,6 @@
 """What the lowering emits, and the corners that generated graphs seldom reach."""
 
 import itertools
-import time
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from tests.support.linalg_judges import (
     run_on_iree,
     to_text,
 )
+from tests.support.work import assert_linear, calls_made
 from tosaport.errors import UnsupportedError
 from tosaport.ir import (
     F16,
@@ -206,16 +206,15 @@ def test_fusion_bounds_the_operands_of_a_generic():
 
 
 def test_a_long_chain_takes_linear_time():
-    def seconds(length):
+    def calls(length):
         b = Builder()
         x = b.input((2,), F32)
         for _ in range(length):
             x = b.op("tanh", x)
-        start = time.process_time()
-        LinalgExecutor(lower_to_linalg(Module.of(b.finish(x)))).run([np.ones(2, np.float32)])
-        return time.process_time() - start
+        module = Module.of(b.finish(x))
+        return calls_made(lambda: LinalgExecutor(lower_to_linalg(module)).run([np.ones(2, np.float32)]))[0]
 
-    assert seconds(8000) < 30 * seconds(1000)
+    assert_linear(calls, 500)
 
 
 @pytest.mark.parametrize(("kernel", "stride"), list(itertools.product([1, 2, 3, 5], [1, 2, 3])))

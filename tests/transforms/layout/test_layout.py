@@ -1,11 +1,11 @@
 import random
-import time
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.work import assert_linear, calls_made
 from tosaport.ir import F32, I8, Module, Quantization, SourceTensor
 from tosaport.runtime.tosa import TosaExecutor
 from tosaport.tosa.verifier import verify
@@ -142,18 +142,17 @@ def test_quantization_axes_follow_and_per_channel_rescale_keeps_its_axis():
 
 
 def test_time_is_linear():
-    def seconds(layers):
+    def calls(layers):
         b = Builder()
         x = b.input((1, 4, 2, 2), F32)
         for _ in range(layers):
             x = b.add(x, b.clamp(conv(b, x), 0))
         module = Module.of(b.finish(x))
-        start = time.process_time()
-        remove_transposes(module)
+        count, _ = calls_made(remove_transposes, module)
         assert module.graph.op_names().count("transpose") == 2
-        return time.process_time() - start
+        return count
 
-    assert seconds(1600) < 24 * seconds(200)
+    assert_linear(calls, 100)
 
 
 def random_step(b, rng, x, earlier):

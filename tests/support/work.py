@@ -1,0 +1,16 @@
+"""How much work a call does, by a count that does not depend on the machine or its load."""
+
+import cProfile
+import pstats
+
+
+def calls_made(action, *arguments, **options):
+    """The number of function calls, built-in ones included, and the action's result."""
+    profile = cProfile.Profile()
+    result = profile.runcall(action, *arguments, **options)
+    return pstats.Stats(profile).total_calls, result
+
+
+def assert_linear(calls_at, size):
+    calls_at(size)  # imports and caches
+    assert calls_at(8 * size) < 10 * calls_at(size)
