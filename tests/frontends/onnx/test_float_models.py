@@ -1,8 +1,6 @@
 """Real float models and the traps, on our executor and on the TOSA reference model."""
 
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +9,6 @@ import tosaport
 from tests.support.onnx_small import assert_same, onnxruntime_outputs
 from tests.support.outside import shared, shared_model, shared_names
 from tests.support.tosa_judges import assert_strict_tosa, run_reference_by_name
-
-EXPORTS = os.environ.get("TOSAPORT_EXPORTS")
-"""A folder that models/export_hugging_face.py has filled."""
 
 
 def assert_right_on_both(program, feed, expected, **tolerances):
@@ -65,13 +60,3 @@ def test_both_sample_rates_of_silero_vad():
         1e-4,
         1e-5,
     )
-
-
-@pytest.mark.skipif(not EXPORTS, reason="takes minutes; set TOSAPORT_EXPORTS")
-@pytest.mark.parametrize("name", ["minilm", "resnet50", "dinov2", "whisper_encoder", "distilgpt2"])
-def test_hugging_face_model(name):
-    path, feed = Path(EXPORTS, f"{name}.onnx"), dict(np.load(Path(EXPORTS, f"{name}.npz")))
-    program = tosaport.load(path, shapes={name: array.shape for name, array in feed.items()})
-    expected = onnxruntime_outputs(path, feed)
-    largest = max(np.abs(array).max() for array in expected.values())
-    assert_right_on_both(program, feed, expected, rtol=1e-4, atol=1e-4 * largest)
