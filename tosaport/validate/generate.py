@@ -153,9 +153,10 @@ class _Input:
         return None
 
     def _mask(self) -> Array:
-        """Ones, then some padding. No row is all zeros, which would leave a softmax nothing to weigh."""
-        if not self._shape:
-            return np.array(1)
+        """Ones, then some padding. No row is all zeros, which would leave a softmax nothing to weigh.
+        Some models reject padding, so the unusual styles have none."""
+        if not self._shape or not self._style.typical:
+            return np.ones(self._shape, bool)
         length = self._shape[-1]
         kept = self._rng.integers(math.ceil(length / 2), length + 1, (*self._shape[:-1], 1))
         return np.asarray(np.arange(length) < kept)

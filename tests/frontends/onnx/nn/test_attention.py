@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.onnx_small import Const, assert_like_onnxruntime, generators, one_node, refusal_of
+import tosaport
+from tests.support.onnx_small import Const, assert_like_onnxruntime, generators, one_node, parse, refusal_of
 
 flags, sizes = st.integers(0, 1), st.integers(1, 3)
 
@@ -79,14 +80,15 @@ def test_group_query_attention(rng, length, past, spare, is_packed, attrs):
     batch, total = 1 if past and length > 1 else 2, past + length
     parts = [normal(rng, batch, length, heads * 32) for heads in (4, 2, 2)]
     cache = normal(rng, 2, batch, 2, total + spare if spare else past, 32)
-    last = rng.integers(length - 1 if past else 0, total, batch).astype("i4")
+    # onnxruntime's two kernels disagree on which keys are in the window of a padding token.
+    last = rng.integers(length - 1 if past or "local_window_size" in attrs else 0, total, batch).astype("i4")
     tables = map(Const, normal(rng, 2, 9, rng.choice([8, 16]))) if attrs["do_rotary"] else [None, None]
     positions = sometimes(rng, rng.integers(0, 7, (batch, length))) if attrs["do_rotary"] else None
     addend = normal(rng, batch, 1, length, total)
     model = fused(
         "GroupQueryAttention", *([np.concatenate(parts, 2), None, None] if is_packed else parts), *cache,
-        last, Const(np.int32(total)), *tables, positions, sometimes(rng, addend), sometimes(rng, normal(rng, 4)),
-        outputs=3, num_heads=4, kv_num_heads=2, **attrs,
+        last, Const(np.int32(total)), *tables, positions, sometimes(rng, addend),
+        sometimes(rng, normal(rng, 4)), outputs=3, num_heads=4, kv_num_heads=2, **attrs,
     )  # fmt: skip
     assert_like_onnxruntime(*model, atol=3e-5)
 
@@ -100,3 +102,18 @@ def test_unidirectional_cross_attention_is_refused():
     query, memory = np.zeros((1, 2, 4), "f4"), np.zeros((1, 3, 4), "f4")
     model, _ = fused("MultiHeadAttention", query, memory, memory, num_heads=2, unidirectional=1)
     assert "another length" in str(refusal_of(model))
+
+
+def test_check_finds_a_mask_that_a_decoder_accepts():
+    """With any padding, the sequence would be shorter than its new tokens."""
+    model = parse(
+        """g(float[1,30,24] x, float[1,1,1,8] past, int32[1,31] mask) => (float[1,30,8] y)
+        <int64[1] axis = {1}, int32 one = {1}, int32 total = {31}> {
+            length = ReduceSum<keepdims = 0>(mask, axis)
+            last = Sub(length, one)
+            y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
+                x, "", "", past, past, last, total)
+        }"""
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert tosaport.check(model).ok

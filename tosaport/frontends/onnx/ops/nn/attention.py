@@ -8,6 +8,7 @@ import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Item
+from tosaport.frontends.onnx.limits import check_constant
 from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
 from tosaport.frontends.onnx.registry import Wide, onnx_op
 from tosaport.ir import F32, I32, Value
@@ -43,7 +44,8 @@ def attend(
             raise Refusal(
                 "unidirectional attention to a sequence of another length, which has no one meaning"
             )
-        scores = only_where(b, b.const(np.tri(length, total, past_length, dtype=bool)), scores)
+        newest = b.const(past_length + np.arange(length)[np.newaxis], I32)
+        scores = only_where(b, _in_window(b, newest, total), scores)
     return merge_heads(b, weighted_values(b, scores, values))
 
 
@@ -119,6 +121,7 @@ def group_query_attention(
         raise Refusal("a quantized cache, a fused normalization or the queries' own lengths", UNFUSE)
     if last_positions is None or total_length < 1:
         raise ModelError("needs the sequences' lengths and their total length")
+    check_constant([total_length])
     queries, keys, values = _grouped_heads(b, query, key, value, num_heads, kv_num_heads)
     batch, _, length, _ = queries.shape
     last = b.reshape(last_positions, (batch, 1))
@@ -166,7 +169,7 @@ def _cached(b: Builder, past: Value | None, new: Value, starts: Value, total_len
     return gather(b, pad_axis(b, appended(b, past, new), 2, 0, 1), rows, 2, batch_dims=2, wrap=False)
 
 
-def _in_window(b: Builder, newest: Value, total: int, window: int) -> Value:
+def _in_window(b: Builder, newest: Value, total: int, window: int = -1) -> Value:
     """Which keys each query sees, given the newest that it does."""
     ages = b.sub(b.reshape(newest, (newest.shape[0], 1, -1, 1)), np.arange(total))
     is_seen = b.greater_equal(ages, 0)
