@@ -162,9 +162,7 @@ def _import_source(file: ModelFile, options: LoadOptions) -> Module:
         return import_tflite(file.data, options)
     from tosaport.frontends.onnx import import_onnx
 
-    return import_onnx(
-        file.data if file.proto is None else file.proto, file.path and file.path.parent, options
-    )
+    return import_onnx(file.data if file.proto is None else file.proto, file.path, options)
 
 
 def _refuse_source_options(file: ModelFile, options: LoadOptions) -> None:

@@ -58,9 +58,12 @@ def test_onnxruntime_operators_need_no_opset_import():
     assert_like_onnxruntime(model, feed)
 
 
-def test_an_infinite_scale_is_refused():
-    model, _ = one_node("QuantizeLinear", np.zeros(2, "f4"), Const(np.float32("inf")))
-    assert "scale is not finite" in str(refusal_of(model))
+@pytest.mark.parametrize("scale", ["0", "-0.5", "nan", "inf"])
+@pytest.mark.parametrize(("op", "dtype"), [("QuantizeLinear", "f4"), ("DequantizeLinear", "i1")])
+def test_a_scale_that_means_nothing_is_an_error(op, dtype, scale):
+    model, _ = one_node(op, np.zeros(2, dtype), Const(np.float32(scale)))
+    with pytest.raises(tosaport.ModelError, match=f"(?s){op}.*must be positive and finite; found {scale}"):
+        tosaport.load(model)
 
 
 def test_check_allows_for_a_mask_that_overflows_in_onnxruntime():

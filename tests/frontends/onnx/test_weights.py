@@ -97,6 +97,7 @@ def test_bad_external_data(tmp_path, entries, message):
     WEIGHT.tofile(tmp_path / "model" / "w.bin")
     WEIGHT.tofile(tmp_path / "other.bin")
     (tmp_path / "model" / "link.bin").symlink_to(tmp_path / "other.bin")
+    (tmp_path / "model" / "unrelated.onnx").symlink_to(tmp_path / "other.bin")
     with pytest.raises(ModelError, match=message):
         tosaport.load(path)
 

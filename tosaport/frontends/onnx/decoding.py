@@ -23,7 +23,7 @@ _LITERAL_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", 
 
 
 class Model:
-    def __init__(self, source: memoryview | pb.ModelProto, folder: Path | None) -> None:
+    def __init__(self, source: memoryview | pb.ModelProto, path: Path | None) -> None:
         self._source = source
         proto = self.parse()
         if not proto.HasField("graph"):
@@ -32,7 +32,7 @@ class Model:
         self.opsets = {"com.microsoft": 1} | _opsets(proto.opset_import)
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in proto.functions}
         data = source if isinstance(source, memoryview) else memoryview(b"")
-        self._decoder = _Decoder(WeightReader(data, folder), self.opsets)
+        self._decoder = _Decoder(WeightReader(data, path), self.opsets)
         self.graph = replace(self._decoder.graph(proto.graph), proto=None)  # which frees the parser's memory
 
     def parse(self) -> pb.ModelProto:

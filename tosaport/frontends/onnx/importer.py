@@ -33,11 +33,11 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import run_time_dtype
 
 
-def import_onnx(model: memoryview | pb.ModelProto, folder: Path | None, options: LoadOptions) -> Module:
-    """`folder` is where the model's external data lies."""
+def import_onnx(model: memoryview | pb.ModelProto, path: Path | None, options: LoadOptions) -> Module:
+    """`path` is the model's file, beside which its external data lies."""
     if options.signature is not None:
         raise ModelError("an ONNX model has no signatures; leave out --signature")
-    decoded = Model(model, folder)
+    decoded = Model(model, path)
     symbols = [dim for name in decoded.graph.inputs for dim in _dims(decoded.graph.declared.get(name))]
     for symbol in options.dims:
         if symbol not in symbols:

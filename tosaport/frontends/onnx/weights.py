@@ -18,10 +18,10 @@ _BYTES_AND_INT32 = (pb.TensorProto.BOOL, pb.TensorProto.INT8, pb.TensorProto.UIN
 
 
 class WeightReader:
-    """`model` is the serialized model, and `folder` is where its external data lies."""
+    """`model` is the serialized model. Its external data lies beside `path`."""
 
-    def __init__(self, model: memoryview, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, model: memoryview, path: Path | None) -> None:
+        self._model_path = path
         self._files = {"": model}
 
     def dense(self, proto: pb.TensorProto) -> Tensor:
@@ -66,22 +66,22 @@ class WeightReader:
         return data[offset : offset + length]
 
     def _path(self, location: str) -> Path:
-        if self._folder is None:
+        if self._model_path is None:
             raise ModelError(f'its data is in the file "{location}"; load the model by its path')
         relative = Path(location)
         if relative.is_absolute() or ".." in relative.parts:
             raise ModelError(f'its data is in "{location}", which is outside the model\'s folder')
-        path = self._folder / relative
+        path = self._model_path.parent / relative
         if not path.is_file():
             raise ModelError(f"its data is in {path}, which is missing; keep that file beside the model")
-        if not _is_beside_model(path, self._folder):
+        if not _is_beside_model(path, self._model_path):
             raise ModelError(f'its data is in "{location}", which links to outside the model\'s folder')
         return path
 
 
-def _is_beside_model(path: Path, folder: Path) -> bool:
+def _is_beside_model(path: Path, model: Path) -> bool:
     """A download cache links the model and its data alike into one store, so that counts as beside."""
-    homes = [folder.resolve(), *(m.resolve().parent for m in folder.glob("*.onnx") if m.is_symlink())]
+    homes = model.parent.resolve(), model.resolve().parent
     return any(path.resolve().is_relative_to(home) for home in homes)
 
 

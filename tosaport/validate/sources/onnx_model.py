@@ -40,7 +40,7 @@ class OnnxModel(SourceModel):
         except DecodeError as error:
             raise ModelError(f"the file is not a whole ONNX model: {error}") from None
         self.folder = file.path.parent if file.path else None
-        self._weights = WeightReader(memoryview(b""), self.folder)
+        self._weights = WeightReader(memoryview(b""), file.path)
         self._options = options
         graph = self.proto.graph
         self._protos = _in_order(graph.node)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from tosaport.errors import ModelError, Refusal
+from tosaport.errors import ModelError
 from tosaport.frontends.onnx.casting import cast_tensor
 from tosaport.frontends.onnx.elements import UINT8, Element, Tensor, element_coded
 from tosaport.frontends.onnx.nodes import Node
@@ -31,11 +31,18 @@ def _held_zero_point(
     return spread(b, zero_point.value, shape, axis, block_size)
 
 
-def _finite(scale: Tensor) -> Value:
-    if scale.array is not None and not np.isfinite(scale.array).all():
-        raise Refusal(
-            "its scale is not finite, so it has no defined result; calibration on a mask of -inf gives that",
-            "quantize the model again, with this node among those to exclude",
+def _usable(scale: Tensor, element: Element, *, divides: bool, blocked: bool = False) -> Value:
+    if scale.array is None:
+        return scale.value
+    scales = scale.array.astype(np.float64)
+    usable = np.isfinite(scales) & (scales > 0)
+    if not divides and scales.size > 1:
+        # Weights may have a dead channel, and blockwise and 4-bit quantizers put the sign in the scale.
+        usable |= (scales == 0) | (np.isfinite(scales) & (element.bits <= 4 or blocked))
+    if not usable.all():
+        raise ModelError(
+            f"a scale must be positive and finite; found {scales[~usable][0]:g}. "
+            "Quantize the model again, with other calibration data or without this node"
         )
     return scale.value
 
@@ -52,7 +59,7 @@ def quantize_linear(
     element = element_coded(output_dtype) if output_dtype else zero_point.element if zero_point else UINT8
     if not element.is_float and element.bits > 16:
         raise ModelError(f"cannot quantize to {element}")
-    divisor = spread(b, _finite(scale), x.shape, axis, block_size)
+    divisor = spread(b, _usable(scale, element, divides=True), x.shape, axis, block_size)
     shift = _held_zero_point(b, zero_point, element, x.shape, axis, block_size)
     grid = None
     with suppress(StaysFloat):
@@ -81,7 +88,9 @@ def dequantize_linear(
     *, scope: Scope, axis: int = 1, block_size: int = 0, output_dtype: int = 0,
 ) -> Tensor:  # fmt: skip
     scope.conversion.quantized.is_quantized = True
-    factor = spread(b, _finite(scale), x.shape, axis, block_size)
+    factor = spread(
+        b, _usable(scale, x.element, divides=False, blocked=block_size > 0), x.shape, axis, block_size
+    )
     shift = _held_zero_point(b, zero_point, x.element, x.shape, axis, block_size)
     with suppress(StaysFloat):
         x = Quantized(x.value, Grid.decode(x.element, x.shape, scale, zero_point, axis)).tensor
