@@ -26,7 +26,13 @@ TUNED_ON = (
     "tiny_kws_int8", "tiny_resnet_int8", "tiny_resnet_f32", "mbv2_int8",
     "yunet", "yunet_qdq_i8", "resnet50", "minilm",
 )  # fmt: skip
-CHOSEN_AFTER_TUNING = ()
+CHOSEN_AFTER_TUNING = (
+    "micro_speech_int8",
+    "mbv2_torch_int8",
+    "deeplabv3_f32",
+    "ultraface_rfb320",
+    "distilgpt2",
+)
 MEGABYTE = 1 << 20
 
 
