@@ -11,6 +11,8 @@ def start() -> None:
     gc.set_threshold(200_000)
     if sys.argv[1:2] in (["convert"], ["inspect"], ["opt"]):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would only spin
+    # Between products they spin for 2^26 cycles by default, on the cores that the source runtime needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale's encoding
     from tosaport.cli import main

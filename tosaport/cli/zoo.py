@@ -101,7 +101,9 @@ def run(
     changes = compare_runs([old for old in before if old.name in outcomes or old.name not in in_zoo], models)
     if update:
         write_baseline(baseline, [old for old in before if old.name in in_zoo], models)
-    shown_changes = [change for change in changes if before or change.direction != "new"]
+    # With no baseline, a pass is no news; nor is a failure, if this run becomes the baseline.
+    is_news = {"new": False, "worse": not update}
+    shown_changes = [c for c in changes if before or not c.stage or is_news[c.direction]]
     pages = {name: outcome.pages for name, outcome in outcomes.items()}
     finished = reports.ZooRun(models, shown_changes, pages, is_new_baseline=update)
     # Files come first, since whoever reads stdout may stop early.

@@ -16,7 +16,7 @@ from tosaport.ir import Interface, Port, SourceTensor
 from tosaport.loading import ModelFile, load_file, naming_file, open_model
 from tosaport.program import DEVICES, STAGES, Program, TosaProgram
 from tosaport.validate.ports import source_name
-from tosaport.validate.sources import SourceModel, open_source
+from tosaport.validate.sources import SourceModel, open_source, warm_up
 from tosaport.validate.sources.saved_model import SavedModel, label_results
 
 SavedLike: TypeAlias = "Program | str | os.PathLike[str]"
@@ -44,6 +44,7 @@ class Subject:
         self._programs: dict[str, Program] = {}
         self.source: SourceModel
         if file.is_source:
+            warm_up(file)
             first = saved or load_file(file, options)
             with naming_file(file.path):
                 self.source = open_source(file, options)

@@ -6,7 +6,15 @@ from tosaport.frontends.options import LoadOptions
 from tosaport.loading import ModelFile
 from tosaport.validate.sources.model import Cut, Node, Runtime, SourceModel, Tensors, Weighted
 
-__all__ = ["Cut", "Node", "Runtime", "SourceModel", "Tensors", "Weighted", "open_source"]
+__all__ = ["Cut", "Node", "Runtime", "SourceModel", "Tensors", "Weighted", "open_source", "warm_up"]
+
+
+def warm_up(file: ModelFile) -> None:
+    """Lets LiteRT's process start while the model is being converted."""
+    if file.format == "tflite":
+        from tosaport.validate.sources.tflite_runtimes import start_worker
+
+        start_worker()
 
 
 def open_source(file: ModelFile, options: LoadOptions) -> SourceModel:

@@ -48,7 +48,9 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            # It multiplies no matrices in numpy, and idle BLAS threads would spin against ours.
+            env=os.environ
+            | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
         )
         self._stop = weakref.finalize(self, _stop, self._process, self._log)
 
@@ -85,7 +87,8 @@ def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
         pass
 
 
-def _worker() -> _Worker:
+def start_worker() -> _Worker:
+    """This thread's child, which goes on starting in the background if it is new."""
     worker: _Worker | None = getattr(_per_thread, "worker", None)
     if worker is None or not worker.is_usable:
         worker = _per_thread.worker = _Worker()
@@ -110,7 +113,7 @@ class TfliteRuntime:
         self._open()
 
     def _open(self) -> None:
-        self._host, self._key = _worker(), next(_keys)
+        self._host, self._key = start_worker(), next(_keys)
         self._drop = weakref.finalize(self, self._host.dropped.append, self._key)
         self._is_used = False
         self._ask("open", *self._model)
