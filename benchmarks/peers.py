@@ -4,8 +4,9 @@ import json
 import sys
 
 import numpy as np
+import onnx
 
-from tests.formats.mlir.test_other_tools import for_the_reference_model
+from tests.support.arm_converter import for_the_reference_model
 from tests.support.outside import JUDGES, ROOT, judge, run_tool
 from tests.support.tosa_judges import attach_target, tosa_tools
 
@@ -60,9 +61,11 @@ def conversion_commands(model, output):
         converter = judge("arm-converter", "bin/tosa-converter-for-tflite")
         return [[converter, model, "--text", "-o", output.with_suffix(".mlir")]]
     imported, lowered, valid = (output.with_suffix(f".{step}.mlir") for step in ("torch", "tosa", "valid"))
+    opsets = onnx.load(model, load_external_data=False).opset_import
+    upgrade = ["--opset-version", "17"] * any(not opset.domain and opset.version < 17 for opset in opsets)
     lower = [judge("torch-mlir", "bin/torch-mlir-opt"), f"--pass-pipeline={_TORCH_MLIR_PIPELINE}"]
     return [
-        [judge("torch-mlir", "bin/torch-mlir-import-onnx"), model, "--opset-version", "17", "-o", imported],
+        [judge("torch-mlir", "bin/torch-mlir-import-onnx"), model, *upgrade, "-o", imported],
         [*lower, imported, "--mlir-print-op-generic", "-o", lowered],
         [tosa_tools("bin/tosa-opt"), attach_target(), "--tosa-validate", lowered, "-o", valid],
         [tosa_tools("bin/tosa-translate"), "--serialize", valid, "-o", output],

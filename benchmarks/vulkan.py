@@ -3,22 +3,20 @@
 Usage, from the repository's root: python -m benchmarks.vulkan [MODEL...]
 
 All three start from the same TOSA file and run on conda-forge's lavapipe, with the 512-bit vectors that
-IREE needs to be right. An inference is the best of several by the clock. Compiling is the CPU time of a
-whole process.
+IREE needs to be right. Each time is the best of several by the clock, and compiling is a whole process.
 """
 
 import json
 import os
-import resource
 import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import tosaport
+from benchmarks.measure import TOSAPORT, best_time, process_cost
 from tests.support.outside import judge, run_tool, shared_model
 from tests.support.scenario_runner import convert_with_arm, run_scenario
 from tests.support.vulkan_drivers import driver_file
@@ -34,27 +32,11 @@ MODELS = (
 ROUNDS = 8
 
 
-def best_time(action, rounds):
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def cpu_time(*command):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    run_tool(*command)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
 def with_tosaport(source, inputs, _):
     """Seconds to compile, seconds to run, and the outputs. So do the next two."""
     folder = source.with_name("kernels")
-    command = (Path(sys.executable).with_name("tosaport"), "convert", source, "--to", "spirv", "-o", folder)
-    compiling = cpu_time(*command)
+    command = (TOSAPORT, "convert", source, "--to", "spirv", "-o", folder)
+    compiling = process_cost(command, rounds=2).seconds
     executor = VulkanExecutor(tosaport.load(folder).kernels)
     return compiling, best_time(lambda: executor.run(inputs), ROUNDS), executor.run(inputs)
 
@@ -63,7 +45,7 @@ def with_iree(source, inputs, graph):
     binary = source.with_suffix(".vmfb")
     flags = ("--iree-hal-target-device=vulkan", "--iree-vulkan-target=valhall4")
     compiler = judge("iree", "bin/iree-compile")
-    compiling = cpu_time(compiler, source, *flags, "-o", binary)
+    compiling = process_cost([compiler, source, *flags, "-o", binary], rounds=2).seconds
     call = [f"--module={binary}", "--device=vulkan", "--function=main"]
     for number, array in enumerate(inputs):
         np.save(source.with_name(f"in{number}.npy"), array)

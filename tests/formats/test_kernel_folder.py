@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tosaport
+from tests.support.fuzzing import fuzz_count
 from tests.support.kernels import kernels_of
 from tests.support.tosa_graphs import module_of
 from tosaport import ModelError
@@ -144,7 +145,7 @@ def test_a_mutated_plan_gives_an_error_of_ours_or_runs(tmp_path):
         kernels_of(module_of(lambda b: b.add(b.input((4,), F32), constant([1, 2, 3, 4], F32))))
     ).save(tmp_path)
     text, rng, refused = (tmp_path / "plan.json").read_text(), random.Random(0), 0
-    for _ in range(400):
+    for _ in range(count := fuzz_count(400)):
         plan = json.loads(text)
         parent, key = rng.choice(list(places(plan)))
         parent[key] = rng.choice([None, -1, 0, 1, 3, 2**70, 1.5, "", "x", "i8", [], [1], {}, True])
@@ -153,4 +154,4 @@ def test_a_mutated_plan_gives_an_error_of_ours_or_runs(tmp_path):
         with contextlib.suppress(ModelError):
             tosaport.load(tmp_path).run({"input0": FEED["input0"]})
             refused -= 1
-    assert 200 < refused < 400
+    assert count / 2 < refused < count

@@ -1,7 +1,6 @@
 import contextlib
 import io
 import json
-import os
 import random
 import tracemalloc
 from dataclasses import replace
@@ -11,6 +10,7 @@ import pytest
 from hypothesis import given
 
 import tosaport
+from tests.support.fuzzing import fuzz_count
 from tests.support.outside import run_tool
 from tests.support.tosa_generated import cases
 from tests.support.tosa_graphs import assert_same_arrays, execute, module_of, outline, tensor
@@ -270,7 +270,7 @@ def mutated(data, rng):
 
 def test_mutated_files_load_or_are_refused():
     """TOSAPORT_FUZZ sets how many."""
-    rng, count, refused = random.Random(0), int(os.environ.get("TOSAPORT_FUZZ", "2000")), 0
+    rng, count, refused = random.Random(0), fuzz_count(2000), 0
     originals = [tosa_bytes(random_graph(seed, 3).module) for seed in range(count // 20)]
     for index in range(count):
         try:

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tosaport
-from tests.support.outside import judge, run_tool, shared, shared_names, system_tool
-from tests.support.tosa_judges import ReferenceModel, serialize
+from tests.support.arm_converter import converted_by_arm, for_the_reference_model
+from tests.support.outside import shared_names
+from tests.support.tosa_judges import ReferenceModel
 from tosaport.runtime.boundary import graph_inputs, user_outputs
 
 CONVERTER_FAILS = {"basic_pitch", "ssd_mbv1_u8", "svdf_keyword", "yamnet"}
@@ -20,28 +21,7 @@ NOT_ALL_TOSA = {
     "sdpa_composite": "stablehlo.composite",
     "selfie_seg": "Convolution2DTransposeBias",
 }
-# For these the reference model gets our flatbuffer of Arm's graph, as it cannot take Arm's own.
-NEEDS_OUR_FLATBUFFER = {
-    "okay_nabu": "casts between quantized and plain types, which are not TOSA ops",
-    "tiny_resnet_a8w4": "a RESHAPE of i4 constants, which has to be folded",
-    "toy_kv_cache": "two functions",
-}
 MODELS = [name for name in shared_names("models/tflite/*.tflite") if Path(name).stem not in CONVERTER_FAILS]
-
-
-def converted(model, folder):
-    path = folder / "arm.mlir"
-    run_tool(judge("arm-converter", "bin/tosa-converter-for-tflite"), shared(model), "--text", "-o", path)
-    return path
-
-
-def flatbuffer_by_other_tools(path):
-    """With a batch of 1, and by way of the generic form, since `tosa-opt` has a newer syntax."""
-    text = path.read_text().replace("tensor<?x", "tensor<1x")
-    if text != path.read_text():
-        text = text.replace("dense<[-1, ", "dense<[1, ")
-    flags = "--mlir-print-op-generic", "--allow-unregistered-dialect"
-    return serialize(run_tool(system_tool("mlir-opt-22"), *flags, input=text))
 
 
 def draw(port, rng):
@@ -53,14 +33,15 @@ def draw(port, rng):
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda name: Path(name).stem)
 def test_arm_converter_output(model, tmp_path):
-    name, path, rng = Path(model).stem, converted(model, tmp_path), np.random.default_rng(0)
+    name, rng = Path(model).stem, np.random.default_rng(0)
+    path = converted_by_arm(name, tmp_path)
     if name in NOT_ALL_TOSA:
         with pytest.raises(tosaport.UnsupportedError, match=NOT_ALL_TOSA[name]):
             program = tosaport.load(path)
             program.run({port.name: draw(port, rng) for port in program.inputs})
         return
     program = tosaport.load(path)
-    reference = ReferenceModel(program if name in NEEDS_OUR_FLATBUFFER else flatbuffer_by_other_tools(path))
+    reference = ReferenceModel(for_the_reference_model(path.read_text()))
     types = [value.type for value in program.module.graph.inputs]
     for _ in range(3 if program.module.variables else 1):
         inputs = {port.name: draw(port, rng) for port in program.inputs}

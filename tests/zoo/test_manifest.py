@@ -1,9 +1,9 @@
 import contextlib
-import os
 import random
 
 import pytest
 
+from tests.support.fuzzing import fuzz_count
 from tests.support.outside import ROOT
 from tosaport.errors import ModelError
 from tosaport.zoo.manifest import read_zoo, select
@@ -114,7 +114,7 @@ def test_mutated_manifests_are_read_or_refused(tmp_path):
         "1979-05-27",
     ]
     lines = (MANIFEST + (ROOT / "models/zoo.toml").read_text()[:1500]).splitlines()
-    for _ in range(int(os.environ.get("TOSAPORT_FUZZ", 500))):
+    for _ in range(fuzz_count(500)):
         mutated = MANIFEST.splitlines()
         for _ in range(seeded.randint(1, 3)):
             place, other = seeded.randrange(len(mutated)), seeded.choice(lines)

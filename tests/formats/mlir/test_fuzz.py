@@ -1,20 +1,20 @@
 """Mutations of our own files load, or get one of our errors. TOSAPORT_FUZZ sets how many of each kind."""
 
 import contextlib
-import os
 import random
 import re
 
 import pytest
 
 import tosaport
+from tests.support.fuzzing import fuzz_count
 from tests.support.mlir_text import reprinted, written
 from tests.support.tosa_strategies import random_graph
 from tosaport.errors import TosaportError
 from tosaport.ir import Quantization, SourceNode, SourceTensor
 from tosaport.lowering.linalg import lower_to_linalg
 
-COUNT = int(os.environ.get("TOSAPORT_FUZZ", "1000"))
+COUNT = fuzz_count(1000)
 TOKEN = re.compile(r"\s+|\d+|[A-Za-z_]\w*|.", re.DOTALL)
 NUMBERS = [
     "0",

@@ -1,17 +1,18 @@
 """How weights are stored, and files that are damaged or newer than we know."""
 
 import contextlib
+import math
 import struct
 
 import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from hypothesis import settings
 
 import tosaport
 from tests.frontends.tflite import elementwise_cases, layer_cases, movement_cases  # noqa: F401
 from tests.frontends.tflite.cases import CASES, Draw, assert_matches_litert, drawn
+from tests.support.fuzzing import fuzz_count
 from tests.support.tflite_models import ModelBuilder, Spec, table
 from tosaport.errors import TosaportError
 
@@ -214,7 +215,7 @@ def mutated(data, rng):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(filter(None, case)))
 def test_damaged_file_converts_or_gives_our_error(case):
     rng, types = np.random.default_rng(0), CASES[case][1] or ["int8"]
-    for seed in range(settings.default.max_examples // 8):
+    for seed in range(math.ceil(fuzz_count(2500) / len(CASES) / 5)):
         data, _ = drawn(*case, types[seed % len(types)], seed)
         for _ in range(5):
             with contextlib.suppress(TosaportError):

@@ -3,20 +3,20 @@
 import contextlib
 import dataclasses
 import io
-import os
 import random
 
 import numpy as np
 import pytest
 
 import tosaport
+from tests.support.fuzzing import fuzz_count
 from tests.support.tosa_strategies import random_graph
 from tosaport.errors import TosaportError
 from tosaport.formats.vgf import write_vgf
 from tosaport.lowering.spirv_graph import decode_graph, encode_graph
 from tosaport.lowering.spirv_graph.instruction_set import INSTRUCTIONS
 
-COUNT = int(os.environ.get("TOSAPORT_FUZZ", "1000"))
+COUNT = fuzz_count(1000)
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.support.fuzzing import fuzz_count
 from tests.support.kernels import assert_gives, kernels_of, results_everywhere
 from tests.support.outside import judge, run_tool
 from tests.support.tosa_graphs import module_of, random_inputs
@@ -142,7 +143,7 @@ def test_mutated_words_give_an_error_of_ours_or_a_result():
 
     module = module_of(build)
     program, inputs, rng, refused = kernels_of(module), random_inputs(module), random.Random(0), 0
-    for _ in range(300):
+    for _ in range(count := fuzz_count(300)):
         name = rng.choice(list(program.kernels))
         words = np.frombuffer(program.kernels[name], "<u4").copy()
         position = rng.randrange(words.size)
@@ -151,4 +152,4 @@ def test_mutated_words_give_an_error_of_ours_or_a_result():
             SpirvExecutor(replace(program, kernels=program.kernels | {name: words.tobytes()})).run(inputs)
         except ModelError:
             refused += 1
-    assert 100 < refused < 300
+    assert count / 3 < refused < count
