@@ -10,6 +10,7 @@ def start() -> None:
     # Imports and graphs make many objects and few cycles, so look for those rarely, and not on the way out.
     gc.set_threshold(200_000)
     if sys.argv[1:2] in (["convert"], ["inspect"], ["opt"]):
+        gc.disable()  # these end as soon as their one graph is written
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would only spin
     # Between products they spin for 2^26 cycles by default, on the cores that the source runtime needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
