@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 
@@ -86,6 +87,15 @@ class UnsupportedError(TosaportError):
 def printable(text: str) -> str:
     """With control characters spelled out, so that a model's names cannot drive a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+@contextmanager
+def refusing_whole_model() -> Iterator[None]:
+    """A `Refusal` that no node has claimed reaches the user as an `UnsupportedError` all the same."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise UnsupportedError([Problem("", "the whole model", refusal.found, refusal.todo)]) from None
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> ModelError:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tosaport.errors import ModelError, TosaportError, unknown_name
+from tosaport.errors import ModelError, TosaportError, refusing_whole_model, unknown_name
 from tosaport.formats.detect import detect_format
 from tosaport.formats.files import map_file, noting_mapped_files, reporting
 from tosaport.frontends.options import LoadOptions
@@ -146,7 +146,7 @@ def load(model: ModelLike, **keywords: Unpack[LoadKeywords]) -> Program:
 
 
 def load_file(file: ModelFile, options: LoadOptions) -> Program:
-    with naming_file(file.path), collector_paused():
+    with naming_file(file.path), refusing_whole_model(), collector_paused():
         if file.is_source:
             module = _import_source(file, options)
             finish_import(module, options.target, channels_last=options.layout == "nhwc")

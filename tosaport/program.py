@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from numpy.typing import ArrayLike
 
-from tosaport.errors import ModelError, unknown_name
+from tosaport.errors import ModelError, refusing_whole_model, unknown_name
 from tosaport.formats.files import MappedFile, writing
 from tosaport.ir import Array, Interface, Module, Port, Shape, TensorType
 from tosaport.ir.collector import collector_paused
@@ -74,7 +74,7 @@ class Program:
         if stage not in STAGES:
             raise unknown_name("stage", stage, STAGES)
         self._require_files_unchanged()
-        with collector_paused():
+        with refusing_whole_model(), collector_paused():
             lowered = self if stage == self.stage else self._lower(stage, vulkan_features)
         lowered.mapped_files = self.mapped_files
         return lowered
@@ -82,7 +82,7 @@ class Program:
     def save(self, path: str | os.PathLike[str], *, quant_types: bool = False) -> None:
         """Writes the whole file or folder, or nothing. `quant_types` is for TOSA in MLIR."""
         self._require_files_unchanged()
-        with collector_paused():
+        with refusing_whole_model(), collector_paused():
             self._save(Path(path), quant_types)
 
     def _require_files_unchanged(self) -> None:

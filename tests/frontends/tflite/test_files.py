@@ -15,6 +15,7 @@ from tests.frontends.tflite.cases import CASES, Draw, assert_matches_litert, dra
 from tests.support.fuzzing import fuzz_count
 from tests.support.tflite_models import ModelBuilder, Spec, table
 from tosaport.errors import TosaportError
+from tosaport.frontends.tflite.tensors import check_size
 
 WEIGHTS = np.float32([[0, 0, 1, 2], [0, 0, 3, 0], [0, 0, 0, 0], [0, 0, 0, 0], [4, 5, 0, 0], [0, 6, 0, 0]])
 ONES = [np.ones(WEIGHTS.shape, np.float32)]
@@ -201,6 +202,11 @@ def test_every_truncation_is_an_error():
     for length in range(8, len(data) - 16, 3):
         with pytest.raises(tosaport.ModelError):
             tosaport.load(data[:length])
+
+
+def test_an_empty_tensor_with_huge_other_axes_is_refused():
+    with pytest.raises(TosaportError, match="the limit is 2147483647 elements"):
+        check_size((0, 2**31 - 1, 2**31 - 1, 70_000))
 
 
 def mutated(data, rng):

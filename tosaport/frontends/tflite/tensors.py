@@ -56,7 +56,7 @@ MAX_ELEMENTS = (1 << 31) - 1
 
 
 def check_size(shape: Shape) -> None:
-    if math.prod(shape) > MAX_ELEMENTS:
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:  # an empty axis does not excuse the others
         raise Refusal(f"a tensor of shape {shape}; the limit is {MAX_ELEMENTS} elements")
 
 
@@ -103,6 +103,7 @@ def hold_array(tensor: Tensor, array: Array) -> Value | Complex:
 def constant_array(tensor: Tensor) -> Array:
     """A constant's elements: a view of the file, unless they are packed or sparse."""
     dtype = source_dtype(tensor)
+    check_size(tensor.shape)
     if tensor.sparsity is not None:
         positions = _sparse_positions(tensor)
         dense = np.zeros(tensor.shape, dtype)
