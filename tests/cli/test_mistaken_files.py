@@ -5,7 +5,7 @@ import struct
 import zipfile
 
 import pytest
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.cli import tosaport
 from tests.support.outside import shared, shared_model
@@ -56,7 +56,7 @@ def test_a_truncated_tflite_file(tmp_path):
 @pytest.mark.parametrize("scale", ["0", "-1", "nan"])
 def test_an_impossible_tflite_scale(tmp_path, scale):
     data = bytearray(shared_model("hello_world_int8").read_bytes())
-    tflite.Model.GetRootAs(data).Subgraphs(0).Tensors(0).Quantization().ScaleAsNumpy()[0] = float(scale)
+    schema.Model.GetRootAs(data).Subgraphs(0).Tensors(0).Quantization().ScaleAsNumpy()[0] = float(scale)
     (tmp_path / "m").write_bytes(data)
     (message,) = tosaport("inspect", tmp_path / "m", status=2).stderr.splitlines()
     assert "FULLY_CONNECTED" in message and f"the scale {scale}" in message

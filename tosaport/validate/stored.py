@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import tokenize
+import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -59,8 +60,14 @@ def open_npy(path: Path) -> Stored:
 def open_npz(path: Path) -> dict[str, Stored]:
     with _reading(path):
         archive = zipfile.ZipFile(path)
+
+    def open_member(name: str) -> IO[bytes]:
+        return archive.open(name)
+
+    # The arrays are read later, one sample at a time, so the file stays open until the last of them goes.
+    weakref.finalize(open_member, archive.close)
     members = [member for member in archive.namelist() if member.endswith(".npy")]
-    return {name.removesuffix(".npy"): _open_array(path, partial(archive.open, name)) for name in members}
+    return {name.removesuffix(".npy"): _open_array(path, partial(open_member, name)) for name in members}
 
 
 def open_tensor_proto(path: Path) -> tuple[str, Stored]:

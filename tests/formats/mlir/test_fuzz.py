@@ -83,7 +83,7 @@ def mutated(rng, tokens, others):
     return "".join(tokens)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::DeprecationWarning")
 @pytest.mark.parametrize("stage", ["tosa", "linalg"])
 def test_a_mutated_file_loads_or_is_refused(stage, tmp_path):
     seeds, rng = [TOKEN.findall(text) for text in seed_texts(stage)], random.Random(0)

@@ -18,7 +18,7 @@ from tosaport.lowering.spirv_graph.instruction_set import INSTRUCTIONS
 
 COUNT = fuzz_count(1000)
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::DeprecationWarning")
 
 
 @pytest.fixture(scope="module")

@@ -136,7 +136,10 @@ def test_a_load_out_of_bounds_is_reported(assemble, index):
         SpirvExecutor(program).run([np.full(24, index, np.int32)])
 
 
-def test_mutated_words_give_an_error_of_ours_or_a_result():
+def test_mutated_words_give_an_error_of_ours_or_a_result(monkeypatch):
+    # A loop made endless takes seconds to reach the real cap.
+    monkeypatch.setattr("tosaport.runtime.spirv.lanes._DRIVER_LOOP_CAP", 200)
+
     def build(b):
         sums = b.op("matmul", b.input((1, 3, 34), I8), b.input((1, 34, 3), I8), *[b.zero_point(1, I8)] * 2)
         return b.cast(b.op("exp", b.cast(sums, F32)), I8)
