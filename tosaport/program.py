@@ -16,13 +16,11 @@ from tosaport.ir import Array, Interface, Module, Port, Shape, TensorType
 from tosaport.ir.collector import collector_paused
 from tosaport.ir.interpreter import Executor, Probe
 from tosaport.runtime.boundary import graph_inputs, user_outputs
+from tosaport.stages import DEVICES, STAGES
 
 if TYPE_CHECKING:
     from tosaport.lowering.spirv.plan import KernelProgram
     from tosaport.lowering.spirv_graph import SpirvGraph
-
-STAGES = ("tosa", "linalg", "spirv", "spirv-graph")
-DEVICES = ("numpy", "vulkan")
 
 
 class Program:

@@ -10,7 +10,8 @@ from tests.support.outside import shared_model
 from tests.support.vulkan_drivers import driver_file
 from tosaport import ModelError
 from tosaport.ir import constant
-from tosaport.program import STAGES, LinalgProgram, TosaProgram
+from tosaport.program import LinalgProgram, TosaProgram
+from tosaport.stages import STAGES
 
 INTEGER = ["tiny_kws_int8", "tiny_resnet_int8", "mbv2_int8"]
 OTHERS = ["tiny_resnet_f32", "yunet", "yunet_qdq_i8", "ultraface_rfb320"]

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tosaport.cli.options import PATH, STAGES, device_option, load_options, model_argument
+from tosaport.cli.options import PATH, device_option, load_options, model_argument
 from tosaport.cli.outputs import STDOUT, reporting_refusal, require_usable_outputs, write_report
 from tosaport.cli.progress import progress
+from tosaport.stages import STAGES
 
 if TYPE_CHECKING:
     from tosaport.loading import LoadKeywords

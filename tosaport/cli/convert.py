@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tosaport.cli.options import PATH, STAGES, load_options, model_argument, vulkan_features_option
+from tosaport.cli.options import PATH, load_options, model_argument, vulkan_features_option
 from tosaport.cli.outputs import STDOUT, require_usable_outputs, tidying_if_terminated
 from tosaport.cli.progress import progress
 from tosaport.errors import printable
 from tosaport.formats.files import real_path, writing
+from tosaport.stages import STAGES
 
 if TYPE_CHECKING:
     from tosaport.loading import LoadKeywords

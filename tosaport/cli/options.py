@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tosaport.stages import DEVICES
+
 if TYPE_CHECKING:
     from tosaport.loading import LoadKeywords
 
-STAGES = ("tosa", "linalg", "spirv", "spirv-graph")
 PATH = click.Path(path_type=Path, readable=False)
 
 model_argument = click.argument("model", type=PATH)
 device_option = click.option(
-    "--device", type=click.Choice(["numpy", "vulkan"]), default="numpy", help="Where SPIR-V kernels run."
+    "--device", type=click.Choice(DEVICES), default="numpy", help="Where SPIR-V kernels run."
 )
 target_option = click.option(
     "--target", metavar="TARGET", help="Such as TOSA-1.0+INT+doubleround, or a device such as ethos-u55."

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from tosaport.cli.check import data_options
-from tosaport.cli.options import PATH, STAGES, device_option, load_options, model_argument
+from tosaport.cli.options import PATH, device_option, load_options, model_argument
 from tosaport.cli.outputs import STDOUT, require_usable_outputs, tidying_if_terminated
 from tosaport.cli.progress import advancing, progress
 from tosaport.errors import printable
+from tosaport.stages import STAGES
 
 if TYPE_CHECKING:
     from tosaport.ir import Array

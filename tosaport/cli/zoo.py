@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tosaport.cli.options import PATH, STAGES, split_list
+from tosaport.cli.options import PATH, split_list
 from tosaport.cli.outputs import STDOUT, require_usable_outputs, write_report
 from tosaport.errors import printable
+from tosaport.stages import DEVICES, STAGES
 
 if TYPE_CHECKING:
     from tosaport.zoo.baseline import Change
@@ -52,7 +53,7 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 )
 @click.option("--models-dir", type=PATH, metavar="DIR", help="Where the manifest's paths start.")
 @click.option("--stage", "stages", type=click.Choice([*STAGES, "all"]), multiple=True, help="Default: tosa.")
-@click.option("--device", type=click.Choice(["numpy", "vulkan"]), help="Where SPIR-V kernels run.")
+@click.option("--device", type=click.Choice(DEVICES), help="Where SPIR-V kernels run.")
 @click.option("--timeout", type=_POSITIVE, metavar="SECONDS", help="For each model and stage. Default: 600.")
 @click.option("--memory-mb", type=_POSITIVE, metavar="MB", help="For each model. Default: memory / jobs.")
 @click.option("--then", metavar="COMMAND", callback=_next_tool, help="Your next tool, as in 'vela {output}'.")

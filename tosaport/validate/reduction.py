@@ -17,7 +17,8 @@ from tosaport.formats.files import staged
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Array, Port
 from tosaport.loading import LoadKeywords, ModelLike, load_options, naming_file, open_model
-from tosaport.program import STAGES, Program
+from tosaport.program import Program
+from tosaport.stages import STAGES
 from tosaport.validate.data import DataLike, ImageOptions, Sample, Samples, read_samples
 from tosaport.validate.excerpt import can_cut, cut_program
 from tosaport.validate.generate import generate_inputs

@@ -14,7 +14,8 @@ from tosaport.errors import ModelError, Refusal, UnsupportedError, unknown_name
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Interface, Port, SourceTensor
 from tosaport.loading import ModelFile, load_file, naming_file, open_model
-from tosaport.program import DEVICES, STAGES, Program, TosaProgram
+from tosaport.program import Program, TosaProgram
+from tosaport.stages import DEVICES, STAGES
 from tosaport.validate.ports import source_name
 from tosaport.validate.sources import SourceModel, open_source, warm_up
 from tosaport.validate.sources.saved_model import SavedModel, label_results

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from tosaport.errors import ModelError, unknown_name
 from tosaport.formats.files import real_path, reporting
+from tosaport.stages import DEVICES, STAGES
 
 MANIFEST_VERSION = 1
 MODEL_SUFFIXES = (".onnx", ".tflite")
-STAGES = ("tosa", "linalg", "spirv", "spirv-graph")
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ _SHARED_KEYS = {
     "stages": _Kind(
         f"a list of {_STAGE.description}", lambda value: value and _list_of("", _STAGE).accepts(value)
     ),
-    "device": _one_of("numpy", "vulkan"),
+    "device": _one_of(*DEVICES),
     "samples": _COUNT,
     "seed": _SIZE,
     "min_sqnr": _NUMBER,

@@ -11,8 +11,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from tosaport.formats.files import write_text
+from tosaport.stages import STAGES
 from tosaport.zoo.baseline import Change, has_regression
-from tosaport.zoo.manifest import STAGES
 from tosaport.zoo.results import STATUSES, ModelResult, to_text
 from tosaport.zoo.task import THEN, tool_versions
 

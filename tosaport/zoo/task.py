@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import tosaport
+from tosaport.stages import STAGES
 from tosaport.zoo.acquire import acquire, external_data_files, files_under, sha256_of
-from tosaport.zoo.manifest import IMAGE_KEYS, LOAD_KEYS, STAGES, Entry
+from tosaport.zoo.manifest import IMAGE_KEYS, LOAD_KEYS, Entry
 from tosaport.zoo.results import ModelResult
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
