@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from tests.support.outside import judge, run_tool
+from tosaport.formats.flatbuffer import Table
 from tosaport.formats.tosa_flatbuffer import read_tosa, schema, write_tosa
-from tosaport.formats.tosa_flatbuffer.wire import Table
 from tosaport.ir import DTYPES
 from tosaport.tosa.target import Target
 

@@ -192,7 +192,7 @@ def test_file_that_repeats_one_table_is_refused_quickly():
     schema.ModelAddVersion(builder, 3)
     schema.ModelAddSubgraphs(builder, subgraphs)
     builder.Finish(schema.ModelEnd(builder), b"TFL3")
-    with pytest.raises(tosaport.ModelError, match="more than its size can hold"):
+    with pytest.raises(tosaport.ModelError, match="unfold far past its own size"):
         tosaport.load(bytes(builder.Output()))
 
 

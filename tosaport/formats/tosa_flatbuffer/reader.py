@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tosaport.errors import ModelError, Problem, UnsupportedError, VerifyError
+from tosaport.formats.flatbuffer import Table
 from tosaport.formats.tosa_flatbuffer import locations, schema
 from tosaport.formats.tosa_flatbuffer.locations import Record
 from tosaport.formats.tosa_flatbuffer.schema import (
@@ -17,7 +18,6 @@ from tosaport.formats.tosa_flatbuffer.schema import (
     ShapeField,
     TensorField,
 )
-from tosaport.formats.tosa_flatbuffer.wire import Table, damaged
 from tosaport.ir import (
     I64,
     UNKNOWN,
@@ -50,6 +50,10 @@ def read_tosa(data: memoryview) -> Module:
             return _FileReader(data).read()
     except struct.error:
         raise damaged("an offset points outside it") from None
+
+
+def damaged(what: str) -> ModelError:
+    return ModelError(f"the TOSA file is damaged or cut short: {what}; write or download it again")
 
 
 def _unsupported(op: str, found: str, todo: str = _NEWER) -> UnsupportedError:

@@ -1,4 +1,4 @@
-"""Flatbuffer tables and vectors.
+"""Packs flatbuffer tables and vectors.
 
 The `flatbuffers` package copies each weight into its buffer, and again whenever that grows, and packs
 one field per call. Here a weight goes from its array to the stream, and a table is packed at once.
@@ -8,16 +8,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, BinaryIO
-
-from tosaport.errors import ModelError
+from typing import BinaryIO
 
 ALIGNMENT = 16
 _U32 = struct.Struct("<I")
-_I32 = struct.Struct("<i")
-_U16 = struct.Struct("<H")
-_MOST_FIELDS = 16
-_ABSENT = (0,) * _MOST_FIELDS
 
 
 class Layout:
@@ -100,96 +94,3 @@ class Packer:
                 stream.write(chunk)
             else:
                 chunk(stream)
-
-
-def damaged(what: str) -> ModelError:
-    return ModelError(f"the TOSA file is damaged or cut short: {what}; write or download it again")
-
-
-class _Source:
-    """A file's bytes, and how much more may be unpacked from them.
-
-    Many offsets may lead to one name, list or region, so a small file could otherwise unfold without end.
-    """
-
-    def __init__(self, data: memoryview) -> None:
-        self.data = data
-        self._allowance = 32 * len(data) + (1 << 20)
-
-    def vector(self, start: int, item_size: int) -> memoryview:
-        end = start + 4 + item_size * _U32.unpack_from(self.data, start)[0]
-        if end > len(self.data):
-            raise damaged("a list runs past its end")
-        return self.data[start + 4 : end]
-
-    def unpacked(self, start: int, item_size: int) -> memoryview:
-        """A vector that is about to be turned into objects."""
-        vector = self.vector(start, item_size)
-        self._allowance -= len(vector) + 8
-        if self._allowance < 0:
-            raise ModelError("the file's parts are used so often that they unfold far past its own size")
-        return vector
-
-    def string(self, start: int) -> str:
-        return str(self.unpacked(start, 1), "utf-8", "surrogateescape")
-
-
-class Table:
-    """Reads a table's fields by their index. An offset past the file raises `struct.error`."""
-
-    __slots__ = ("_fields", "_source", "_start")
-
-    def __init__(self, source: _Source, start: int) -> None:
-        data = source.data
-        vtable = start - _I32.unpack_from(data, start)[0]
-        if vtable < 0:
-            raise damaged("a table starts before the file")
-        count = min(max(_U16.unpack_from(data, vtable)[0] - 4, 0) // 2, _MOST_FIELDS)
-        self._source, self._start = source, start
-        self._fields: tuple[int, ...] = struct.unpack_from(f"<{count}H", data, vtable + 4) + _ABSENT
-
-    @classmethod
-    def root(cls, data: memoryview) -> Table:
-        return cls(_Source(data), _U32.unpack_from(data)[0])
-
-    def scalar(self, field: int, code: str, default: int = 0) -> Any:
-        position = self._fields[field]
-        return (
-            struct.unpack_from("<" + code, self._source.data, self._start + position)[0]
-            if position
-            else default
-        )
-
-    def _follow(self, field: int) -> int:
-        """Where an offset leads, or 0 if the field is left out."""
-        if not (position := self._fields[field]):
-            return 0
-        position += self._start
-        return position + int(_U32.unpack_from(self._source.data, position)[0])
-
-    def byte_vector(self, field: int) -> memoryview:
-        start = self._follow(field)
-        return self._source.vector(start, 1) if start else memoryview(b"")
-
-    def string(self, field: int) -> str:
-        start = self._follow(field)
-        return self._source.string(start) if start else ""
-
-    def ints(self, field: int) -> tuple[int, ...]:
-        start = self._follow(field)
-        return tuple(self._source.unpacked(start, 4).cast("i")) if start else ()
-
-    def table(self, field: int) -> Table | None:
-        start = self._follow(field)
-        return Table(self._source, start) if start else None
-
-    def _items(self, field: int) -> list[int]:
-        start = self._follow(field)
-        distances = self._source.unpacked(start, 4).cast("I") if start else ()
-        return [start + 4 * index + distance for index, distance in enumerate(distances, start=1)]
-
-    def tables(self, field: int) -> list[Table]:
-        return [Table(self._source, start) for start in self._items(field)]
-
-    def strings(self, field: int) -> list[str]:
-        return list(map(self._source.string, self._items(field)))

@@ -12,7 +12,8 @@ import numpy as np
 from tosaport.errors import ModelError, Problem, Refusal, UnsupportedError
 from tosaport.frontends.options import LoadOptions
 from tosaport.frontends.tflite import boundary
-from tosaport.frontends.tflite.model import Operator, Subgraph, Tensor, TfliteModel, read_model
+from tosaport.frontends.tflite.decoding import read_model
+from tosaport.frontends.tflite.model import Operator, Subgraph, Tensor, TfliteModel
 from tosaport.frontends.tflite.ops import importer_for
 from tosaport.frontends.tflite.registry import Node
 from tosaport.frontends.tflite.selection import Selection, needed_operators, select, tensors_before_rounding

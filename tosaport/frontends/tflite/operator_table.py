@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import textwrap
 
-from tosaport.frontends.tflite.model import BUILTINS
 from tosaport.frontends.tflite.ops import load_all
 from tosaport.frontends.tflite.registry import ANY, CUSTOM_OPERATORS, FLOAT, OPERATORS, REAL, OpImporter
+from tosaport.frontends.tflite.schema import BUILTINS
 
 _GROUPS = {"any": ANY, "any but complex": REAL, "float": FLOAT}
 _NOT_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}

@@ -105,7 +105,10 @@ def constant_array(tensor: Tensor) -> Array:
     dtype = source_dtype(tensor)
     check_size(tensor.shape)
     if tensor.sparsity is not None:
-        positions = _sparse_positions(tensor)
+        try:
+            positions = tensor.sparsity.positions(tensor.shape)
+        except ValueError:
+            raise ModelError(f'the sparse layout of tensor "{tensor.name}" does not fit its shape') from None
         dense = np.zeros(tensor.shape, dtype)
         dense.ravel()[positions] = _elements(tensor, positions.size, dtype)
         return dense
@@ -127,40 +130,3 @@ def _elements(tensor: Tensor, count: int, dtype: np.dtype[Any]) -> Array:
     fields = raw[:needed, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
     fields = fields if tensor.type == "uint4" else fields.view(np.int8)
     return np.asarray(fields.ravel()[:count] >> (8 - bits)).view(dtype)
-
-
-def _sparse_positions(tensor: Tensor) -> Array:
-    """Where each stored element goes in the flattened dense tensor."""
-    check_size(tensor.shape)
-    try:
-        positions = np.zeros(1, np.int64)
-        for level, size, stride in _sparse_levels(tensor):
-            if level.format == 0:
-                positions = (positions[:, None] + np.arange(size) * stride).ravel()
-                continue
-            counts = np.diff(level.arraySegments.values.astype(np.int64))
-            indices = level.arrayIndices.values
-            if counts.sum() != indices.size or not np.all((indices >= 0) & (indices < size)):
-                raise ValueError
-            positions = np.repeat(positions, counts) + indices.astype(np.int64) * stride
-    except (ValueError, TypeError, IndexError, AttributeError, ZeroDivisionError):
-        raise ModelError(f'the sparse layout of tensor "{tensor.name}" does not fit its shape') from None
-    return positions
-
-
-def _sparse_levels(tensor: Tensor) -> list[tuple[Any, int, int]]:
-    """For each level of the traversal: its metadata, its size, and its stride in the dense tensor."""
-    sparsity, sizes = tensor.sparsity, list(tensor.shape)
-    order = sparsity.traversalOrder.tolist()
-    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
-    for axis in () if sparsity.blockMap is None else sparsity.blockMap.tolist():
-        block = sparsity.dimMetadata[order.index(len(sizes))].denseSize
-        if block < 1 or sizes[axis] % block:
-            raise ValueError
-        sizes.append(block)
-        strides.append(strides[axis])
-        sizes[axis] //= block
-        strides[axis] *= block
-    if sorted(order) != list(range(len(sizes))):
-        raise ValueError
-    return [(level, sizes[a], strides[a]) for level, a in zip(sparsity.dimMetadata, order, strict=True)]

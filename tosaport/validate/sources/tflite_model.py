@@ -11,7 +11,8 @@ import numpy as np
 from tosaport.errors import Refusal
 from tosaport.frontends.options import LoadOptions
 from tosaport.frontends.tflite.boundary import by_tensor, frozen_array, input_shapes
-from tosaport.frontends.tflite.model import Operator, read_model
+from tosaport.frontends.tflite.decoding import read_model
+from tosaport.frontends.tflite.model import Operator
 from tosaport.frontends.tflite.selection import needed_operators, select
 from tosaport.frontends.tflite.tensors import constant_array, source_dtype
 from tosaport.ir import Array, Quantization, Shape
