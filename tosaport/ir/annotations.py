@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import binascii
 import math
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -22,8 +24,26 @@ def annotation_of(value: Value) -> dict[str, Any]:
     if value.origins:
         annotation["origins"] = [origin.to_json() for origin in value.origins]
     if value.quantization is not None:
-        annotation["quantization"] = value.quantization.to_json()
+        annotation["quantization"] = _packed(value.quantization)
     return annotation
+
+
+def _packed(quantization: Quantization) -> dict[str, Any]:
+    """As decimal text, the scales of each channel would add a fifth to a file, and double its saving time."""
+    scales, zero_points = quantization.scales, quantization.zero_points
+    if len(scales) == 1:
+        return quantization.to_json()
+    return {
+        "scale_f64": binascii.b2a_base64(struct.pack(f"<{len(scales)}d", *scales), newline=False).decode(),
+        "zero_point": zero_points[:1] if len(set(zero_points)) == 1 else zero_points,
+        "axis": quantization.axis,
+    }
+
+
+def _unpacked(saved: Mapping[str, Any]) -> Quantization:
+    if "scale_f64" in saved:
+        saved = {**saved, "scale": np.frombuffer(binascii.a2b_base64(saved["scale_f64"]), "<f8")}
+    return Quantization.from_json(saved)
 
 
 def annotate(value: Value, annotation: Mapping[str, Any]) -> None:
@@ -31,7 +51,7 @@ def annotate(value: Value, annotation: Mapping[str, Any]) -> None:
     origins = map(SourceTensor.from_json, annotation.get("origins", ()))
     value.origins = tuple(origin for origin in origins if _can_hold(value.type, origin))
     if "quantization" in annotation:
-        value.quantization = Quantization.from_json(annotation["quantization"])
+        value.quantization = _unpacked(annotation["quantization"])
         if not _is_sound(value.quantization):
             raise ValueError(f"a quantization needs scales, and an axis for several; found {annotation}")
 

@@ -34,7 +34,7 @@ def origin_of(record: Record) -> SourceNode | None:
 
 
 def to_text(record: Record) -> str:
-    return _encode({"tosaport": VERSION, **record}) if record else ""
+    return _encode({"tosaport": VERSION, **record})
 
 
 def from_text(text: str) -> Record:

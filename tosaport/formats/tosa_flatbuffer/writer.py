@@ -53,55 +53,60 @@ class _FileWriter:
         self._external_end = external_start
         self._stored: dict[tuple[int, DType], tuple[int, ...]] = {}
         self._no_data = packer.byte_vector(b"")
+        self.no_text = packer.string("")
         self._taken = {port.name for port in (*module.interface.inputs, *module.interface.outputs)}
         self._numbers = count()
         self._regions: list[int] = []
         self.variable_tensors = {name: self.new_name("variable") for name in module.variables}
 
-        main = _BlockWriter(self, module.graph, is_main=True).finish("main")
+        main_name = packer.string("main")
+        main = _BlockWriter(self, module.graph, is_main=True).finish(main_name)
         version = packer.table(schema.VERSION, 1, 0, 0, False)
-        regions = packer.offsets([self._region("main", main), *self._regions])
+        regions = packer.offsets([self._region(main_name, main), *self._regions])
         packer.finish(packer.table(schema.GRAPH, version, regions), schema.IDENTIFIER)
 
-    def new_name(self, kind: str) -> str:
+    def new_name(self, kind: str) -> int:
         while (name := f"{kind}{next(self._numbers)}") in self._taken:
             pass
-        return name
+        return self.packer.string(name)
 
-    def _region(self, name: str, block: int) -> int:
-        return self.packer.table(schema.REGION, self.packer.string(name), self.packer.offsets([block]))
+    def _region(self, name: int, block: int) -> int:
+        return self.packer.table(schema.REGION, name, self.packer.offsets([block]))
 
-    def add_region(self, graph: Graph, kind: str) -> str:
+    def add_region(self, graph: Graph, kind: str) -> int:
         name = self.new_name(kind)
         self._regions.append(self._region(name, _BlockWriter(self, graph, is_main=False).finish(name)))
         return name
 
-    def tensor(self, name: str, type: TensorType, data: Array | None, variable: str | None = None) -> int:
+    def tensor(self, name: int, type: TensorType, data: Array | None, variable: str | None = None) -> int:
         packer = self.packer
         vector, *span = (self._no_data,) if data is None else self._store(data, type.dtype)
         return packer.table(
             schema.EXTERNAL_TENSOR if span else schema.TENSOR,
-            packer.string(name),
+            name,
             packer.ints(type.shape),
             _dtype_code(type.dtype),
             vector,
             variable is not None,
             not type.ranked,
-            packer.string(variable or ""),
+            packer.string(variable) if variable else self.no_text,
             *span,
         )
 
     def _store(self, array: Array, dtype: DType) -> tuple[int, ...]:
         """A vector, then an offset and a size if the data lies outside it. Blocks share their constants."""
+        size = schema.stored_size(array.size, dtype)
+        if size <= _SMALL_TENSOR:
+            self.data_size += size
+            return (self.packer.byte_vector(bytes(schema.encode(array, dtype))),)
         key = id(array), dtype
         if key not in self._stored:
-            size = schema.stored_size(array.size, dtype)
             self.data_size += size
-            if self._external_end is not None and size > _SMALL_TENSOR:
+            if self._external_end is not None:
                 self._stored[key] = self._no_data, self._external_end, size
                 self.external.append((array, dtype))
                 self._external_end += size + -size % ALIGNMENT
-            elif self._external_end is None and self.data_size > INLINE_LIMIT:
+            elif self.data_size > INLINE_LIMIT:
                 return (self._no_data,)  # this try is given up
             else:
                 write = partial(schema.write_elements, array, dtype)
@@ -110,10 +115,12 @@ class _FileWriter:
 
 
 class _BlockWriter:
+    """A name is held as the place of its string in the file."""
+
     def __init__(self, file: _FileWriter, graph: Graph, is_main: bool) -> None:
         self._file, self._packer, self._graph = file, file.packer, graph
-        self._names: dict[Value, str] = {}
-        self._shape_names: dict[Shape, str] = {}
+        self._names: dict[Value, int] = {}
+        self._shape_names: dict[Shape, int] = {}
         self._operators: list[int] = []
         self._shapes: list[int] = []
         self._tensors: list[int] = []
@@ -127,17 +134,18 @@ class _BlockWriter:
             wanted = [port.name for port in (*interface.inputs, *interface.outputs)]
         names = self._distinct(wanted)
         self._input_names, self._output_names = names[: len(graph.inputs)], names[len(graph.inputs) :]
-        self._reserved: dict[Value, str] = {}
+        self._reserved: dict[Value, int] = {}
         for value, name in zip([*graph.inputs, *graph.outputs], names, strict=True):
             self._reserved.setdefault(value, name)
 
-    def _distinct(self, names: Sequence[str]) -> list[str]:
-        distinct: dict[str, None] = {}
+    def _distinct(self, names: Sequence[str]) -> list[int]:
+        taken, places = {""}, []
         for name in names:
-            distinct[name if name and name not in distinct else self._file.new_name("t")] = None
-        return list(distinct)
+            places.append(self._file.new_name("t") if name in taken else self._packer.string(name))
+            taken.add(name)
+        return places
 
-    def finish(self, name: str) -> int:
+    def finish(self, name: int) -> int:
         graph, packer = self._graph, self._packer
         for value in graph.inputs:
             self._define(value)
@@ -152,35 +160,35 @@ class _BlockWriter:
             self._touch_remaining_variables()
         return packer.table(
             schema.BLOCK,
-            packer.string(name),
+            name,
             packer.offsets(self._operators),
             packer.offsets(self._tensors),
-            packer.strings(self._input_names),
-            packer.strings(self._output_names),
+            packer.offsets(self._input_names),
+            packer.offsets(self._output_names),
             packer.offsets(self._shapes),
         )
 
-    def _define(self, value: Value) -> str:
+    def _define(self, value: Value) -> int:
         name = self._names[value] = self._reserved.get(value) or self._file.new_name("t")
         self._tensors.append(self._file.tensor(name, value.type, value.data))
         return name
 
-    def _use(self, value: Value) -> str:
+    def _use(self, value: Value) -> int:
         if value not in self._names:
             if value.data is None:
                 raise ModelError("a region uses a value from outside it, which a TOSA file cannot express")
             self._operator("const", [], [self._define(value)], locations.describe_op(None, [value]))
         return self._names[value]
 
-    def _use_shape(self, shape: Shape) -> str:
+    def _use_shape(self, shape: Shape) -> int:
         if shape not in self._shape_names:
             name = self._shape_names[shape] = self._file.new_name("shape")
             data = self._packer.byte_vector(struct.pack(f"<{len(shape)}q", *shape))
-            self._shapes.append(self._packer.table(schema.SHAPE, self._packer.string(name), len(shape), data))
+            self._shapes.append(self._packer.table(schema.SHAPE, name, len(shape), data))
             self._operator("const_shape", [], [name], {})
         return self._shape_names[shape]
 
-    def _variable(self, name: str) -> str:
+    def _variable(self, name: str) -> int:
         """Declared on first use, as the reference model refuses a tensor that its block does not touch."""
         tensor, variable = self._file.variable_tensors[name], self._file.module.variables[name]
         if name not in self._declared_variables:
@@ -209,7 +217,7 @@ class _BlockWriter:
     def _attribute(self, op: Op, name: str) -> int:
         definition, packer = OPS[op.name], self._packer
         if name in definition.regions:
-            return packer.string(self._file.add_region(op.regions[definition.regions.index(name)], name))
+            return self._file.add_region(op.regions[definition.regions.index(name)], name)
         attr, value = definition.attrs[name], op.attrs[name]
         match attr.kind:
             case AttrKind.I32_ARRAY | AttrKind.I64_ARRAY:
@@ -226,20 +234,24 @@ class _BlockWriter:
         return int(value)
 
     def _operator(
-        self, name: str, inputs: list[str], outputs: list[str], record: Record, fields: Sequence[int] = ()
+        self, name: str, inputs: list[int], outputs: list[int], record: Record, fields: Sequence[int] = ()
     ) -> None:
         packer = self._packer
         if not self._operators:
             record = record | self._header
         # Other tools read and write a variable through an IDENTITY that names its tensor.
         opcode = schema.OPCODES["identity" if name.startswith("variable") else name]
+        if record:
+            location = packer.table(schema.LOCATION, packer.string(locations.to_text(record)))
+        else:
+            location = packer.shared_table(schema.LOCATION, self._file.no_text)
         operator = packer.table(
             schema.OPERATOR,
             opcode,
             opcode,
-            packer.table(schema.attribute_table(name)[1], *fields),
-            packer.strings(inputs),
-            packer.strings(outputs),
-            packer.table(schema.LOCATION, packer.string(locations.to_text(record))),
+            packer.shared_table(schema.attribute_table(name)[1], *fields),
+            packer.offsets(inputs),
+            packer.offsets(outputs),
+            location,
         )
         self._operators.append(operator)
