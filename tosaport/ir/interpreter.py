@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -86,14 +85,12 @@ class Interpreter:
         return self._plans[graph]
 
 
-@dataclass
 class Frame:
     """One call. Kernels never write to their inputs, and replace rather than modify `state` arrays."""
 
-    interpreter: Interpreter
-    state: dict[str, Array]
-    probe: Probe | None
-    arrays: dict[Value, Array] = field(default_factory=dict)
+    def __init__(self, interpreter: Interpreter, state: dict[str, Array], probe: Probe | None) -> None:
+        self.interpreter, self.state, self.probe = interpreter, state, probe
+        self.arrays: dict[Value, Array] = {}
 
     def read(self, values: Iterable[Value]) -> list[Array]:
         return [self.arrays[value] if value.data is None else value.data for value in values]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,8 +53,7 @@ class Port:
         )
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(NamedTuple):
     """One port for each input and output of a program's graph, in the graph's order."""
 
     inputs: tuple[Port, ...]
@@ -76,8 +75,7 @@ class Interface:
         return cls(tuple(map(Port.from_json, data["inputs"])), tuple(map(Port.from_json, data["outputs"])))
 
 
-@dataclass(frozen=True, eq=False)
-class Variable:
+class Variable(NamedTuple):
     """State that lasts from one call to the next. With no `initial` value, it must be written first."""
 
     type: TensorType

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,7 +22,9 @@ class Quantization:
 
     @classmethod
     def of(cls, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None) -> Quantization:
-        scales, zero_points = np.broadcast_arrays(np.ravel(scale), np.ravel(zero_point))
+        scales, zero_points = np.ravel(scale), np.ravel(zero_point)
+        if scales.size != zero_points.size:
+            scales, zero_points = np.broadcast_arrays(scales, zero_points)
         return cls(
             tuple(scales.astype(np.float64).tolist()),
             tuple(zero_points.astype(np.int64).tolist()),
@@ -62,8 +64,7 @@ class Quantization:
         return cls.of(data["scale"], data["zero_point"], data.get("axis"))
 
 
-@dataclass(frozen=True, slots=True)
-class SourceNode:
+class SourceNode(NamedTuple):
     """The node of the source model that an op was built for."""
 
     name: str

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from tosaport.ir.graph import Graph, Op, Value
 
 
-@dataclass(frozen=True)
 class Declined:
     """Why a rewrite left an op alone."""
 
-    reason: str
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
 
 
 Rewrite: TypeAlias = Callable[[Graph, Op], Sequence[Value] | Declined | None]

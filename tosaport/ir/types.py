@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -25,37 +24,21 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class DType:
     """An element type, named as in MLIR. There is one instance of each, so compare with `is`."""
 
-    name: str
-    kind: Literal["bool", "int", "uint", "float"]
-    bits: int
-    storage: str
+    def __init__(self, name: str, kind: Literal["bool", "int", "uint", "float"], bits: int, storage: str) -> None:
+        self.name, self.kind, self.bits, self.storage = name, kind, bits, storage
+        self.is_float = kind == "float"
+        self.is_integer = kind in ("int", "uint")
+        # Of an integer type.
+        self.min = -(1 << bits - 1) if kind == "int" else 0
+        self.max = self.min + (1 << bits) - 1
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """How arrays hold it: i4 and i48 sit, sign-extended, in the next wider integer."""
         return numpy_dtype(self.storage)
-
-    @property
-    def is_float(self) -> bool:
-        return self.kind == "float"
-
-    @property
-    def is_integer(self) -> bool:
-        return self.kind in ("int", "uint")
-
-    @property
-    def min(self) -> int:
-        """The least value of an integer type."""
-        return -(1 << self.bits - 1) if self.kind == "int" else 0
-
-    @property
-    def max(self) -> int:
-        """The greatest value of an integer type."""
-        return self.min + (1 << self.bits) - 1
 
     def __repr__(self) -> str:
         return self.name
@@ -97,8 +80,7 @@ def dtype_of(dtype: DTypeLike) -> DType:
     return _BY_STORAGE[np.dtype(dtype).type.__name__.replace("longlong", "int64")]
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class TensorType:
+class TensorType(NamedTuple):
     """A tensor's shape and element type.
 
     An unranked tensor (`*`) has an empty `shape` and `ranked` false. `scalar` marks a bare element,
@@ -126,7 +108,7 @@ class TensorType:
         return TensorType(tuple(shape), self.dtype)
 
     def with_dtype(self, dtype: DType) -> TensorType:
-        return replace(self, dtype=dtype)
+        return TensorType(self.shape, dtype, self.ranked, self.scalar)
 
     def admits_shape_of(self, other: TensorType) -> bool:
         """Whether one tensor could have both shapes."""
