@@ -130,7 +130,7 @@ def test_unsorted_nodes():
         ("y = Neg(x, x)", "at most 1 inputs"),
         ("y = Concat(x, x)", 'attribute "axis" is missing'),
         ("y = Concat<axis=2>(x, x)", "axis 2 is out of range"),
-        ('y = Concat<axis="last">(x, x)', "do not fit together"),
+        ('y = Concat<axis="last">(x, x)', "breaks a rule of ONNX: Mismatched attribute type"),
     ],
 )
 def test_malformed_graphs(body, message):
@@ -242,7 +242,7 @@ def test_origins_give_each_source_tensor_back():
 def test_a_deep_graph_meets_no_recursion_limit():
     body = " ".join(f"t{index + 1} = Sin(t{index})" for index in range(3000))
     model = parse(f"g (float[2, 3] t0) => (float[2, 3] t3000) {{ {body} }}")
-    assert_like_onnxruntime(model, {"t0": X}, rtol=1e-3)
+    assert_like_onnxruntime(model.SerializeToString(), {"t0": X}, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -261,3 +261,10 @@ def test_a_deep_graph_meets_no_recursion_limit():
 )
 def test_a_small_model_cannot_ask_for_unbounded_memory(body, message):
     assert message in str(refusal_of(parse(f"g (float[2, 3] x) => (float[] y) {{ {body} }}")))
+
+
+def test_a_bug_in_an_operator_is_not_blamed_on_the_model(monkeypatch):
+    monkeypatch.setattr("tosaport.tosa_builder.Builder.transpose", lambda *_: [][0])
+    (problem,) = refusal_of(one_node("Transpose", X)[0]).problems
+    assert "tosaport failed on this node (IndexError" in problem.found
+    assert "report this as a bug" in problem.todo

@@ -119,3 +119,11 @@ def test_a_plain_model_converts_without_importing_the_onnx_package(tmp_path):
         "import sys, tosaport; tosaport.load(sys.argv[1]); print('onnx' in sys.modules); import onnx.helper"
     )
     assert run_tool(sys.executable, "-c", script, tmp_path / "m.onnx") == "False\n"
+
+
+def test_a_weight_that_was_once_external_is_read_from_the_model(tmp_path):
+    model = parse(SUM, constants={"w": WEIGHT})
+    model.graph.initializer[0].external_data.add(key="location", value="w.bin")
+    (tmp_path / "w.bin").write_bytes(bytes(2 * WEIGHT.nbytes))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    assert_like_onnxruntime(tmp_path / "m.onnx", FEED)

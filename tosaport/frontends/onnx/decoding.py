@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,53 +14,69 @@ from google.protobuf.message import DecodeError
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.messages import pb
-from tosaport.frontends.onnx.nodes import Declared, GraphDef, Node
+from tosaport.frontends.onnx.nodes import NO_ATTRIBUTES, Declared, GraphDef, Node
 from tosaport.frontends.onnx.ordering import in_order
 from tosaport.frontends.onnx.weights import WeightReader
-from tosaport.frontends.onnx.wire import without_weights
+from tosaport.frontends.onnx.wire import split_model
 
+_Message = TypeVar("_Message", pb.ModelProto, pb.GraphProto)
 _LITERAL_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
 
 class Model:
     def __init__(self, source: memoryview | pb.ModelProto, path: Path | None) -> None:
         self._source = source
-        proto = self.parse()
-        if not proto.HasField("graph"):
-            raise ModelError("the file is not an ONNX model: it has no graph")
+        header, pieces = _header_and_graph(source)
         # onnxruntime's tools may add its operators and not their opset, which has only one version.
-        self.opsets = {"com.microsoft": 1} | _opsets(proto.opset_import)
-        self.functions = {(_domain(f.domain), f.name, f.overload): f for f in proto.functions}
+        self.opsets = {"com.microsoft": 1} | _opsets(header.opset_import)
+        self.functions = {(_domain(f.domain), f.name, f.overload): f for f in header.functions}
         data = source if isinstance(source, memoryview) else memoryview(b"")
         self._decoder = _Decoder(WeightReader(data, path), self.opsets)
-        self.graph = replace(self._decoder.graph(proto.graph), proto=None)  # which frees the parser's memory
+        self.graph = self._decoder.graph(pieces)
 
-    def parse(self) -> pb.ModelProto:
-        """A model that was given as bytes comes without its large weights."""
-        return _parse(self._source) if isinstance(self._source, memoryview) else self._source
+    def proto(self) -> pb.ModelProto:
+        """A copy of the model. One that was given as bytes comes without its large weights."""
+        header, pieces = _header_and_graph(self._source)
+        whole = pb.ModelProto(
+            ir_version=header.ir_version, opset_import=header.opset_import, functions=header.functions
+        )
+        for piece in pieces:
+            whole.graph.MergeFrom(piece)
+        return whole
 
     def instantiate(self, function: pb.FunctionProto, call: Node, defaults: Mapping[str, Any]) -> GraphDef:
         """The body of `function`, with the attributes that `call` gives it."""
         own_defaults = self.attributes(function.attribute_proto)
-        decoder = replace(
-            self._decoder,
-            opsets=self.opsets | _opsets(function.opset_import),
-            arguments={**defaults, **own_defaults, **call.attrs},
-        )
-        return decoder.body(GraphDef(_names(function.input), _names(function.output), []), function.node)
+        opsets = self.opsets | _opsets(function.opset_import)
+        decoder = _Decoder(self._decoder.weights, opsets, {**defaults, **own_defaults, **call.attrs})
+        body = GraphDef(_names(function.input), _names(function.output), [])
+        decoder.add_nodes(body, function.node)
+        body.nodes = in_order(body)
+        return body
 
     def attributes(self, protos: Iterable[pb.AttributeProto]) -> dict[str, Any]:
         return self._decoder.attributes(protos)
 
 
-def _parse(data: memoryview) -> pb.ModelProto:
+def _header_and_graph(source: memoryview | pb.ModelProto) -> tuple[pb.ModelProto, Iterable[pb.GraphProto]]:
+    """The graph comes in pieces, each of which is parsed when its turn comes."""
+    if isinstance(source, memoryview):
+        header, pieces = split_model(source)
+        if pieces:
+            return _parsed(pb.ModelProto, header), (_parsed(pb.GraphProto, piece) for piece in pieces)
+    elif source.HasField("graph"):
+        return source, [source.graph]
+    raise ModelError("the file is not an ONNX model: it has no graph")
+
+
+def _parsed(kind: type[_Message], data: bytes) -> _Message:
     try:
-        model: pb.ModelProto = pb.ModelProto.FromString(without_weights(data))
-        return model
+        message: _Message = kind.FromString(data)
     except DecodeError as error:
         raise ModelError(
             f"the file is not a valid ONNX model ({error}); download or export it again"
         ) from None
+    return message
 
 
 def _text(text: str | bytes) -> str:
@@ -81,7 +97,10 @@ def _opsets(imports: Iterable[pb.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def declared_types(graph: pb.GraphProto) -> dict[str, Declared]:
-    entries = (*graph.value_info, *graph.output, *graph.input)
+    return _declared_by_name((*graph.value_info, *graph.output, *graph.input))
+
+
+def _declared_by_name(entries: Iterable[pb.ValueInfoProto]) -> dict[str, Declared]:
     return {_text(entry.name): _declared(entry.type) for entry in entries if entry.type.WhichOneof("value")}
 
 
@@ -105,23 +124,29 @@ def _or_refusal(read: Callable[[Any], Tensor], proto: Any) -> Tensor | Refusal:
         return refusal
 
 
-@dataclass(frozen=True)
-class _Decoder:
+class _Decoder(NamedTuple):
     """`arguments` are the attributes of the call, when decoding a function's body."""
 
     weights: WeightReader
     opsets: Mapping[str, int]
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+    arguments: Mapping[str, Any] = NO_ATTRIBUTES
 
-    def graph(self, proto: pb.GraphProto) -> GraphDef:
-        constants = {_text(t.name): _or_refusal(self.weights.dense, t) for t in proto.initializer}
-        for sparse in proto.sparse_initializer:
-            constants[_text(sparse.values.name)] = _or_refusal(self.weights.sparse, sparse)
-        inputs = [name for name in _names(entry.name for entry in proto.input) if name not in constants]
-        outputs = _names(entry.name for entry in proto.output)
-        return self.body(GraphDef(inputs, outputs, [], constants, declared_types(proto), proto), proto.node)
+    def graph(self, pieces: Iterable[pb.GraphProto]) -> GraphDef:
+        graph = GraphDef([], [], [])
+        for piece in pieces:
+            for dense in piece.initializer:
+                graph.constants[_text(dense.name)] = _or_refusal(self.weights.dense, dense)
+            for sparse in piece.sparse_initializer:
+                graph.constants[_text(sparse.values.name)] = _or_refusal(self.weights.sparse, sparse)
+            graph.inputs += _names(entry.name for entry in piece.input)
+            graph.outputs += _names(entry.name for entry in piece.output)
+            graph.declared |= _declared_by_name(piece.input)
+            self.add_nodes(graph, piece.node)
+        graph.inputs = [name for name in graph.inputs if name not in graph.constants]
+        graph.nodes = in_order(graph)
+        return graph
 
-    def body(self, graph: GraphDef, nodes: Iterable[pb.NodeProto]) -> GraphDef:
+    def add_nodes(self, graph: GraphDef, nodes: Iterable[pb.NodeProto]) -> None:
         for node in map(self._node, nodes):
             if (node.domain, node.op_type) == ("", "Constant"):
                 value = _constant_value(node)
@@ -130,14 +155,12 @@ class _Decoder:
                 graph.constants[node.outputs[0]] = value
             else:
                 graph.nodes.append(node)
-        graph.nodes = in_order(graph)
-        return graph
 
     def _node(self, proto: pb.NodeProto) -> Node:
         inputs, outputs = tuple(_names(proto.input)), tuple(_names(proto.output))
         domain, op_type = _domain(proto.domain), _text(proto.op_type)
         name = _text(proto.name) or next(filter(None, outputs), op_type)
-        attrs = self.attributes(proto.attribute)
+        attrs = self.attributes(proto.attribute) if proto.attribute else NO_ATTRIBUTES
         return Node(name, op_type, inputs, outputs, attrs, domain, self.opsets.get(domain, 0), proto.overload)
 
     def attributes(self, protos: Iterable[pb.AttributeProto]) -> dict[str, Any]:
@@ -168,7 +191,7 @@ class _Decoder:
             case pb.AttributeProto.SPARSE_TENSOR:
                 return _or_refusal(self.weights.sparse, proto.sparse_tensor)
             case pb.AttributeProto.GRAPH:
-                return self.graph(proto.g)
+                return replace(self.graph([proto.g]), proto=proto.g)
             case pb.AttributeProto.TYPE_PROTO:
                 return _declared(proto.tp)
             case pb.AttributeProto.UNDEFINED:

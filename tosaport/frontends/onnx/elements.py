@@ -193,9 +193,10 @@ class Tensor:
         """Another tensor of this one's type."""
         return Tensor(value, self.element)
 
-    def origin(self, name: str) -> SourceTensor:
+    def origin(self, name: str, max_steps: int = 0) -> SourceTensor:
         quantization = self.value.quantization and self.value.quantization.shifted(self.element.offset)
-        return SourceTensor(name, self.shape, self.element.name, quantization, offset=self.element.offset)
+        dtype, offset = self.element.name, self.element.offset
+        return SourceTensor(name, self.shape, dtype, quantization, offset=offset, max_steps=max_steps)
 
     @property
     def run_time_dtype(self) -> DType:

@@ -7,27 +7,13 @@ from typing import Any, TypeAlias
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.decoding import Model
-from tosaport.frontends.onnx.elements import Item, Tensor
+from tosaport.frontends.onnx.elements import Item
 from tosaport.frontends.onnx.limits import MAX_NESTING
 from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import GraphDef, Node
+from tosaport.frontends.onnx.schemas import Schema, find_schema, node_proto, type_proto
 
 FunctionKey: TypeAlias = tuple[str, str, str]
-Schema: TypeAlias = Any
-"""An `onnx.defs.OpSchema`, whose type stub lacks the members for functions."""
-
-
-def find_schema(node: Node, opset: int | None = None) -> Schema | None:
-    from onnx import defs
-
-    try:
-        return defs.get_schema(node.op_type, min(opset or node.opset, 1 << 30), node.domain)
-    except defs.SchemaError:
-        return None
-
-
-def has_body(schema: Schema | None) -> bool:
-    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
 def local_function(model: Model, node: Node) -> pb.FunctionProto | None:
@@ -66,27 +52,15 @@ def function_body(model: Model, node: Node, inputs: Sequence[Item]) -> GraphDef:
 
 
 def _serialized_body(schema: Schema, node: Node, inputs: Sequence[Item]) -> Any:
-    from onnx import checker, helper, shape_inference
+    from onnx import checker, shape_inference
 
     if schema.has_function:
         return schema.get_function_with_opset_version(_nearest(schema.function_opset_versions, node.opset))
-    call = helper.make_node(node.op_type, node.inputs, node.outputs, domain=node.domain)
-    for name, value in node.attrs.items():
-        if value == ():  # an empty list has no type of its own
-            call.attribute.add(name=name, type=int(schema.attributes[name].type))
-        else:
-            call.attribute.append(helper.make_attribute(name, getattr(value, "proto", value)))
-    types = [
-        helper.make_tensor_type_proto(item.element.code, item.shape)
-        if isinstance(item, Tensor)
-        else pb.TypeProto()
-        for item in inputs
-    ]
+    call = node_proto(node, schema).SerializeToString()
+    types = [type_proto(item).SerializeToString() for item in inputs]
     version = _nearest(schema.context_dependent_function_opset_versions, node.opset)
     try:
-        return schema.get_context_dependent_function_with_opset_version(
-            version, call.SerializeToString(), [entry.SerializeToString() for entry in types]
-        )
+        return schema.get_context_dependent_function_with_opset_version(version, call, types)
     except (shape_inference.InferenceError, checker.ValidationError) as error:
         raise ModelError(str(error)) from None
 

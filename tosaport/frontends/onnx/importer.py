@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from tosaport.errors import ModelError, Refusal, TosaportError, unknown_name
 from tosaport.frontends.onnx import boundary
 from tosaport.frontends.onnx.cutting import cut
 from tosaport.frontends.onnx.decoding import Model
+from tosaport.frontends.onnx.diagnosis import Failure
 from tosaport.frontends.onnx.elements import Tensor, element_of
 from tosaport.frontends.onnx.exactness import rounded_tensors
 from tosaport.frontends.onnx.functions import inlined_size
@@ -42,7 +42,8 @@ def import_onnx(model: memoryview | pb.ModelProto, path: Path | None, options: L
     for symbol in options.dims:
         if symbol not in symbols:
             raise unknown_name("dimension", symbol, dict.fromkeys(s for s in symbols if isinstance(s, str)))
-    return _Importer(decoded, options).run()
+    with np.errstate(all="ignore"):
+        return _Importer(decoded, options).run()
 
 
 def _dims(declared: Declared | None) -> tuple[int | str | None, ...]:
@@ -89,7 +90,7 @@ class _Importer:
             return self.graph.declared.get(name, Declared())
         inferred = self._inferred.get(name, Declared())
         if name in self.options.shapes and inferred.code:
-            return replace(inferred, shape=None)
+            return inferred._replace(shape=None)
         return inferred if inferred.is_static else self._converted_type(name) or inferred
 
     def _converted_type(self, name: str) -> Declared | None:
@@ -140,7 +141,7 @@ class _Importer:
         """Tries a node that follows a refused one, on stand-ins for the tensors that are missing."""
         self.scope.check_supported(node)
         check_shape_is_static(node, self.problems.lost)
-        with suppress(ModelError):  # the types behind the stand-ins may be stale
+        with suppress(ModelError, Failure):  # the types behind the stand-ins may be stale
             if all(name in self.scope.items or self._bind_stand_in(name) for name in node.reads()):
                 self.scope.convert(node)
 

@@ -14,8 +14,7 @@ def inferred_types(model: Model, shapes: Mapping[str, Shape]) -> Mapping[str, De
     """What ONNX's own inference finds for the main graph's tensors, given the inputs' `shapes`."""
     from onnx import checker, shape_inference
 
-    proto = pb.ModelProto()
-    proto.CopyFrom(model.parse())
+    proto = model.proto()
     for entry in proto.graph.input:
         if entry.name in shapes and entry.type.HasField("tensor_type"):
             dims = [pb.TensorShapeProto.Dimension(dim_value=size) for size in shapes[entry.name]]
@@ -23,4 +22,4 @@ def inferred_types(model: Model, shapes: Mapping[str, Shape]) -> Mapping[str, De
     try:
         return declared_types(shape_inference.infer_shapes(proto, data_prop=True).graph)
     except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError, IndexError):
-        return model.graph.declared
+        return declared_types(proto.graph)

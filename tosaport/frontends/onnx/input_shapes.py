@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.nodes import Declared
@@ -29,7 +28,7 @@ class InputShapes:
             self._learn_symbols(name, tensors[name], shape)
         pinned = {name: self._pinned(name, entry) for name, entry in tensors.items() if name not in given}
         self._types = {name: self._substituted(entry) for name, entry in pinned.items()}
-        self._types |= {name: replace(tensors[name], shape=shape) for name, shape in given.items()}
+        self._types |= {name: tensors[name]._replace(shape=shape) for name, shape in given.items()}
 
     def static(self) -> dict[str, Shape]:
         return {name: entry.sizes for name, entry in self._types.items() if entry.is_static}
@@ -61,13 +60,13 @@ class InputShapes:
             self.notes.append(f'pinned the dimension "{first}" to 1; change it with --dim {first}=N')
         else:
             self.notes.append(f'pinned the first dimension of "{name}" to 1; change it with --shape')
-        return replace(declared, shape=(1, *declared.shape[1:]))
+        return declared._replace(shape=(1, *declared.shape[1:]))
 
     def _substituted(self, declared: Declared) -> Declared:
         if declared.shape is None:
             return declared
         dims = (self._symbols.get(dim, dim) if isinstance(dim, str) else dim for dim in declared.shape)
-        return replace(declared, shape=tuple(dims))
+        return declared._replace(shape=tuple(dims))
 
 
 def _is_whole_tensor(declared: Declared, shape: Shape) -> bool:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tosaport.errors import Refusal
 from tosaport.frontends.onnx.elements import Tensor
+
+NO_ATTRIBUTES: dict[str, Any] = {}
+"""Shared by the nodes that have none, which are most: nothing changes a node's attributes."""
 
 
 @dataclass(eq=False, slots=True)
@@ -38,8 +41,7 @@ class Node:
         return f"{self.domain}.{self.op_type}" if self.domain else f"{self.op_type}, opset {self.opset}"
 
 
-@dataclass(frozen=True)
-class Declared:
+class Declared(NamedTuple):
     """A declared type. A dimension is a size, a symbol, or None; `shape` is None if unranked."""
 
     kind: str = "tensor"
@@ -58,13 +60,16 @@ class Declared:
 
 @dataclass(eq=False)
 class GraphDef:
-    """`constants` has the initializers and the Constant nodes; one that TOSA cannot hold is its `Refusal`."""
+    """`constants` has the initializers and the Constant nodes; one that TOSA cannot hold is its `Refusal`.
+
+    `declared` has the inputs' types. A subgraph keeps its `proto`, for ONNX's function bodies to take.
+    """
 
     inputs: list[str]
     outputs: list[str]
     nodes: list[Node]
     constants: dict[str, Tensor | Refusal] = field(default_factory=dict)
-    declared: Mapping[str, Declared] = field(default_factory=dict)
+    declared: dict[str, Declared] = field(default_factory=dict)
     proto: object = None
 
     def names(self) -> list[str]:

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-
-import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx import limits
 from tosaport.frontends.onnx.binding import call
 from tosaport.frontends.onnx.decoding import Model
+from tosaport.frontends.onnx.diagnosis import PYTHON_ERRORS, diagnosed
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.exactness import rounded_tensors
-from tosaport.frontends.onnx.functions import find_schema, function_body, local_function
+from tosaport.frontends.onnx.functions import function_body, local_function
 from tosaport.frontends.onnx.half_precision import HalfPrecision
 from tosaport.frontends.onnx.nodes import GraphDef, Node
 from tosaport.frontends.onnx.ordering import needed_nodes
 from tosaport.frontends.onnx.quantized.record import QuantizedRecord
 from tosaport.frontends.onnx.registry import find_operator
+from tosaport.frontends.onnx.schemas import find_schema
 from tosaport.frontends.onnx.unsupported import why_unsupported
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import SourceNode
@@ -28,9 +27,6 @@ from tosaport.tosa_builder import Builder
 
 _MOST_ALIASES = 32
 """Of a longer chain of no-ops, a value is known by the first names and the last."""
-
-# What Python and numpy raise when a node's attributes and inputs do not fit together.
-_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass
@@ -62,9 +58,10 @@ class Scope:
     def __getitem__(self, name: str) -> Item:
         if not name:
             return None
-        if name not in self.items:
-            raise ModelError(f'nothing defines the tensor "{name}"')
-        item = self.items[name]
+        try:
+            item = self.items[name]
+        except KeyError:
+            raise ModelError(f'nothing defines the tensor "{name}"') from None
         if isinstance(item, Refusal):
             raise item
         return item
@@ -74,7 +71,7 @@ class Scope:
         if isinstance(item, Tensor):
             limits.check_shape(item.shape)
             if self.depth == 0 and item.value.data is None:
-                origin = replace(item.origin(name), max_steps=self.max_steps.get(name, 0))
+                origin = item.origin(name, self.max_steps.get(name, 0))
                 item.value.origins = (*item.value.origins[:_MOST_ALIASES], origin)
         self.items[name] = item
 
@@ -86,27 +83,40 @@ class Scope:
         """Converts one node and binds its outputs."""
         if self.depth == 0:
             self.b.origin = SourceNode(node.name, node.op_type)
-        with _naming(node, is_nested=self.depth > 0):
-            results = self.apply(node, [self[name] for name in node.inputs])
-            for index, name in enumerate(node.outputs):
-                if name:
-                    self.bind(name, results[index] if index < len(results) else _no_output(node, index))
-                    self.producers[name] = node
+        try:
+            self._convert(node)
+        except Refusal as refusal:
+            if self.depth > 0:
+                refusal.add_note(f'at node "{node.name}" ({node.describe_op()}) of its body')
+            raise
+        except ModelError as error:
+            raise ModelError(f'node "{node.name}" ({node.describe_op()}): {error}') from None
+
+    def _convert(self, node: Node) -> None:
+        inputs = [self[name] for name in node.inputs]
+        try:
+            results = self.apply(node, inputs)
+        except MemoryError:
+            raise Refusal("the constants that it needs do not fit in memory") from None
+        except PYTHON_ERRORS as error:
+            raise diagnosed(error, node, inputs) from error
+        for index, name in enumerate(node.outputs):
+            if name:
+                self.bind(name, results[index] if index < len(results) else _no_output(node, index))
+                self.producers[name] = node
 
     def apply(self, node: Node, inputs: Sequence[Item]) -> list[Item]:
         """The results of `node` on `inputs`. It binds no name, so `node` need not be one of the model's."""
         self.conversion.node_count += 1
         limits.check_node_count(self.conversion.node_count)
         self.check_supported(node)
-        model = self.conversion.model
         operator = find_operator(node)
-        if operator is not None and local_function(model, node) is None:
-            halves = self.conversion.half_precision
-            with np.errstate(all="ignore"):
-                if halves.needs_f32(node, inputs):
-                    return halves.in_f32(self.b, node, inputs, lambda wide: call(operator, self, node, wide))
-                return call(operator, self, node, inputs)
-        return self._inline(node, inputs)
+        if operator is None or local_function(self.conversion.model, node) is not None:
+            return self._inline(node, inputs)
+        halves = self.conversion.half_precision
+        if halves.needs_f32(node, inputs):
+            return halves.in_f32(self.b, node, inputs, lambda wide: call(operator, self, node, wide))
+        return call(operator, self, node, inputs)
 
     def _inline(self, node: Node, inputs: Sequence[Item]) -> list[Item]:
         body = function_body(self.conversion.model, node, inputs)
@@ -165,20 +175,3 @@ def _check_opset(node: Node) -> None:
         schema = find_schema(node, limits.OLDEST_OPSET)
         if schema is not None and schema.since_version > node.opset:
             raise Refusal(f"the form that this op had before opset {schema.since_version}", todo)
-
-
-@contextmanager
-def _naming(node: Node, is_nested: bool) -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        if is_nested:
-            refusal.add_note(f'at node "{node.name}" ({node.describe_op()}) of its body')
-        raise
-    except MemoryError:
-        raise Refusal("the constants that it needs do not fit in memory") from None
-    except ModelError as error:
-        raise ModelError(f'node "{node.name}" ({node.describe_op()}): {error}') from None
-    except _MISFITS as error:
-        found = f"its inputs and attributes do not fit together ({type(error).__name__}: {error})"
-        raise ModelError(f'node "{node.name}" ({node.describe_op()}): {found}') from error

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tosaport.errors import Refusal
-from tosaport.frontends.onnx.functions import find_schema, has_body
 from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.schemas import find_schema, has_body
 
 _RANDOM = "its result is random, and TOSA has no source of random numbers"
 _TEXT = "it works on strings, which TOSA does not have"

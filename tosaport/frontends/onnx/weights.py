@@ -74,12 +74,12 @@ class WeightReader:
         path = self._model_path.parent / relative
         if not path.is_file():
             raise ModelError(f"its data is in {path}, which is missing; keep that file beside the model")
-        if not _is_beside_model(path, self._model_path):
+        if not is_beside_model(path, self._model_path):
             raise ModelError(f'its data is in "{location}", which links to outside the model\'s folder')
         return path
 
 
-def _is_beside_model(path: Path, model: Path) -> bool:
+def is_beside_model(path: Path, model: Path) -> bool:
     """A download cache links the model and its data alike into one store, so that counts as beside."""
     homes = model.parent.resolve(), model.resolve().parent
     return any(path.resolve().is_relative_to(home) for home in homes)

@@ -1,8 +1,12 @@
-"""Takes the weights out of a serialized model, since parsing it whole would copy every one of them."""
+"""Takes a serialized model apart before it is parsed.
+
+Parsing it whole would copy every weight, and hold all the nodes at once in the parser's roomy form.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.messages import pb
@@ -10,11 +14,11 @@ from tosaport.frontends.onnx.messages import pb
 SMALLEST_VIEW = 4096
 """Messages of fewer bytes are left to the parser."""
 
+_FIELDS_IN_A_PIECE = 1024
 _MAX_DEPTH = 100  # protobuf's own limit
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _WAYS_TO_TENSORS = {
-    "model": {7: "graph"},
     "graph": {1: "node", 5: "tensor"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
@@ -22,23 +26,35 @@ _WAYS_TO_TENSORS = {
 _RAW_FIELDS = (pb.TensorProto.RAW_DATA_FIELD_NUMBER, pb.TensorProto.FLOAT_DATA_FIELD_NUMBER)
 
 
-def without_weights(data: memoryview) -> bytes:
-    """The model, with each large tensor as external data that has no location: a span of `data` itself."""
-    return _stripped(data, 0, len(data), "model", 0)
+def split_model(data: memoryview) -> tuple[bytes, list[bytes]]:
+    """The model without its graph, and the graph as pieces that protobuf's merging would join.
+
+    In these, each large tensor is external data that has no location: a span of `data` itself.
+    """
+    rest, pieces = [], []
+    for number, first, content, last in _fields(data, 0, len(data)):
+        if number == pb.ModelProto.GRAPH_FIELD_NUMBER:
+            fields = _stripped_fields(data, content, last, "graph", 1)
+            while piece := b"".join(islice(fields, _FIELDS_IN_A_PIECE)):
+                pieces.append(piece)
+        else:
+            rest.append(data[first:last])
+    return b"".join(rest), pieces
 
 
-def _stripped(data: memoryview, start: int, end: int, message: str, depth: int) -> bytes:
-    if message == "tensor":
-        return _stripped_tensor(data, start, end)
-    parts: list[bytes | memoryview] = []
-    copied = start
+def _stripped_fields(
+    data: memoryview, start: int, end: int, message: str, depth: int
+) -> Iterator[bytes | memoryview]:
     for number, first, content, last in _fields(data, start, end):
         inner = _WAYS_TO_TENSORS[message].get(number)
-        if inner and last - content >= SMALLEST_VIEW and depth < _MAX_DEPTH:
-            body = _stripped(data, content, last, inner, depth + 1)
-            parts += [data[copied:first], _encoded(number << 3 | _DELIMITED), _encoded(len(body)), body]
-            copied = last
-    return b"".join([*parts, data[copied:end]])
+        if not inner or last - content < SMALLEST_VIEW or depth >= _MAX_DEPTH:
+            yield data[first:last]
+            continue
+        if inner == "tensor":
+            body = _stripped_tensor(data, content, last)
+        else:
+            body = b"".join(_stripped_fields(data, content, last, inner, depth + 1))
+        yield _encoded(number << 3 | _DELIMITED) + _encoded(len(body)) + body
 
 
 def _stripped_tensor(data: memoryview, start: int, end: int) -> bytes:
@@ -46,7 +62,8 @@ def _stripped_tensor(data: memoryview, start: int, end: int) -> bytes:
     if len(spans) != 1 or spans[0][2] - spans[0][1] < SMALLEST_VIEW // 2:
         return bytes(data[start:end])
     first, content, last = spans[0]
-    entries = {"offset": content, "length": last - content}
+    # The empty location overrides one that is left from when the tensor was external.
+    entries = {"location": "", "offset": content, "length": last - content}
     reference = pb.TensorProto(
         data_location=pb.TensorProto.EXTERNAL,
         external_data=[
@@ -76,6 +93,8 @@ def _fields(data: memoryview, position: int, end: int) -> Iterator[tuple[int, in
 
 
 def _varint(data: memoryview, start: int, end: int) -> tuple[int, int]:
+    if start < end and data[start] < 0x80:
+        return data[start], start + 1
     number = 0
     for position in range(start, min(start + 10, end)):
         number |= (data[position] & 0x7F) << 7 * (position - start)
