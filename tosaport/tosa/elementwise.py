@@ -80,11 +80,11 @@ def sub(input1: Array, input2: Array) -> Any:
 
 
 def _check_mul(op: Op) -> None:
-    shift = op.inputs[2].data
-    if shift is not None and op.inputs[0].dtype is not I32 and shift.any():
-        raise VerifyError("shift must be 0 unless the inputs are i32", f"{shift[0]} for {op.inputs[0].dtype}")
-    if shift is not None and not 0 <= shift[0] <= 63:
-        raise VerifyError("shift must lie in [0, 63]", str(shift[0]))
+    shift = 0 if op.inputs[2].data is None else op.inputs[2].data.item()
+    if shift and op.inputs[0].dtype is not I32:
+        raise VerifyError("shift must be 0 unless the inputs are i32", f"{shift} for {op.inputs[0].dtype}")
+    if not 0 <= shift <= 63:
+        raise VerifyError("shift must lie in [0, 63]", str(shift))
 
 
 @tosa_op(

@@ -32,8 +32,8 @@ def identity(input1: Array) -> Any:
 
 
 def _concat_shape(*inputs: TensorType, axis: int) -> Shape:
-    if not inputs or len({given.rank for given in inputs}) > 1:
-        raise VerifyError("needs one or more inputs of the same rank", str(list(inputs)))
+    if len({given.rank for given in inputs}) > 1:
+        raise VerifyError("the inputs must have the same rank", str(list(inputs)))
     check_axis(inputs[0], axis)
     return tuple(
         common_dim(f"the inputs' sizes along axis {index}", *dims)
@@ -79,15 +79,16 @@ def pad(input1: Array, pad_const: Array, *, padding: Shape) -> Any:
 
 
 def _reshape_shape(input1: TensorType, *, shape: Shape) -> Shape:
-    found = f"shape {shape} for {input1}"
     if shape.count(UNKNOWN) > 1 or min(shape, default=0) < UNKNOWN:
-        raise VerifyError("shape must hold sizes, and at most one -1", found)
+        raise VerifyError("shape must hold sizes, and at most one -1", f"shape {shape}")
     if not input1.is_static:
         return shape
-    known = math.prod(dim for dim in shape if dim != UNKNOWN)
-    result = tuple(input1.size // max(known, 1) if dim == UNKNOWN else dim for dim in shape)
+    result = shape
+    if UNKNOWN in shape:
+        remainder = input1.size // max(-math.prod(shape), 1)
+        result = tuple(remainder if dim == UNKNOWN else dim for dim in shape)
     if math.prod(result) != input1.size:
-        raise VerifyError("the number of elements must not change", found)
+        raise VerifyError("the number of elements must not change", f"shape {shape} for {input1}")
     return result
 
 

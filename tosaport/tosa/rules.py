@@ -22,16 +22,15 @@ def common_dim(what: str, *dims: int) -> int:
 
 def broadcast_shape(*inputs: TensorType, **_: Any) -> Shape:
     shapes = [given.shape for given in inputs]
-    if all(shape == shapes[0] for shape in shapes):
+    if shapes.count(shapes[0]) == len(shapes):
         return shapes[0]
-    found = " and ".join(map(str, inputs))
     if len(set(map(len, shapes))) > 1:
-        raise VerifyError("operands must have the same rank", found)
+        raise VerifyError("operands must have the same rank", " and ".join(map(str, inputs)))
     result = []
     for dims in zip(*shapes, strict=True):
         stretched = set(dims) - {1, UNKNOWN}
         if len(stretched) > 1:
-            raise VerifyError("along each axis, sizes must be equal or 1", found)
+            raise VerifyError("along each axis, sizes must be equal or 1", " and ".join(map(str, inputs)))
         result.append(stretched.pop() if stretched else min(dims))
     return tuple(result)
 
@@ -43,7 +42,7 @@ def check_axis(given: TensorType, axis: int) -> None:
 
 def check_at_least(least: int, **named: Shape) -> None:
     for name, values in named.items():
-        if any(value < least for value in values):
+        if values and min(values) < least:
             raise VerifyError(f"every value of {name} must be at least {least}", f"{name} {values}")
 
 
@@ -62,5 +61,5 @@ def exact_steps(span: int, stride: int, what: str) -> int:
 
 def check_zero_points(**named: Value) -> None:
     for name, value in named.items():
-        if value.data is not None and value.dtype is not I8 and value.data.any():
+        if value.data is not None and value.dtype is not I8 and value.data.item():
             raise VerifyError(f"{name} must be 0 unless its type is i8", f"{value.data[0]} for {value.dtype}")

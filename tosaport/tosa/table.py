@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from tosaport.errors import VerifyError
 from tosaport.ir import UNKNOWN, Array, DType, Op, Shape, TensorType
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     """What an op takes at one operand position.
 
     A shape operand (`!tosa.shape`) is always constant in TOSA 1.0, so the IR holds it as a tuple in
@@ -50,8 +48,7 @@ class AttrKind(Enum):
     STRING = auto()
 
 
-@dataclass(frozen=True)
-class Attr:
+class Attr(NamedTuple):
     """`choices` are in the specification's order, which numbers them from 1. No default means required."""
 
     kind: AttrKind
@@ -75,7 +72,6 @@ def first_dtype(first: DType, *_: DType, **__: Any) -> DType:
     return first
 
 
-@dataclass(frozen=True)
 class OpDef:
     """`operands` and `attrs` are in the specification's order, and have MLIR's names.
 
@@ -87,19 +83,28 @@ class OpDef:
     `input_rank` takes the keywords and gives a rank that lets `shape` work on an unranked input.
     """
 
-    name: str
-    operands: Mapping[str, Operand]
-    attrs: Mapping[str, Attr] = field(default_factory=dict)
-    shape: Callable[..., Shape] | None = None
-    input_rank: Callable[..., int] | None = None
-    dtype: Callable[..., DType] = first_dtype
-    check: Callable[[Op], None] | None = None
-    kernel: Callable[..., Any] | None = None
-    kernel_takes_dtype: bool = False
-    results: int | None = 1
-    regions: tuple[str, ...] = ()
-    has_effect: bool = False
-    elementwise: bool = False
+    def __init__(
+        self,
+        name: str,
+        operands: Mapping[str, Operand],
+        attrs: Mapping[str, Attr] | None = None,
+        *,
+        shape: Callable[..., Shape] | None = None,
+        input_rank: Callable[..., int] | None = None,
+        dtype: Callable[..., DType] = first_dtype,
+        check: Callable[[Op], None] | None = None,
+        kernel: Callable[..., Any] | None = None,
+        kernel_takes_dtype: bool = False,
+        results: int | None = 1,
+        regions: tuple[str, ...] = (),
+        has_effect: bool = False,
+        elementwise: bool = False,
+    ) -> None:
+        self.name, self.operands, self.attrs = name, operands, attrs or {}
+        self.shape, self.input_rank, self.dtype, self.check = shape, input_rank, dtype, check
+        self.kernel, self.kernel_takes_dtype = kernel, kernel_takes_dtype
+        self.results, self.regions = results, regions
+        self.has_effect, self.elementwise = has_effect, elementwise
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
@@ -131,8 +136,11 @@ class OpDef:
         operands = zip(self.operands_for(len(inputs)), inputs, strict=True)
         if not inputs:
             raise VerifyError("needs at least one input", "none")
-        inputs = [_checked_rank(name, operand, given) for (name, operand), given in operands]
-        dtype = dtype or self.dtype(*(given.dtype for given in inputs), **attrs)
+        inputs = [
+            given if operand is TENSOR else _checked_rank(name, operand, given)
+            for (name, operand), given in operands
+        ]
+        dtype = dtype or self.dtype(*[given.dtype for given in inputs], **attrs)
         if not all(given.ranked for given in inputs):
             rank = self._implied_rank(inputs, attrs)
             if rank is None:
@@ -159,9 +167,10 @@ class OpDef:
 def _checked_rank(name: str, operand: Operand, given: TensorType) -> TensorType:
     if not given.ranked:
         return given if operand.rank is None else given.with_shape([UNKNOWN] * operand.rank)
-    if operand.rank is not None and given.rank != operand.rank:
+    rank = len(given.shape)
+    if operand.rank is not None and rank != operand.rank:
         raise VerifyError(f"{name} must have rank {operand.rank}", str(given))
-    if given.rank < operand.min_rank:
+    if rank < operand.min_rank:
         raise VerifyError(f"{name} must have at least rank {operand.min_rank}", str(given))
     if operand.single_element and given.shape[0] not in (1, UNKNOWN):
         raise VerifyError(f"{name} must have one element", str(given))
@@ -179,7 +188,7 @@ def tosa_op(
     """Enters an op in the table, with the decorated function as its kernel. `fields` are `OpDef`'s."""
 
     def enter(kernel: _Kernel) -> _Kernel:
-        OPS[name] = OpDef(name, operands, attrs or {}, kernel=kernel, **fields)
+        OPS[name] = OpDef(name, operands, attrs, kernel=kernel, **fields)
         return kernel
 
     return enter

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 from tosaport.errors import ModelError, unknown_name
 
@@ -21,8 +20,7 @@ EXTENDED_PROFILE = {
 """The profile that an extension builds on. The others go with either."""
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(NamedTuple):
     """Upper limits on an op's arguments."""
 
     name: str
@@ -51,8 +49,7 @@ _DEVICE_NAMES = {device: device for device in DEVICES} | {
 _ETHOS_EXTENSIONS = frozenset({"int16", "int4", "doubleround", "variable"})
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """The default has everything but `dynamic`. `device` names an NPU whose compiler has more limits."""
 
     profiles: frozenset[str] = frozenset(PROFILES)
@@ -92,7 +89,7 @@ class Target:
             raise ModelError(f'target "{text}" names more than one level')
         return cls(profiles, frozenset(EXTENSIONS) & set(words), level=levels.pop())
 
-    @cached_property
+    @property
     def features(self) -> frozenset[str]:
         return self.profiles | self.extensions
 

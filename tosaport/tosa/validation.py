@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from tosaport.errors import Problem, UnsupportedError
@@ -31,28 +31,74 @@ class _Finding(NamedTuple):
 
 def validate(module: Module, target: Target) -> None:
     """Raises UnsupportedError with every op that `target` cannot run."""
-    problems: dict[object, Problem] = {}
-    for op, depth in _ops(module.graph):
-        for finding in _findings(op, target, depth):
-            name, op_type = (op.origin.name, op.origin.op_type) if op.origin else ("", "")
-            # A source node becomes many ops, which mostly fail for one reason.
-            key = op.origin or (op.name, finding)
-            problems.setdefault(key, Problem(name, op_type or f"tosa.{op.name}", *finding))
-            break
-    if not problems:
-        for where, finding in _findings_outside_ops(module, target):
-            problems.setdefault(where, Problem("", where, *finding))
+    problems = Validator(target).problems(module)
     if problems:
-        raise UnsupportedError(list(problems.values()))
+        raise UnsupportedError(problems)
 
 
 def is_valid(module: Module, target: Target) -> bool:
-    faults = (finding for op, depth in _ops(module.graph) for finding in _findings(op, target, depth))
-    return not any(faults) and not any(_findings_outside_ops(module, target))
+    return not Validator(target).problems(module)
 
 
-def is_legal(op: Op, target: Target) -> bool:
-    return next(_findings(op, target, 0), None) is None
+class Validator:
+    def __init__(self, target: Target) -> None:
+        self._target, self._features = target, target.features
+        self._legal_types: set[TensorType] = set()
+
+    def problems(self, module: Module) -> list[Problem]:
+        problems: dict[object, Problem] = {}
+        for op, depth in _ops(module.graph):
+            if finding := self.finding(op, depth):
+                name, op_type = (op.origin.name, op.origin.op_type) if op.origin else ("", "")
+                # A source node becomes many ops, which mostly fail for one reason.
+                key = op.origin or (op.name, finding)
+                problems.setdefault(key, Problem(name, op_type or f"tosa.{op.name}", *finding))
+        if not problems:
+            for where, finding in _findings_outside_ops(module, self._target):
+                problems.setdefault(where, Problem("", where, *finding))
+        return list(problems.values())
+
+    def finding(self, op: Op, depth: int = 0) -> _Finding | None:
+        """The first reason why the target cannot run `op`, which has `depth` regions around it."""
+        return (
+            self._missing_feature(op)
+            or _illegal_argument(op)
+            or self._illegal_tensor(op)
+            or self._beyond_limits(op, depth)
+        )
+
+    def _missing_feature(self, op: Op) -> _Finding | None:
+        needs = _needs_of_types(op)
+        if needs is None:
+            return _no_such_types(op)
+        if not needs <= self._features:
+            return _lacking(needs, _describe_types(op), self._target)
+        for extension, reason in _other_needs(op):
+            if extension not in self._features:
+                return _lacking([extension], reason, self._target)
+        return None
+
+    def _illegal_tensor(self, op: Op) -> _Finding | None:
+        values = [*op.inputs, *op.outputs]
+        for region in op.regions:
+            values += region.outputs
+            if region.captures():
+                return _Finding("a region that uses a value from outside it", "pass the value as an input")
+        for value in values:
+            if value.type not in self._legal_types:
+                if finding := _tensor_finding(value.type, self._target):
+                    return finding
+                self._legal_types.add(value.type)
+        return None
+
+    def _beyond_limits(self, op: Op, depth: int) -> _Finding | None:
+        level, device = self._target.level, self._target.device
+        if excesses := argument_excesses(op, level, depth):
+            return _beyond_level(excesses[0].describe(level), self._target)
+        if device and (limit := next(device_limits(op, device), None)):
+            todo = "cut the model before this node with --outputs, and run the rest on the CPU"
+            return _Finding(f"{limit}, which Vela cannot compile for {device}", todo)
+        return None
 
 
 def least_target(module: Module) -> Target:
@@ -60,7 +106,8 @@ def least_target(module: Module) -> Target:
     ops = list(_ops(module.graph))
     types = {type for _, type in _types_outside_ops(module)}
     types.update(value.type for op, _ in ops for value in (*op.inputs, *op.outputs))
-    features = {feature for op, _ in ops for needs, _ in _needs(op) for feature in needs}
+    features = {extension for op, _ in ops for extension, _ in _other_needs(op)}
+    features.update(*(_needs_of_types(op) or () for op, _ in ops))
     features.update(*(TENSOR_NEEDS.get(type.dtype, ()) for type in types))
     features.update(*(VARIABLE_NEEDS.get(v.type.dtype, "").split() for v in module.variables.values()))
     features |= {EXTENDED_PROFILE[feature] for feature in features if feature in EXTENDED_PROFILE}
@@ -81,60 +128,54 @@ def _ops(graph: Graph, depth: int = 0) -> Iterator[tuple[Op, int]]:
             yield from _ops(region, depth + 1)
 
 
-def _findings(op: Op, target: Target, depth: int) -> Iterator[_Finding]:
-    if illegal := _illegal_types(op):
-        yield illegal
-    features = target.features
-    for needs, reason in _needs(op):
-        if not needs <= features:
-            yield _lacking(needs, reason or _describe_types(op), target)
-    yield from _illegal_arguments(op)
-    values = [*op.inputs, *op.outputs]
-    for region in op.regions:
-        values += region.outputs
-        if region.captures():
-            yield _Finding("a region that uses a value from outside it", "pass the value as an input")
-    for value in values:
-        if finding := _tensor_finding(value.type, target):
-            yield finding
-    for excess in argument_excesses(op, target.level, depth):
-        yield _beyond_level(excess.describe(target.level), target)
-    if target.device and all(value.type.is_static for value in values):
-        for limit in device_limits(op, target.device):
-            todo = "cut the model before this node with --outputs, and run the rest on the CPU"
-            yield _Finding(f"{limit}, which Vela cannot compile for {target.device}", todo)
+def _legal_rows(op: Op) -> Mapping[Types, frozenset[str]]:
+    rows = SIGNATURES[op.name]
+    if op.name != "resize":
+        return rows
+    return {row: needs for row, needs in rows.items() if row[1] is OPS["resize"].dtype(row[0], **op.attrs)}
 
 
-def _illegal_types(op: Op) -> _Finding | None:
-    if op.name not in SIGNATURES:
-        return None
-    legal, types = SIGNATURES[op.name], types_of(op)
-    if op.name == "resize" and types in legal:
-        legal = {(types[0], OPS["resize"].dtype(types[0], **op.attrs)): frozenset()}
-    if types in legal:
-        return None
-    nearest = max(legal, key=lambda row: sum(a is b for a, b in zip(row, types, strict=False)))
+def _needs_of_types(op: Op) -> frozenset[str] | None:
+    """The features that allow the op's element types, or None if none do."""
+    return _legal_rows(op).get(types_of(op)) if op.name in SIGNATURES else frozenset()
+
+
+def _other_needs(op: Op) -> Iterator[tuple[str, str]]:
+    """Extensions, with the reason for each."""
+    if op.regions:
+        yield "controlflow", op.name.upper()
+    if (mode := op.attrs.get("rounding_mode")) in _ROUNDING_NEEDS:
+        yield _ROUNDING_NEEDS[mode], f"RESCALE with {mode}"
+    for (name, operand), value in zip(OPS[op.name].tensor_operands, op.inputs, strict=False):
+        if value.data is None and operand.constant:
+            yield "dynamic", f"{op.name.upper()} with its {name} known only at run time"
+
+
+def _no_such_types(op: Op) -> _Finding:
+    types = types_of(op)
+    nearest = max(_legal_rows(op), key=lambda row: sum(a is b for a, b in zip(row, types, strict=False)))
     found = f"{_describe_types(op)}, which TOSA 1.0 does not have"
     return _Finding(f"{found}; the nearest is {_signature(nearest, len(op.outputs))}")
 
 
-def _illegal_arguments(op: Op) -> Iterator[_Finding]:
+def _illegal_argument(op: Op) -> _Finding | None:
     """What no target allows, though MLIR can express it."""
-    if op.name == "rescale" and (illegal := _illegal_signs(op)):
-        yield illegal
+    if op.name == "rescale":
+        return _illegal_signs(op)
     indices = op.inputs[1].data if op.name == "scatter" else None
     if indices is not None and (repeated := repeated_index(indices)) is not None:
-        yield _Finding(f"a SCATTER that writes row {repeated} twice, which TOSA leaves unpredictable")
+        return _Finding(f"a SCATTER that writes row {repeated} twice, which TOSA leaves unpredictable")
     if UNKNOWN in (sizes := op.attrs.get("shape") or op.attrs.get("size", ())):
-        yield _Finding(f"the sizes {sizes}; MLIR reads -1 as what remains, and TOSA 1.0 does not")
+        return _Finding(f"the sizes {sizes}; MLIR reads -1 as what remains, and TOSA 1.0 does not")
     for value in op.inputs:
-        if value.dtype is I4 and value.data is not None and value.data.min() < -I4.max:
-            yield _Finding(f"a constant {value.type} that holds -8; TOSA's i4 runs from -7 to 7")
+        if value.type.dtype is I4 and value.data is not None and value.data.min() < -I4.max:
+            return _Finding(f"a constant {value.type} that holds -8; TOSA's i4 runs from -7 to 7")
+    return None
 
 
 def _illegal_signs(op: Op) -> _Finding | None:
-    sides = [side for side in ("input", "output") if op.attrs[f"{side}_unsigned"]]
-    if len(sides) < 2 and not (sides and max(op.inputs[0].dtype.bits, op.output.dtype.bits) > 16):
+    sides = ["input"] * op.attrs["input_unsigned"] + ["output"] * op.attrs["output_unsigned"]
+    if not sides or (len(sides) == 1 and max(op.inputs[0].dtype.bits, op.output.dtype.bits) <= 16):
         return None
     found = f"RESCALE from {op.inputs[0].dtype} to {op.output.dtype} with an unsigned {' and '.join(sides)}"
     return _Finding(f"{found}; TOSA 1.0 allows one unsigned side, and then only 8 or 16 bits on both")
@@ -147,20 +188,6 @@ def _signature(types: Types, results: int) -> str:
 
 def _describe_types(op: Op) -> str:
     return f"{op.name.upper()} {_signature(types_of(op), len(op.outputs))}"
-
-
-def _needs(op: Op) -> Iterator[tuple[frozenset[str], str]]:
-    """Features, with the reason for them. No reason stands for the op's types."""
-    if op.name in SIGNATURES:
-        yield SIGNATURES[op.name].get(types_of(op), frozenset()), ""
-    if op.regions:
-        yield frozenset({"controlflow"}), op.name.upper()
-    if op.attrs.get("rounding_mode") in _ROUNDING_NEEDS:
-        mode = op.attrs["rounding_mode"]
-        yield frozenset({_ROUNDING_NEEDS[mode]}), f"RESCALE with {mode}"
-    for (name, operand), value in zip(OPS[op.name].tensor_operands, op.inputs, strict=False):
-        if operand.constant and value.data is None:
-            yield frozenset({"dynamic"}), f"{op.name.upper()} with its {name} known only at run time"
 
 
 def _lacking(needs: Iterable[str], reason: str, target: Target) -> _Finding:

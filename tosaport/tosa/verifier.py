@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ def _verify_variable(name: str, type: TensorType, initial: Any) -> None:
 
 
 class _Scope:
-    """The run-time values that are defined at the op being checked."""
+    """The values that are defined at the op being checked. A constant joins them at its first use."""
 
     def __init__(self, module: Module) -> None:
         self._variables = module.variables
@@ -58,14 +59,15 @@ class _Scope:
 
     def _check_uses(self, values: Sequence[Value]) -> None:
         for value in values:
-            if value.data is None:
-                if value not in self._defined:
-                    raise VerifyError("a value must be defined before its use", f"an undefined {value.type}")
-            elif value.data.shape != value.shape or value.data.dtype != value.dtype.numpy:
-                found = f"{value.data.dtype} {value.data.shape}"
-                raise VerifyError(f"a constant's data must be a {value.type}", found)
-            else:
-                _check_type(value.type)
+            if value in self._defined:
+                continue
+            data, type = value.data, value.type
+            if data is None:
+                raise VerifyError("a value must be defined before its use", f"an undefined {type}")
+            if data.shape != type.shape or data.dtype != type.dtype.numpy:
+                raise VerifyError(f"a constant's data must be a {type}", f"{data.dtype} {data.shape}")
+            _check_type(type)
+            self._defined.add(value)
 
     def _verify_op(self, op: Op, depth: int) -> None:
         self._check_uses(op.inputs)
@@ -120,41 +122,45 @@ def _check_attrs(op: Op, definition: OpDef) -> None:
         raise VerifyError(rule, ", ".join(sorted(op.attrs)) or "none")
     for name, value in op.attrs.items():
         attr = definition.attrs.get(name)
-        rule = _broken_rule(attr, value, op) if attr else "" if _is_ints(value) else "a constant shape"
-        if rule:
+        if attr is None:
+            if not _is_ints(value):
+                raise VerifyError(f"{name} must be a constant shape", repr(value))
+        elif rule := _broken_rule(attr, value, op):
             raise VerifyError(f"{name} must be {rule}", repr(value))
 
 
 def _is_ints(value: Any) -> bool:
-    return isinstance(value, tuple) and all(isinstance(item, int) for item in value)
+    return isinstance(value, tuple) and set(map(type, value)) <= {int}
+
+
+_PLAIN_ATTRS = {
+    AttrKind.BOOL: (bool, "true or false"),
+    AttrKind.ACC_TYPE: (DType, "an element type"),
+    AttrKind.STRING: (str, "a string"),
+}
 
 
 def _broken_rule(attr: Attr, value: Any, op: Op) -> str:
     """What `value` should have been, or nothing if it is."""
-    match attr.kind:
-        case AttrKind.INT:
-            return "" if isinstance(value, int) and I32.min <= value <= I32.max else "an i32"
-        case AttrKind.BOOL:
-            return "" if isinstance(value, bool) else "true or false"
-        case AttrKind.ENUM:
-            return "" if value in attr.choices else " or ".join(attr.choices)
-        case AttrKind.ACC_TYPE:
-            return "" if isinstance(value, DType) else "an element type"
-        case AttrKind.STRING:
-            return "" if isinstance(value, str) else "a string"
-        case AttrKind.ELEMENT:
-            return "" if _holds(op.inputs[0].dtype, value) else f"a value of {op.inputs[0].dtype}"
-    fits = _is_ints(value) and all(I32.min <= item <= I32.max for item in value)
+    if attr.choices:
+        return "" if value in attr.choices else " or ".join(attr.choices)
+    if plain := _PLAIN_ATTRS.get(attr.kind):
+        return "" if isinstance(value, plain[0]) else plain[1]
+    if attr.kind is AttrKind.INT:
+        return "" if isinstance(value, int) and I32.min <= value <= I32.max else "an i32"
+    if attr.kind is AttrKind.ELEMENT:
+        return "" if _holds(op.inputs[0].dtype, value) else f"a value of {op.inputs[0].dtype}"
+    fits = _is_ints(value) and I32.min <= min(value, default=0) <= max(value, default=0) <= I32.max
     return "" if fits and attr.length in (None, len(value)) else f"{attr.length or 'a list of'} i32 values"
 
 
 def _holds(dtype: DType, value: Any) -> bool:
     if not dtype.is_float:
         return isinstance(value, int) and dtype.min <= value <= dtype.max
+    if not isinstance(value, int | float):
+        return False
     with np.errstate(all="ignore"):
-        return isinstance(value, int | float) and (
-            value != value or float(np.array(value, dtype.numpy)) == value
-        )
+        return math.isnan(value) or float(np.array(value, dtype.numpy)) == value
 
 
 def _check_same_types(what: str, types: Sequence[TensorType], others: str, values: Sequence[Value]) -> None:

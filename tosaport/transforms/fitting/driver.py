@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tosaport.ir import Graph, Module, Op, Value
 from tosaport.tosa.target import Target
-from tosaport.tosa.validation import is_legal
+from tosaport.tosa.validation import Validator
 from tosaport.transforms.rules import Rewriter, RuleSet
 
 RULES = RuleSet()
@@ -15,8 +15,8 @@ RULES = RuleSet()
 class Fitter(Rewriter):
     def __init__(self, module: Module, target: Target) -> None:
         super().__init__(module, RULES, target)
+        self._validator = Validator(target)
 
     def offer(self, graph: Graph, op: Op) -> Sequence[Value] | None:
-        if is_legal(op, self.target) or not all(v.type.is_static for v in (*op.inputs, *op.outputs)):
-            return None
-        return super().offer(graph, op)
+        is_static = all(value.type.is_static for value in (*op.inputs, *op.outputs))
+        return super().offer(graph, op) if is_static and self._validator.finding(op) else None
