@@ -32,7 +32,7 @@ def _casts_directly(source: DType, target: DType) -> bool:
 
 class Builder(Emitter):
     def zero_point(self, value: int, dtype: DType) -> Value:
-        return constant([value], dtype)
+        return self.parameter(value, dtype)
 
     def aligned(self, *operands: Operand) -> list[Value]:
         """The operands with one element type and one rank, as elementwise ops need them."""
@@ -69,7 +69,7 @@ class Builder(Emitter):
 
     def mul(self, x: Operand, y: Operand, shift: int = 0) -> Value:
         """As in TOSA, i8 and i16 give i32."""
-        return self.op("mul", *self.aligned(x, y), constant([shift], I8))
+        return self.op("mul", *self.aligned(x, y), self.parameter(shift, I8))
 
     def maximum(self, x: Operand, y: Operand) -> Value:
         return self.binary("maximum", x, y)

@@ -30,6 +30,7 @@ FOLD_GROWTH_LIMIT = 1 << 22
 """A fold may make a constant larger than its inputs only up to this many elements."""
 
 _NARROWED = {I64: I32, U64: I32, U32: I32, F64: F32}
+_SEQUENCES = (list, tuple, np.ndarray)
 
 
 def run_time_dtype(dtype: DType) -> DType:
@@ -58,6 +59,7 @@ class Emitter:
     def __init__(self, graph: Graph | None = None, origin: SourceNode | None = None) -> None:
         self.graph = Graph() if graph is None else graph
         self.origin = origin
+        self._parameters: dict[tuple[int, DType], Value] = {}
 
     def input(self, shape: Sequence[int], dtype: DType) -> Value:
         self.graph.inputs.append(Value(TensorType(tuple(shape), dtype)))
@@ -74,6 +76,12 @@ class Emitter:
     @staticmethod
     def full(shape: Sequence[int], fill: float, dtype: DType) -> Value:
         return constant(np.broadcast_to(np.asarray(fill, dtype.numpy), tuple(shape)), dtype)
+
+    def parameter(self, number: int, dtype: DType) -> Value:
+        """A zero point or a shift, as an operand. Equal ones are one value, so it must not be annotated."""
+        if (number, dtype) not in self._parameters:
+            self._parameters[number, dtype] = constant([number], dtype)
+        return self._parameters[number, dtype]
 
     def op(self, name: str, *inputs: Value, dtype: DType | None = None, **attrs: Any) -> Value:
         """One op exactly as the table defines it. Shape operands are keywords, like attributes."""
@@ -96,7 +104,10 @@ class Emitter:
                     ]
             except RunError as error:
                 raise Refusal(f"constants give {name.upper()} no defined result: {error}") from None
-        result = result.with_dtype(_NARROWED[result.dtype]) if result.dtype in _NARROWED else result
+        if result.dtype in _NARROWED:
+            result = result.with_dtype(_NARROWED[result.dtype])
+        elif result == inputs[0].type:
+            result = inputs[0].type  # one object for a whole chain of elementwise ops
         return self._append(name, inputs, [result] * definition.results, attrs)
 
     def _append(
@@ -170,6 +181,6 @@ def isolated(regions: Sequence[Graph]) -> tuple[list[Value], tuple[Graph, ...]]:
 
 def _plain(value: Any) -> Any:
     """Attributes hold Python numbers and tuples, so that they compare, hash and print alike."""
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, _SEQUENCES):
         return tuple(map(int, value))
     return value.item() if isinstance(value, np.generic) else value
