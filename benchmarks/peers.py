@@ -25,6 +25,12 @@ while len(times) < int(sys.argv[4]) and sum(times) < 4:
 np.savez(sys.argv[3], *outputs)
 print(json.dumps(min(times)))
 """
+_TIME_ARM_CONVERTER = """
+import sys, timeit
+from tosa_converter_for_tflite import TosaConverterOutputFormat, tflite_flatbuffer_to_tosa_mlir
+convert = lambda: tflite_flatbuffer_to_tosa_mlir(*sys.argv[1:], TosaConverterOutputFormat.Text)
+print(min(timeit.repeat(convert, number=1, repeat=5)))
+"""
 _RUN_SOURCE = {
     ".onnx": """
 import sys, numpy as np, onnxruntime as ort
@@ -64,8 +70,9 @@ def conversion_commands(model, output):
     opsets = onnx.load(model, load_external_data=False).opset_import
     upgrade = ["--opset-version", "17"] * any(not opset.domain and opset.version < 17 for opset in opsets)
     lower = [judge("torch-mlir", "bin/torch-mlir-opt"), f"--pass-pipeline={_TORCH_MLIR_PIPELINE}"]
+    scratch = ["--temp-dir", output.parent]  # it would leave a folder beside the model
     return [
-        [judge("torch-mlir", "bin/torch-mlir-import-onnx"), model, *upgrade, "-o", imported],
+        [judge("torch-mlir", "bin/torch-mlir-import-onnx"), model, *upgrade, *scratch, "-o", imported],
         [*lower, imported, "--mlir-print-op-generic", "-o", lowered],
         [tosa_tools("bin/tosa-opt"), attach_target(), "--tosa-validate", lowered, "-o", valid],
         [tosa_tools("bin/tosa-translate"), "--serialize", valid, "-o", output],
@@ -76,6 +83,10 @@ def finish_conversion(model, output):
     """Arm's converter stops at MLIR. The steps from there to a .tosa file are not counted against it."""
     if model.suffix == ".tflite":
         output.write_bytes(for_the_reference_model(output.with_suffix(".mlir").read_text()))
+
+
+def time_arm_converter_call(model, output):
+    return float(run_tool(judge("arm-converter"), "-c", _TIME_ARM_CONVERTER, model, output).splitlines()[-1])
 
 
 def reference_model_command(graph, arrays, rounds=1):

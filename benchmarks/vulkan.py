@@ -1,6 +1,4 @@
-"""One inference, and compiling, against IREE's Vulkan back end and Arm's emulation layer.
-
-Usage, from the repository's root: python -m benchmarks.vulkan [MODEL...]
+"""One inference, and compiling, by us, IREE's Vulkan back end and Arm's emulation layer.
 
 All three start from the same TOSA file and run on conda-forge's lavapipe, with the 512-bit vectors that
 IREE needs to be right. Each time is the best of several by the clock, and compiling is a whole process.
@@ -8,28 +6,25 @@ IREE needs to be right. Each time is the best of several by the clock, and compi
 
 import json
 import os
-import statistics
 import sys
-import tempfile
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import tosaport
 from benchmarks.measure import TOSAPORT, best_time, process_cost
-from tests.support.outside import judge, run_tool, shared_model
+from tests.support.outside import judge, run_tool
 from tests.support.scenario_runner import convert_with_arm, run_scenario
 from tests.support.vulkan_drivers import driver_file
-from tosaport.runtime.boundary import graph_inputs
 from tosaport.runtime.tosa import TosaExecutor
 from tosaport.runtime.vulkan import VulkanExecutor
-from tosaport.validate.generate import generate_inputs
 
-MODELS = (
-    "tiny_kws_int8", "tiny_resnet_int8", "tiny_vww_int8", "tiny_ad_int8", "tiny_resnet_f32", "face_short",
-    "dtln_1_f32", "ultraface_rfb320", "mbv2_int8", "yunet",
-)  # fmt: skip
 ROUNDS = 8
+
+
+class Seconds(NamedTuple):
+    compiling: float
+    running: float
 
 
 def with_tosaport(source, inputs, _):
@@ -78,50 +73,19 @@ def agree(found, expected):
     )
 
 
-def measure(path):
-    """For each contender, milliseconds to compile and to run (NaN if it fails), and what went wrong."""
-    program = tosaport.load(path)
-    types = [value.type for value in program.module.graph.inputs]
-    inputs = graph_inputs(program.interface, types, generate_inputs(program.inputs, seed=0))
-    expected = TosaExecutor(program.module).run(inputs)
-    times, faults = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "model.mlir")
-        program.save(source)
-        for contender in (with_tosaport, with_iree, with_emulation_layer):
-            name = contender.__name__.removeprefix("with_")
-            try:
-                compiling, running, outputs = contender(source, inputs, program.module.graph)
-                faults += [] if agree(outputs, expected) else [f"{name} is wrong"]
-            except AssertionError as error:
-                print(f"{path.stem}: {str(error)[:300]}", file=sys.stderr)
-                compiling = running = np.nan
-                faults.append(f"{name} fails")
-            times.append((1e3 * compiling, 1e3 * running))
-    return times, faults
-
-
-def main(models):
+def measure(program, inputs, folder):
+    """`Seconds` for us, IREE and Arm, or None for a peer that fails or is wrong."""
     os.environ.update(VK_DRIVER_FILES=str(driver_file("conda-forge")), LP_NATIVE_VECTOR_WIDTH="512")
-    print(
-        f"{'ms':20}{'tosaport':>10}{'IREE':>10}{'Arm':>10}{'speed-up':>10}{'compile':>12}{'IREE':>10}{'ratio':>8}"
-    )
-    speedups, ratios = [], []
-    for model in models:
-        ((compiling, ours), (iree_compiling, iree), (_, arm)), faults = measure(
-            Path(model) if Path(model).suffix else shared_model(model)
-        )
-        speedups.append(np.fmin(iree, arm) / ours)
-        ratios.append(compiling / iree_compiling)
-        running = f"{ours:10.2f}{iree:10.2f}{arm:10.2f}{speedups[-1]:10.1f}"
-        print(
-            f"{Path(model).stem:20}{running}{compiling:12.0f}{iree_compiling:10.0f}{ratios[-1]:8.2f}",
-            *faults,
-            flush=True,
-        )
-    speedup, ratio = (statistics.geometric_mean(filter(np.isfinite, column)) for column in (speedups, ratios))
-    print(f"{'geometric mean':50}{speedup:10.1f}{ratio:30.2f}")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:] or MODELS)
+    expected = TosaExecutor(program.module).run(inputs)
+    program.save(source := folder / "model.mlir")
+    for contender in (with_tosaport, with_iree, with_emulation_layer):
+        try:
+            compiling, running, outputs = contender(source, inputs, program.module.graph)
+            assert agree(outputs, expected), "the answer is wrong"
+        except AssertionError as error:
+            if contender is with_tosaport:
+                raise SystemExit(f"our own kernels fail: {error}") from None
+            print(f"{contender.__name__}: {' '.join(str(error).split())[:200]}", file=sys.stderr)
+            yield None
+        else:
+            yield Seconds(compiling, running)
