@@ -41,8 +41,8 @@ def to_text(*modules):
     return stream.getvalue().decode()
 
 
-def from_text(text):
-    module = read_mlir(memoryview(text.encode()))
+def from_text(text, function=None):
+    module = read_mlir(memoryview(text.encode()), function)
     verify_linalg(module)
     return module
 

@@ -19,7 +19,6 @@ from tosaport.ir import (
     Graph,
     Module,
     Op,
-    SourceTensor,
     TensorType,
     Value,
     constant,
@@ -198,30 +197,3 @@ def test_an_index_out_of_range_is_reported(name, index):
     inputs[1][...] = index
     with pytest.raises(RunError, match=rf"each index must lie in \[0, 2\]; found {index}"):
         LinalgExecutor(module).run(inputs)
-
-
-def test_division_by_zero_is_reported():
-    b = Builder()
-    x = b.input((2,), I32)
-    with pytest.raises(RunError, match="the divisor must not be 0"):
-        LinalgExecutor(lower_to_linalg(Module.of(b.finish(b.op("intdiv", x, x))))).run(
-            [np.arange(2, dtype="i4")]
-        )
-
-
-@pytest.mark.parametrize(
-    ("build", "small"),
-    [
-        (lambda b, x: b.add(x, x), [4, 6]),
-        (lambda b, x: b.mul(x, x), [4, 9]),
-        (lambda b, x: b.reduce("reduce_sum", x, [0]), [5]),
-    ],
-)
-def test_a_narrowed_int64_that_does_not_fit_is_reported(build, small):
-    b = Builder()
-    result = build(b, b.input((2,), I32))
-    result.origins = (SourceTensor("count", result.shape, "int64"),)
-    executor = LinalgExecutor(lower_to_linalg(Module.of(b.finish(result))))
-    assert_same(executor.run([np.array([2, 3], np.int32)]), [np.array(small, np.int32)])
-    with pytest.raises(RunError, match='the narrowed int64 tensor "count"'):
-        executor.run([np.full(2, I32.max, np.int32)])

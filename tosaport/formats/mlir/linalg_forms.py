@@ -41,9 +41,9 @@ def _scalar_op(parser: Parser, op: Operation) -> None:
     op.operands = parser.separated(parser.operand)
     if rounding := parser.match(_ROUNDING_MODE):
         op.attrs["roundingmode"] = rounding[0]
-    while parser.match(_PROMISE):  # these only permit other results, so the exact one is always right
-        if parser.sees("<"):
-            parser.bracketed()
+    while promise := parser.match(_PROMISE):  # these only permit other results: the exact one is still right
+        flags = parser.bracketed() if parser.sees("<") else ""
+        op.attrs |= {"overflowFlags": flags} if promise[0] == "overflow" else {}
     parser.attributes(op)
     parser.expect(":")
     position, type = parser.position, parser.types()[-1]
@@ -125,6 +125,13 @@ def _result_type(parser: Parser, op: Operation) -> None:
     parser.attributes(op)
     parser.expect(":")
     op.result_types = (parser.type(),)
+
+
+def _assert(parser: Parser, op: Operation) -> None:
+    op.operands = [parser.operand()]
+    parser.expect(",")
+    op.attrs["msg"] = parser.string()
+    parser.attributes(op)
 
 
 def _index(parser: Parser, op: Operation) -> None:
@@ -278,6 +285,7 @@ def _apply(parser: Parser, op: Operation) -> None:
 
 _FORMS: dict[str, CustomForm] = {
     "affine.apply": _apply,
+    "cf.assert": _assert,
     "linalg.index": _index,
     "linalg.map": _map_or_reduce,
     "linalg.reduce": _map_or_reduce,

@@ -16,6 +16,7 @@ from tosaport.lowering.linalg.emitter import LinalgEmitter
 from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.linalg.scalars import scalar_type
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
+from tosaport.lowering.linalg.undefined import MAY_OVERFLOW, NO_OVERFLOW
 
 STATIC_SHAPES = "give every tensor a static shape, and run mlir-opt --canonicalize"
 _TO_DO = {
@@ -55,7 +56,7 @@ class LinalgConverter(Converter):
         operands = None if signature.variadic else signature.operands
         self.check_counts(op, operands, signature.results, signature.regions + spells_out_body)
         attrs = self.attributes(op, signature.attrs) | self._optional_attributes(op)
-        has_effect = name.startswith("ml_program.")
+        has_effect = name.startswith(("ml_program.", "cf."))
         converted = Op(name, op.operands, op.results, attrs, self.regions(op), origin, has_effect)
         return graph.ops.append(self._by_its_body(op, converted) if spells_out_body else converted)
 
@@ -98,7 +99,9 @@ class LinalgConverter(Converter):
     def attributes(self, op: Operation, names: tuple[str, ...]) -> dict[str, Any]:
         if op.attrs.get("roundingmode", "to_nearest_even") != "to_nearest_even":
             raise Refusal("it has a rounding mode, and only rounding to nearest even is known")
-        return {name: self._attribute(op, name) for name in names}
+        flags = op.attrs.get("overflowFlags")
+        is_checked = op.name in MAY_OVERFLOW and isinstance(flags, str) and "nsw" in flags
+        return {name: self._attribute(op, name) for name in names} | (NO_OVERFLOW if is_checked else {})
 
     def _optional_attributes(self, op: Operation) -> dict[str, Any]:
         """Only those that differ from the default, as the lowering leaves them."""
@@ -134,6 +137,8 @@ class LinalgConverter(Converter):
                 return predicates[number]
             case "name":
                 return self.attribute(op, "global" if "global" in op.attrs else name, str)
+            case "msg":
+                return self.attribute(op, name, str)
             case "dim":
                 return self.integer(op, name)
             case "static_offsets":

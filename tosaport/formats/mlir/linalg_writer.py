@@ -111,6 +111,10 @@ def _attribute(op: Op, name: str, value: Any) -> str:
             return _list(f"#linalg.iterator_type<{kind}>" for kind in value)
         case "cast":
             return f"#linalg.type_fn<{value}>"
+        case "overflowFlags":
+            return f"#arith.overflow<{value}>"
+        case "msg":
+            return literals.string(value)
         case "strides" | "dilations":
             return literals.small_dense(value, I64)
         case "reassociation":

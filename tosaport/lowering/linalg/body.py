@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from tosaport.ir import BOOL, I32, INDEX, Array, DType, Graph, Op, Shape, Value, constant
 from tosaport.ir.rewrite import remove_dead_ops
 from tosaport.lowering.linalg.affine import AffineExpr, AffineMap, dim
-from tosaport.lowering.linalg.scalars import SCALAR_OPS, scalar, scalar_function, scalar_type
+from tosaport.lowering.linalg.scalars import scalar, scalar_function, scalar_type
 from tosaport.lowering.linalg.structured import cast_name
+from tosaport.lowering.linalg.undefined import NO_OVERFLOW, check_for
 
 Operand: TypeAlias = "Term | int | float"
 
@@ -36,8 +37,11 @@ class Term:
     def is_always(self, number: int) -> bool:
         return self.known is not None and bool((self.known == number).all())
 
-    def op(self, name: str, *others: Operand) -> Term:
-        return self.body.apply(name, self, *map(self.like, others))[0]
+    def op(self, name: str, *others: Operand, wraps: bool = True) -> Term:
+        """Unless it `wraps`, a signed result that does not fit is undefined, and the executors report it."""
+        return self.body.apply(
+            name, self, *map(self.like, others), dtype=None, **({} if wraps else NO_OVERFLOW)
+        )
 
     def like(self, other: Operand) -> Term:
         return other if isinstance(other, Term) else self.body.constant(other, self.dtype)
@@ -45,16 +49,19 @@ class Term:
     def to(self, dtype: DType, unsigned: bool = False) -> Term:
         if dtype is self.dtype:
             return self
-        return self.body.apply(cast_name(self.dtype, dtype, unsigned), self, dtype=dtype)[0]
+        return self.body.apply(cast_name(self.dtype, dtype, unsigned), self, dtype=dtype)
+
+    def narrowed(self, dtype: DType, wraps: bool) -> Term:
+        return self.to(dtype) if wraps else self.body.apply("arith.trunci", self, dtype=dtype, **NO_OVERFLOW)
 
     def compare(self, predicate: str, other: Operand) -> Term:
         name = "arith.cmpf" if self.dtype.is_float else "arith.cmpi"
-        return self.body.apply(name, self, self.like(other), dtype=BOOL, predicate=predicate)[0]
+        return self.body.apply(name, self, self.like(other), dtype=BOOL, predicate=predicate)
 
     def select(self, on_true: Term, on_false: Operand) -> Term:
         if self.is_always(1) or self.is_always(0):
             return on_true if self.is_always(1) else on_true.like(on_false)
-        return self.body.apply("arith.select", self, on_true, on_true.like(on_false))[0]
+        return self.body.apply("arith.select", self, on_true, on_true.like(on_false))
 
     def clamp(self, low: int, high: int) -> Term:
         raised = self.op("arith.maxsi", low) if low > self.dtype.min else self
@@ -100,7 +107,7 @@ class Body:
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.loops = [dim(loop) for loop in range(len(shape))]
-        self._ops: list[Op] = []
+        self.ops: list[Op] = []
         self._arguments: dict[tuple[Value, AffineMap], Value] = {}
         self._known_values: dict[Term, Value] = {}
 
@@ -130,35 +137,30 @@ class Body:
         return Term(self, dtype, Value(scalar_type(dtype)))
 
     def index(self, loop: int) -> Term:
-        return self._append(Op("linalg.index", [], [Value(scalar_type(INDEX))], {"dim": loop}))[0]
+        return self._append(Op("linalg.index", [], [Value(scalar_type(INDEX))], {"dim": loop}))
 
     def extract(self, tensor: Value, *indices: Term) -> Term:
-        operands = [tensor, *(self._value(index.to(INDEX)) for index in indices)]
-        return self._append(Op("tensor.extract", operands, [Value(scalar_type(tensor.dtype))]))[0]
+        operands = [tensor, *(self.value(index.to(INDEX)) for index in indices)]
+        return self._append(Op("tensor.extract", operands, [Value(scalar_type(tensor.dtype))]))
 
-    def apply(self, name: str, *terms: Term, dtype: DType | None = None, predicate: str = "") -> list[Term]:
-        dtype, count = dtype or terms[-1].dtype, SCALAR_OPS[name].results
-        known = [term.known for term in terms if term.known is not None]
-        if len(known) == len(terms) and np.broadcast(*known).size == max(array.size for array in known):
-            with np.errstate(all="ignore"):
-                result = scalar_function(name, terms[-1].dtype, dtype, predicate)(*known)
-            return [self.constant(array, dtype) for array in (result if count > 1 else [result])]
+    def apply(self, name: str, *terms: Term, dtype: DType | None = None, **attrs: str) -> Term:
+        result = Value(scalar_type(dtype or terms[-1].dtype))
+        if (numbers := _folded(name, terms, result, attrs)) is not None:
+            return self.constant(numbers, result.dtype)
         if name in _KEEPS_LEFT_WITH_ZERO and terms[1].is_always(0):
-            return [terms[0]]
+            return terms[0]
         if name == "arith.muli" and terms[1].is_always(1):
-            return [terms[0]]
-        outputs = [Value(scalar_type(dtype)) for _ in range(count)]
-        attrs = {"predicate": predicate} if predicate else {}
-        return self._append(Op(name, [self._value(term) for term in terms], outputs, attrs))
+            return terms[0]
+        return self._append(Op(name, [self.value(term) for term in terms], [result], attrs))
 
     def finish(self, result: Term, init: Value, so_far: Term | None = None, reduced: Shape = ()) -> Op:
         """The generic that computes `result` into `init`, which has an axis for each loop not `reduced`."""
-        region = Graph([], self._ops, [self._value(result)])
+        region = Graph([], self.ops, [self.value(result)])
         remove_dead_ops(region)
         used = {*region.outputs, *(value for op in region.ops for value in op.inputs)}
         # A pool reads nothing of its window, which is there to give the loops their extents.
         operands = {key: argument for key, argument in self._arguments.items() if reduced or argument in used}
-        region.inputs = [*operands.values(), self._value(so_far or self.accumulator(init.dtype))]
+        region.inputs = [*operands.values(), self.value(so_far or self.accumulator(init.dtype))]
         loops = range(len(self.shape))
         kept = AffineMap.projection(len(loops), (loop for loop in loops if loop not in reduced))
         attrs = {
@@ -168,16 +170,16 @@ class Body:
         inputs = [*(tensor for tensor, _ in operands), init]
         return Op("linalg.generic", inputs, [Value(init.type)], attrs, (region,))
 
-    def _append(self, op: Op) -> list[Term]:
-        self._ops.append(op)
-        return [Term(self, output.dtype, output) for output in op.outputs]
+    def _append(self, op: Op) -> Term:
+        self.ops.append(op)
+        return Term(self, op.output.dtype, op.output)
 
-    def _value(self, term: Term) -> Value:
+    def value(self, term: Term) -> Value:
         if term.known is None:
             assert term.value is not None
             return term.value
         if term not in self._known_values:
-            self._known_values[term] = self._value(self._stored(term.known, term.dtype))
+            self._known_values[term] = self.value(self._stored(term.known, term.dtype))
         return self._known_values[term]
 
     def _stored(self, numbers: Array, dtype: DType) -> Term:
@@ -190,3 +192,14 @@ class Body:
             dtype.is_integer and dtype.bits > 32 and I32.min <= numbers.min() <= numbers.max() <= I32.max
         )
         return self.read_at(constant(numbers.squeeze(), I32 if fits_a_word else dtype), loops).to(dtype)
+
+
+def _folded(name: str, terms: Sequence[Term], result: Value, attrs: dict[str, str]) -> Array | None:
+    """None if a term is not known, if the result would outgrow them all, or if a run must report it."""
+    known = [term.known for term in terms if term.known is not None]
+    if len(known) < len(terms) or np.broadcast(*known).size > max(array.size for array in known):
+        return None
+    check = check_for(Op(name, [Value(scalar_type(term.dtype)) for term in terms], [result], attrs))
+    with np.errstate(all="ignore"):
+        numbers = scalar_function(name, terms[-1].dtype, result.dtype, attrs.get("predicate", ""))(*known)
+        return None if check and check(numbers, *known) else np.asarray(numbers)

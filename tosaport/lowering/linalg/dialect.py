@@ -1,7 +1,7 @@
 """The ops of the linalg stage. Names and operand order are MLIR's.
 
 A region's terminator is implicit: its operands are `Graph.outputs`. Regions may read the values around
-them. Scalar ops (`scalars.py`) and `tensor.extract` appear both in bodies and among the tensor ops.
+them. Scalar ops (`scalars.py`), `tensor.extract` and `cf.assert` appear in bodies and outside them.
 Structured ops (`structured.py`) take their inputs and then one init per result. Of them, only
 `linalg.generic` and `linalg.reduce` hold a region. Shapes are static, except that structured ops which
 are only being rewritten, and not run or compiled, may have sizes of `?`.
@@ -40,6 +40,7 @@ SIGNATURES: dict[str, Signature] = {
     "linalg.transpose": Signature(2, ("permutation",)),
     "linalg.broadcast": Signature(2, ("dimensions",)),
     "linalg.index": Signature(0, ("dim",)),
+    "cf.assert": Signature(1, ("msg",), results=0),  # has_effect is set
     "tensor.empty": Signature(0),
     "tensor.bitcast": Signature(1),
     # reassociation: for each axis of the lower rank, the tuple of axes that it stands for.

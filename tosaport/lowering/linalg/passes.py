@@ -87,7 +87,7 @@ def _as_named(b: LinalgEmitter, view: Generic, match: NamedMatch) -> Value | Dec
 def _cast_outside(b: LinalgEmitter, operand: Value, casts: Sequence[Op]) -> Value:
     def convert(element: Term) -> Term:
         for cast in casts:
-            (element,) = element.body.apply(cast.name, element, dtype=cast.output.dtype)
+            element = element.body.apply(cast.name, element, dtype=cast.output.dtype)
         return element
 
     if casts and not operand.type.scalar:

@@ -12,7 +12,7 @@ from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.linalg.scalars import CMPF_PREDICATES, CMPI_PREDICATES, SCALAR_OPS, scalar_type
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, Generic, generic_view
 
-_BODY_OPS = {*SCALAR_OPS, "linalg.index", "tensor.extract"}
+_BODY_OPS = {*SCALAR_OPS, "linalg.index", "tensor.extract", "cf.assert"}
 _INDEX, _CONDITION = scalar_type(INDEX), scalar_type(BOOL)
 _GROWTH = {
     "arith.extsi": 1, "arith.extui": 1, "arith.extf": 1,
@@ -272,6 +272,7 @@ def _verify_for(op: Op) -> None:
 
 _RULES: dict[str, Callable[[Op], None]] = {
     "linalg.index": lambda op: _require_types("the result", op.outputs, [_INDEX]),
+    "cf.assert": lambda op: _require_types("the condition", op.inputs, [_CONDITION]),
     "tensor.empty": lambda op: None,
     "tensor.bitcast": _verify_bitcast,
     "tensor.collapse_shape": _verify_reshape,

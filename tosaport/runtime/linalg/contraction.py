@@ -12,6 +12,7 @@ from tosaport.ir.interpreter import Frame, Kernel
 from tosaport.lowering.linalg.matchers import BodyMatch, match_body
 from tosaport.lowering.linalg.scalars import scalar_function
 from tosaport.lowering.linalg.structured import Generic
+from tosaport.lowering.linalg.undefined import check_for
 from tosaport.runtime.linalg.access import has_plain_output, to_result, viewer
 from tosaport.runtime.linalg.formula import function_of
 from tosaport.runtime.linalg.products import DepthwiseProduct, Loops, MatrixProduct
@@ -27,6 +28,8 @@ _MIN_PART_DEPTH = 64
 def contraction_kernel(generic: Generic) -> Kernel | None:
     match = match_body(generic)
     if not isinstance(match, BodyMatch) or match.combiner != "product" or not has_plain_output(generic):
+        return None
+    if any(check_for(cast) for casts in match.casts for cast in casts):
         return None
     left, right = (indexing.loops for indexing in generic.maps[:2])
     is_paired = {*generic.reduction_loops} <= left & right and len(left | right) == len(generic.iterators)

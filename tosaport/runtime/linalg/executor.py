@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
 from tosaport.errors import RunError
-from tosaport.ir import Array, Module, Op, Shape
+from tosaport.ir import Array, Graph, Module, Op, Shape
 from tosaport.ir.collector import collector_paused
 from tosaport.ir.interpreter import Frame, Interpreter, Kernel, read_state, write_state
 from tosaport.lowering.linalg.dialect import DYNAMIC
@@ -17,29 +18,40 @@ from tosaport.lowering.linalg.structured import STRUCTURED_OPS, Generic, generic
 from tosaport.lowering.linalg.verifier import verify_linalg
 from tosaport.runtime.linalg.access import sliced
 from tosaport.runtime.linalg.contraction import contraction_kernel
-from tosaport.runtime.linalg.formula import function_of
+from tosaport.runtime.linalg.formula import Formula
 from tosaport.runtime.linalg.generic import elementwise_kernel, reduction_kernel, stepwise_kernel
-from tosaport.runtime.linalg.narrowing import narrowed_results, overflow_checking_kernel
 from tosaport.tosa.movement import padded
 from tosaport.tosa.numerics import require_range
 
 
 class LinalgExecutor(Interpreter):
     def __init__(self, module: Module) -> None:
-        super().__init__(module, self._kernel)
+        super().__init__(module, _kernel)
         with collector_paused(), np.errstate(all="ignore"):
             # Strided views are unchecked, so a map that leaves its tensor must not get any further.
             verify_linalg(module)
             require_static(module)
-            self._narrowed = narrowed_results(module.graph)
             self.plan(module.graph)
 
-    def _kernel(self, op: Op) -> Kernel:
-        if op.name not in STRUCTURED_OPS:
-            return _KERNELS.get(op.name, _scalar)(op)
-        generic, name = generic_view(op), self._narrowed.get(op)
-        checking = None if name is None else overflow_checking_kernel(name, generic, _structured)
-        return checking or _structured(generic)
+
+def _kernel(op: Op) -> Kernel:
+    if op.name not in STRUCTURED_OPS:
+        return _KERNELS.get(op.name, _scalar)(op)
+    generic = generic_view(op)
+    return _refuse_empty_init if _reads_empty_init(generic) else _structured(generic)
+
+
+def _reads_empty_init(generic: Generic) -> bool:
+    """A body with a select is given the benefit of the doubt: it may discard what it has read."""
+    body, count = generic.body, len(generic.inputs)
+    inits = zip(generic.inits, body.inputs[count:], strict=True)
+    unset = {argument for init, argument in inits if init.produced_by("tensor.empty") and init.size}
+    is_read = any(not unset.isdisjoint(op.inputs) for op in body.ops)
+    return is_read and all(op.name != "arith.select" for op in body.ops)
+
+
+def _refuse_empty_init(*_: object) -> NoReturn:
+    raise RunError("it computes with its init, a tensor.empty that holds no values; linalg.fill that first")
 
 
 def _structured(generic: Generic) -> Kernel:
@@ -63,10 +75,8 @@ def _constant_fill(generic: Generic) -> Array | None:
 
 
 def _scalar(op: Op) -> Kernel:
-    function = function_of(op)
-    if len(op.outputs) > 1:
-        return lambda _, arrays: [np.asarray(result) for result in function(*arrays)]
-    return lambda _, arrays: [np.asarray(function(*arrays))]
+    formula = Formula(Graph([], [op]), op.outputs)
+    return lambda frame, _: [np.asarray(result) for result in formula(frame.read(formula.captures))]
 
 
 def _empty(op: Op) -> Kernel:

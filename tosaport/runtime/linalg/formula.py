@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +12,17 @@ from tosaport.errors import RunError
 from tosaport.ir import F32, I8, I16, I32, Array, DType, Graph, Op, Value
 from tosaport.ir.rewrite import remove_dead_ops
 from tosaport.lowering.linalg.scalars import scalar_function
+from tosaport.lowering.linalg.undefined import DIVISIONS, Check, Undefined, check_for
 from tosaport.runtime.linalg.extraction import Extraction
 
-_DIVISIONS = {"arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.floordivsi"}
 _BOUNDS = {"arith.maxsi", "arith.minsi", "arith.maximumf", "arith.minimumf"}
 _CLIP_PAYS_FROM = 1 << 11
 
 
 def function_of(op: Op) -> Callable[..., Any]:
-    """A scalar op or `tensor.extract`, on arrays that broadcast."""
+    """An op of a body, on arrays that broadcast."""
+    if op.name == "cf.assert":
+        return partial(_require, op.attrs["msg"])
     if op.name == "tensor.extract":
         return Extraction(op)
     function = scalar_function(
@@ -27,15 +30,13 @@ def function_of(op: Op) -> Callable[..., Any]:
     )
     if op.name in _BOUNDS and op.inputs[1].data is not None and op.output.dtype in (I8, I16, I32, F32):
         return _bounded(op.name, op.output.dtype, function)
-    if op.name not in _DIVISIONS:
-        return function
+    return function
 
-    def divide(dividend: Array, divisor: Array) -> Any:
-        if not divisor.all():
-            raise RunError("the divisor must not be 0")
-        return function(dividend, divisor)
 
-    return divide
+def _require(message: str, holds: Array) -> tuple[()]:
+    if not holds.all():
+        raise RunError(f'the assertion "{message}" fails')
+    return ()
 
 
 def _bounded(name: str, dtype: DType, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,9 +53,11 @@ def _bounded(name: str, dtype: DType, function: Callable[..., Any]) -> Callable[
 
 
 class _Step(NamedTuple):
+    name: str
     function: Callable[..., Any]
+    check: Check | None
     inputs: list[int]
-    output: int | slice
+    outputs: list[int]
     dead: list[int]
 
 
@@ -63,6 +66,8 @@ class Formula:
 
     Those list only what is needed: positions among the body's arguments, the loops whose index is read,
     and the run-time values from outside.
+
+    A lane with no defined result is poison, as in MLIR: a select may discard it, and yielding it is an error.
     """
 
     def __init__(self, body: Graph, outputs: Sequence[Value]) -> None:
@@ -73,7 +78,6 @@ class Formula:
         ops = [op for op in needed.ops if op.name != "linalg.index"]
         self.arguments = [position for position, value in enumerate(body.inputs) if value in used]
         self.loops: list[int] = [op.attrs["dim"] for op in index_ops]
-        self.may_fail = any(op.name == "tensor.extract" or op.name in _DIVISIONS for op in ops)
         self.captures = needed.captures()
         given = [*(body.inputs[position] for position in self.arguments), *(op.output for op in index_ops)]
         inner = [*(value for value in used if value.data is not None), *(v for op in ops for v in op.outputs)]
@@ -83,18 +87,48 @@ class Formula:
         self._steps = []
         read_later = set(outputs)
         for op in reversed(ops):
-            first = slots[op.outputs[0]]
-            output = first if len(op.outputs) == 1 else slice(first, first + len(op.outputs))
+            inputs = [slots[value] for value in op.inputs]
+            results = [slots[value] for value in op.outputs]
             dead = [slots[value] for value in op.inputs if value not in read_later]
             read_later.update(op.inputs)
-            self._steps.append(_Step(function_of(op), [slots[value] for value in op.inputs], output, dead))
+            self._steps.append(_Step(op.name, function_of(op), check_for(op), inputs, results, dead))
         self._steps.reverse()
+        self.may_fail = any(
+            step.check or step.name in ("tensor.extract", "cf.assert") for step in self._steps
+        )
 
     def __call__(self, given: Sequence[Array]) -> list[Array]:
         slots: list[Any] = [*given, *self._inner]
-        for function, inputs, output, dead in self._steps:
-            slots[output] = function(*[slots[slot] for slot in inputs])
+        poison: dict[int, Undefined] = {}
+        for step in self._steps:
+            _, function, check, inputs, outputs, dead = step
+            operands = [slots[slot] for slot in inputs]
+            if len(outputs) == 1:
+                slots[outputs[0]] = function(*operands)
+            else:
+                for slot, result in zip(outputs, function(*operands), strict=True):
+                    slots[slot] = result
+            if check or poison:
+                _spread(poison, step, slots)
             # Freed at once, a temporary's memory is still in the cache when the next one takes it.
             for slot in dead:
                 slots[slot] = None
+        for slot in poison.keys() & self._outputs if poison else ():
+            raise RunError(poison[slot].reason)
         return [slots[slot] for slot in self._outputs]
+
+
+def _spread(poison: dict[int, Undefined], step: _Step, slots: list[Any]) -> None:
+    """Notes which lanes of the step's results are poison, from its operands or of its own making."""
+    causes = [poison.get(slot) for slot in step.inputs]
+    if step.name == "arith.select":
+        condition = slots[step.inputs[0]]
+        arms = zip(causes[1:], (condition, ~condition), strict=True)
+        causes[1:] = [arm and Undefined(arm.lanes & is_taken, arm.reason) for arm, is_taken in arms]
+    if step.check:
+        causes.append(step.check(*(slots[slot] for slot in (*step.outputs, *step.inputs))))
+        if causes[-1] and step.name in DIVISIONS:  # which traps, whatever becomes of its result
+            raise RunError(causes[-1].reason)
+    if found := [cause for cause in causes if cause and cause.lanes.any()]:
+        lanes = reduce(np.logical_or, (cause.lanes for cause in found))
+        poison.update(dict.fromkeys(step.outputs, Undefined(lanes, found[0].reason)))

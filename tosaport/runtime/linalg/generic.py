@@ -13,6 +13,7 @@ from tosaport.ir.interpreter import Frame, Kernel
 from tosaport.lowering.linalg.affine import AffineMap, dim
 from tosaport.lowering.linalg.scalars import SCALAR_OPS
 from tosaport.lowering.linalg.structured import Generic
+from tosaport.lowering.linalg.undefined import check_for
 from tosaport.runtime.linalg.access import (
     WHOLE,
     Tile,
@@ -92,7 +93,8 @@ def _with_constants_cast(generic: Generic) -> Generic:
     body = Graph(generic.body.inputs[:count], [], generic.body.outputs)
     inputs, maps = list(generic.inputs), list(generic.maps[:count])
     for op in generic.body.ops:
-        if op.name in SCALAR_OPS and SCALAR_OPS[op.name].is_cast and op.inputs[0] in reused:
+        is_cast = op.name in SCALAR_OPS and SCALAR_OPS[op.name].is_cast
+        if is_cast and op.inputs[0] in reused and check_for(op) is None:
             data, indexing = reused[op.inputs[0]]
             body.inputs.append(op.output)
             inputs.append(constant(function_of(op)(data), op.output.dtype))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,24 +18,29 @@ def widened(x: Term) -> Term:
     return x.to(F32) if x.dtype.is_float and x.dtype.bits < 32 else x
 
 
-def _saturated(x: Term, target: DType) -> Term:
-    """A float as the nearest integer of `target`, ties to even."""
+def _rounded(x: Term, target: DType, saturates: bool) -> Term:
+    """A float as the nearest integer of `target`, ties to even. An infinity always saturates."""
     limit = x.dtype.numpy.type(target.max)
     is_exact = int(limit) == target.max
-    rounded = x.op("math.roundeven").op("arith.maximumf", target.min)
-    clamped = rounded.op("arith.minimumf", float(limit if is_exact else np.nextafter(limit, 0)))
+    rounded = x.op("math.roundeven")
+    clamped = rounded.op("arith.maximumf", target.min)
+    clamped = clamped.op("arith.minimumf", float(limit if is_exact else np.nextafter(limit, 0)))
+    if not saturates:
+        clamped = x.op("math.absf").compare("oeq", math.inf).select(clamped, rounded)
     if target.bits < 32:
         return clamped.to(I32).to(signless(target))
     result = clamped.to(signless(target), target.kind == "uint")
+    if is_exact:
+        return result
     greatest = result.like(target.max if target.kind == "int" else -1)
-    return result if is_exact else rounded.compare("oge", float(limit)).select(greatest, result)
+    return rounded.compare("oge", float(limit) if saturates else math.inf).select(greatest, result)
 
 
-def _converted(x: Term, source: DType, target: DType) -> Term:
+def _converted(x: Term, source: DType, target: DType, saturates: bool) -> Term:
     if target is BOOL:
         return widened(x).compare("une" if source.is_float else "ne", 0)
     if source.is_float:
-        return widened(x).to(target) if target.is_float else _saturated(widened(x), target)
+        return widened(x).to(target) if target.is_float else _rounded(widened(x), target, saturates)
     if target.is_float and target.bits < 32:
         return x.to(F32, source.kind != "int").to(target)
     return x.to(signless(target), source.kind != "int")
@@ -43,7 +49,9 @@ def _converted(x: Term, source: DType, target: DType) -> Term:
 @lowers("cast", unsigned=True)
 def cast(b: Lowering, input: Value) -> Value:
     source, target = b.source.inputs[0].dtype, b.source.output.dtype
-    return input if source is target else b.map(lambda x: _converted(x, source, target), input)
+    if source is target:
+        return input
+    return b.map(lambda x: _converted(x, source, target, saturates=not b.stands_for_int64), input)
 
 
 @lowers("rescale", unsigned=True)

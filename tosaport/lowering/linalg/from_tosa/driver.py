@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tosaport.errors import ModelError, Problem, Refusal, UnsupportedError
-from tosaport.ir import DTYPES, DType, Graph, Module, Op, TensorType, Value, Variable, constant
+from tosaport.ir import DTYPES, I32, DType, Graph, Module, Op, TensorType, Value, Variable, constant
 from tosaport.ir.rewrite import inherit
 from tosaport.lowering.linalg.emitter import LinalgEmitter
 from tosaport.lowering.linalg.fusion import fuse_elementwise
@@ -43,20 +44,40 @@ def signless_type(type: TensorType) -> TensorType:
     return type.with_dtype(signless(type.dtype))
 
 
+def _is_quantized(value: Value) -> bool:
+    return any(origin.quantization for origin in value.origins)
+
+
 class Lowering(LinalgEmitter):
     """Lowers one graph. While a rule runs, `source` is its op and `result` the type that it must give."""
 
     source: Op
     result: TensorType
 
-    def __init__(self, graph: Graph, module: Module, lowered: dict[Value, Value]) -> None:
+    def __init__(self, graph: Graph, module: Module) -> None:
         super().__init__(graph)
         self.module = module
-        self._lowered = lowered
+        self._lowered: dict[Value, Value] = {}
+        self._quantized_nodes = {
+            op.origin for op in module.graph.walk() if op.origin and any(map(_is_quantized, op.outputs))
+        }
+
+    @property
+    def may_wrap(self) -> bool:
+        """Whether overflow that TOSA forbids goes unchecked: a quantized layer is built not to have any."""
+        return self.origin in self._quantized_nodes
+
+    @property
+    def stands_for_int64(self) -> bool:
+        """Then it is wrong to wrap or saturate at 32 bits, even where TOSA defines that."""
+        origins = self.source.outputs[0].origins
+        return self.result.dtype is I32 and any(origin.dtype in ("int64", "uint64") for origin in origins)
 
     def nested(self, inputs: Sequence[Value] = ()) -> Lowering:
         """A lowering into a new region, with an argument like each of `inputs`."""
-        return Lowering(Graph([Value(value.type) for value in inputs]), self.module, self._lowered)
+        nested = copy.copy(self)
+        nested.graph = Graph([Value(value.type) for value in inputs])
+        return nested
 
     def inline(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         """Appends what `graph` computes from `inputs`, and returns its outputs."""
@@ -101,7 +122,7 @@ def lower_to_linalg(module: Module) -> Module:
         raise ModelError(f"only TOSA can be lowered to linalg, and this program is {module.stage}")
     require_static(module)
     graph = Graph([replace(value, origins=()) for value in module.graph.inputs])
-    b = Lowering(graph, module, {})
+    b = Lowering(graph, module)
     outputs = b.inline(module.graph, [b.bitcast(value, signless(value.dtype)) for value in graph.inputs])
     b.origin = None
     graph.outputs = [

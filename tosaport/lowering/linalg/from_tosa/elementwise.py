@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from tosaport.ir import F16, I8, I32, Value
+from tosaport.ir import F16, I8, I32, I64, Value
 from tosaport.lowering.linalg.body import Body, Term
 from tosaport.lowering.linalg.from_tosa.conversion import widened
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
-from tosaport.lowering.linalg.from_tosa.fixed_point import rounded_product, rounded_shift
+from tosaport.lowering.linalg.from_tosa.fixed_point import rounded_shift
 
 Formula = Callable[..., Term]
 
 
+def _compute(b: Lowering, formula: Formula, *inputs: Value) -> Value:
+    """`formula` takes one term per input, and sees bf16 and fp8 as f32."""
+    terms = map(Body(b.result.shape).read, inputs)
+    result = formula(*(term if term.dtype is F16 else widened(term) for term in terms))
+    return b.generic(result.to(b.result.dtype))
+
+
 def elementwise(name: str, *, unsigned: bool = False) -> Callable[[Formula], Formula]:
-    """Registers a formula from one term per input, and the attributes. It sees bf16 and fp8 as f32."""
+    """Registers a formula that needs nothing but its terms and the op's attributes."""
 
     def register(formula: Formula) -> Formula:
         @lowers(name, unsigned=unsigned)
         def rule(b: Lowering, *inputs: Value, **attrs: Any) -> Value:
-            terms = map(Body(b.result.shape).read, inputs)
-            result = formula(*(term if term.dtype is F16 else widened(term) for term in terms), **attrs)
-            return b.generic(result.to(b.result.dtype))
+            return _compute(b, partial(formula, **attrs), *inputs)
 
         return formula
 
@@ -54,12 +60,8 @@ for _family in ("bitwise", "logical"):
         elementwise(f"{_family}_{_name}", unsigned=True)(_single_op(f"arith.{_name}i"))
 
 _FORMULAS: dict[str, Formula] = {
-    "add": Term.__add__,
-    "sub": Term.__sub__,
-    "abs": lambda x: x.op("math.absf" if x.dtype.is_float else "math.absi"),
     "clz": _single_op("math.ctlz"),
     "intdiv": _single_op("arith.divsi"),
-    "logical_left_shift": _single_op("arith.shli"),
     "logical_right_shift": _single_op("arith.shrui"),
     "arithmetic_right_shift": lambda x, shift, *, round: rounded_shift(x, shift) if round else x >> shift,
     "pow": _function("math.powf"),
@@ -97,20 +99,58 @@ def clamp(x: Term, *, min_val: float, max_val: float, nan_mode: str) -> Term:
     return raised if max_val == float("inf") else extremum("min", raised, max_val, nan_mode)
 
 
-@elementwise("mul")
-def mul(x: Term, y: Term, shift: Term) -> Term:
-    if x.dtype is I32:
-        return rounded_product(x, y, shift.to(I32))
-    return x * y if x.dtype.is_float or x.dtype.bits > 32 else x.to(I32) * y.to(I32)
+@lowers("add", "sub")
+def add_or_subtract(b: Lowering, left: Value, right: Value) -> Value:
+    def formula(x: Term, y: Term) -> Term:
+        if x.dtype.is_float:
+            return x.op(f"arith.{b.source.name}f", y)
+        return x.op(f"arith.{b.source.name}i", y, wraps=b.may_wrap or x.dtype is not I32)
+
+    return _compute(b, formula, left, right)
 
 
-@elementwise("negate")
-def negate(x: Term, input_zp: Term, output_zp: Term) -> Term:
-    if x.dtype.is_float:
-        return x.op("arith.negf")
-    if x.dtype.bits >= 32:
-        return 0 - x
-    return (input_zp.to(I32) + output_zp.to(I32) - x.to(I32)).clamp(x.dtype.min, x.dtype.max)
+@lowers("abs")
+def absolute(b: Lowering, input: Value) -> Value:
+    def formula(x: Term) -> Term:
+        if x.dtype is I32 and not b.may_wrap:
+            return x.op("arith.maxsi", x.like(0).op("arith.subi", x, wraps=False))
+        return x.op("math.absf" if x.dtype.is_float else "math.absi")
+
+    return _compute(b, formula, input)
+
+
+@lowers("negate")
+def negate(b: Lowering, *inputs: Value) -> Value:
+    def formula(x: Term, input_zp: Term, output_zp: Term) -> Term:
+        if x.dtype.is_float:
+            return x.op("arith.negf")
+        if x.dtype.bits >= 32:
+            return x.like(0).op("arith.subi", x, wraps=b.may_wrap)
+        return (input_zp.to(I32) + output_zp.to(I32) - x.to(I32)).clamp(x.dtype.min, x.dtype.max)
+
+    return _compute(b, formula, *inputs)
+
+
+@lowers("mul")
+def mul(b: Lowering, *inputs: Value) -> Value:
+    def formula(x: Term, y: Term, shift: Term) -> Term:
+        if x.dtype is not I32:
+            return x * y if x.dtype.is_float or x.dtype.bits > 32 else x.to(I32) * y.to(I32)
+        if shift.is_always(0):
+            return x.op("arith.muli", y, wraps=not b.stands_for_int64)
+        # A shift that is known only at run time may be 0, where the product wraps.
+        product = rounded_shift(x.to(I64) * y.to(I64), shift.to(I64))
+        return product.narrowed(I32, wraps=b.may_wrap or shift.known is None)
+
+    return _compute(b, formula, *inputs)
+
+
+@lowers("logical_left_shift")
+def left_shift(b: Lowering, *inputs: Value) -> Value:
+    def formula(x: Term, shift: Term) -> Term:
+        return (x.to(I64) << shift.to(I64)).narrowed(I32, wraps=False) if b.stands_for_int64 else x << shift
+
+    return _compute(b, formula, *inputs)
 
 
 @lowers("select", unsigned=True)

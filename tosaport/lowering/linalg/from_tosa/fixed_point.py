@@ -18,13 +18,6 @@ def rounded_shift(value: Term, shift: Term) -> Term:
     return (value >> shift) + (last_out & shift.op("arith.minsi", 1))
 
 
-def rounded_product(left: Term, right: Term, shift: Term) -> Term:
-    """MUL on i32, for any shift from 0 to 63."""
-    if shift.is_always(0):
-        return left * right
-    return rounded_shift(left.to(I64) * right.to(I64), shift.to(I64)).to(I32)
-
-
 def apply_scale(
     value: Term, multiplier: Term, shift: Term, double_round: bool = False, drops_negatives: bool = False
 ) -> Term:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tosaport.ir import F8E4M3, F32, I32, Array, DType, Op, Shape, Value
+from tosaport.ir import F8E4M3, F32, I32, I64, Array, DType, Op, Shape, Value
 from tosaport.lowering.linalg.body import Body, Term
 from tosaport.lowering.linalg.from_tosa.conversion import widened
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
@@ -31,20 +31,22 @@ def _neutral(which: str, dtype: DType, nan_mode: str) -> float:
     return math.nan if nan_mode == "IGNORE" else -greatest if which == "max" else greatest
 
 
-def _reduce(b: Lowering, input: Value, axis: int, start: float, combine: Callable[..., Term]) -> Value:
-    """The result lacks `axis`, and is f32 for a narrow float."""
-    dtype = _accumulator_type(input.dtype)
+def _reduce(
+    b: Lowering, input: Value, axis: int, dtype: DType, start: float, combine: Callable[..., Term]
+) -> Value:
+    """The result has `dtype`, and lacks `axis`."""
     init = b.fill(input.shape[:axis] + input.shape[axis + 1 :], start, dtype)
     body = Body(input.shape)
     so_far = body.accumulator(dtype)
-    generic = body.finish(combine(so_far, widened(body.read_at(input, body.loops))), init, so_far, (axis,))
+    generic = body.finish(combine(so_far, body.read_at(input, body.loops).to(dtype)), init, so_far, (axis,))
     op = Op("linalg.reduce", generic.inputs, generic.outputs, {"dimensions": (axis,)}, generic.regions)
     return b.append(op)[0]
 
 
 def _extreme(b: Lowering, which: str, input: Value, axis: int, nan_mode: str) -> Value:
-    start = _neutral(which, _accumulator_type(input.dtype), nan_mode)
-    return _reduce(b, input, axis, start, lambda so_far, x: extremum(which, so_far, x, nan_mode))
+    dtype = _accumulator_type(input.dtype)
+    start = _neutral(which, dtype, nan_mode)
+    return _reduce(b, input, axis, dtype, start, lambda so_far, x: extremum(which, so_far, x, nan_mode))
 
 
 _REDUCTIONS = {
@@ -57,8 +59,11 @@ _REDUCTIONS = {
 
 @lowers(*_REDUCTIONS, "reduce_max", "reduce_min")
 def reduce(b: Lowering, input: Value, *, axis: int, nan_mode: str = "") -> Value:
+    if b.source.name == "reduce_sum" and input.dtype is I32 and not b.may_wrap:
+        total = _reduce(b, input, axis, I64, *_REDUCTIONS["reduce_sum"])
+        return b.map(lambda x: x.narrowed(I32, wraps=False), b.reshape(total, b.result.shape))
     if b.source.name in _REDUCTIONS:
-        total = _reduce(b, input, axis, *_REDUCTIONS[b.source.name])
+        total = _reduce(b, input, axis, _accumulator_type(input.dtype), *_REDUCTIONS[b.source.name])
     else:
         total = _extreme(b, b.source.name.removeprefix("reduce_"), input, axis, nan_mode)
     return b.cast(b.reshape(total, b.result.shape), b.result.dtype)

@@ -1,0 +1,136 @@
+"""What TOSA or MLIR leaves undefined is reported, and never given a value."""
+
+import numpy as np
+import pytest
+
+import tosaport
+from tests.support.linalg_judges import assert_same, from_text, mlir_opt, to_text
+from tosaport.errors import RunError
+from tosaport.ir import F32, I8, I32, Module, Quantization, SourceNode, SourceTensor
+from tosaport.lowering.linalg import lower_to_linalg
+from tosaport.runtime.linalg import LinalgExecutor
+from tosaport.runtime.tosa import TosaExecutor
+from tosaport.tosa_builder import Builder
+
+LEAST, GREATEST = I32.min, I32.max
+
+
+def int64(value):
+    value.origins = (SourceTensor("count", value.shape, "int64"),)
+    return value
+
+
+def binary(name, other):
+    return lambda b, x: b.op(name, x, b.const([other], I32))
+
+
+# How to build the op, the input's type, the last input that is defined, and the first that is not.
+EDGES = {
+    "add": (binary("add", 1), I32, [GREATEST - 1], [GREATEST]),
+    "sub": (binary("sub", 1), I32, [LEAST + 1], [LEAST]),
+    "add, then halve": (lambda b, x: binary("intdiv", 2)(b, b.add(x, x)), I32, [2**30 - 1], [2**30]),
+    "abs": (lambda b, x: b.op("abs", x), I32, [-GREATEST], [LEAST]),
+    "negate": (lambda b, x: b.op("negate", x, *[b.const([0], I32)] * 2), I32, [-GREATEST], [LEAST]),
+    "sum": (lambda b, x: b.op("reduce_sum", x, axis=0), I32, [GREATEST, 0], [GREATEST, 1]),
+    "rounded product": (lambda b, x: b.op("mul", x, x, b.const([1], I8)), I32, [65535], [65536]),
+    "int64 product": (lambda b, x: int64(b.mul(x, x)), I32, [46340], [46341]),
+    "int64 shift": (lambda b, x: int64(binary("logical_left_shift", 30)(b, x)), I32, [-2, 1], [-2, 2]),
+    "int64 cast": (lambda b, x: int64(b.op("cast", x, dtype=I32)), F32, [np.inf, -np.inf], [0, 2**31]),
+    "negative int64 cast": (lambda b, x: int64(b.op("cast", x, dtype=I32)), F32, [LEAST], [LEAST - 256]),
+    "cast to i32": (lambda b, x: b.op("cast", x, dtype=I32), F32, [1e30, -1e30], [1e30, np.nan]),
+    "cast to i8": (lambda b, x: b.op("cast", x, dtype=I8), F32, [np.inf], [np.nan]),
+    "left shift": (lambda b, x: b.op("logical_left_shift", x, x), I32, [31], [32]),
+    "right shift": (lambda b, x: b.op("arithmetic_right_shift", x, x), I8, [0], [-1]),
+    "division": (lambda b, x: b.op("intdiv", x, x), I32, [1], [0]),
+    "division by -1": (binary("intdiv", -1), I32, [LEAST + 1], [LEAST]),
+}
+
+
+@pytest.fixture(scope="module")
+def through_mlir():
+    """Each edge as TOSA, and as linalg that MLIR has printed."""
+    modules = {}
+    for name, (build, dtype, defined, _) in EDGES.items():
+        b = Builder()
+        modules[name] = Module.of(b.finish(build(b, b.input((len(defined),), dtype))))
+    text = mlir_opt(to_text(*map(lower_to_linalg, modules.values())))
+    return {name: (module, from_text(text, f"f{n}")) for n, (name, module) in enumerate(modules.items())}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_linalg_reports_what_tosa_reports(name, through_mlir):
+    _, dtype, defined, undefined = EDGES[name]
+    tosa, linalg = TosaExecutor(through_mlir[name][0]), LinalgExecutor(through_mlir[name][1])
+    inputs = [np.array(defined, dtype.numpy)]
+    assert_same(linalg.run(inputs), tosa.run(inputs))
+    for executor in (tosa, linalg):
+        with pytest.raises(RunError):
+            executor.run([np.array(undefined, dtype.numpy)])
+
+
+def test_a_plain_product_wraps_as_tosa_defines():
+    b = Builder()
+    x = b.input((1,), I32)
+    executor = LinalgExecutor(lower_to_linalg(Module.of(b.finish(b.mul(x, x)))))
+    assert executor.run([np.int32([65537])])[0].tolist() == [131073]
+
+
+def test_a_quantized_layer_pays_for_no_checks():
+    b = Builder(origin=SourceNode("layer"))
+    x = b.cast(b.input((4,), I8), I32)
+    result = b.cast(b.add(x, x), I8)
+    result.origins = (SourceTensor("sum", (4,), "int8", Quantization.of(0.5)),)
+    assert "nsw" not in to_text(lower_to_linalg(Module.of(b.finish(result))))
+
+
+def run_body(body, numbers, init="%x"):
+    """`body` computes %r from the element %a of `numbers` and the element %out of `init`."""
+    type = f"tensor<{len(numbers)}xi32>"
+    text = f"""func.func @main(%x: {type}) -> {type} {{
+        %empty = tensor.empty() : {type}
+        %c32 = arith.constant 32 : i32
+        %0 = linalg.generic {{indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>],
+            iterator_types = ["parallel"]}} ins(%x : {type}) outs({init} : {type}) {{
+          ^bb0(%a: i32, %out: i32):
+            %small = arith.cmpi slt, %a, %c32 : i32
+            {body}
+            linalg.yield %r : i32
+        }} -> {type}
+        return %0 : {type} }}"""
+    return tosaport.load(text.encode()).run({"input0": np.int32(numbers)})["output0"].tolist()
+
+
+def test_a_select_discards_poison_only_in_the_lanes_that_it_does_not_take():
+    body = """%shifted = arith.shli %a, %a : i32
+              %sum = arith.addi %shifted, %a : i32
+              %r = arith.select %small, %sum, %c32 : i32"""
+    assert run_body(body, [3, 40]) == [27, 32]
+    with pytest.raises(RunError, match=r"the shift must lie in \[0, 31\]; found -1"):
+        run_body(body, [-1, 40])
+
+
+def test_a_select_does_not_excuse_a_division_by_zero():
+    body = "%q = arith.divsi %c32, %a : i32 \n %r = arith.select %small, %a, %q : i32"
+    with pytest.raises(RunError, match="the divisor must not be 0"):
+        run_body(body, [0])
+
+
+def test_computing_with_an_empty_tensor_is_reported():
+    with pytest.raises(RunError, match=r"a tensor\.empty that holds no values"):
+        run_body("%r = arith.addi %a, %out : i32", [1], init="%empty")
+
+
+def test_an_assertion_is_checked():
+    body = 'cf.assert %small, "too large" \n %r = arith.addi %a, %a : i32'
+    assert run_body(body, [1, 2]) == [2, 4]
+    with pytest.raises(RunError, match='the assertion "too large" fails'):
+        run_body(body, [1, 32])
+
+
+def test_a_global_with_no_value_must_be_written_first():
+    text = """ml_program.global private mutable @state : tensor<1xf32>
+        func.func @main() -> tensor<1xf32> {
+          %0 = ml_program.global_load @state : tensor<1xf32>
+          return %0 : tensor<1xf32> }"""
+    with pytest.raises(RunError, match='"state" is read before it has a value'):
+        tosaport.load(text.encode()).run({})
