@@ -9,16 +9,16 @@ from tosaport.tosa.target import Target
 from tosaport.tosa.validation import is_valid, validate
 from tosaport.tosa.verifier import verify
 from tosaport.transforms.canonicalize import canonicalize
-from tosaport.transforms.layout import make_channels_last, remove_transposes
-from tosaport.transforms.shapes import pin_shapes
-from tosaport.transforms.signless import make_signless
 
 
 def finish_import(module: Module, target: Target, *, channels_last: bool = False) -> None:
     """Simplifies an imported module in place, and fits it to `target`."""
-    if channels_last:
-        make_channels_last(module)
-    remove_transposes(module)
+    if channels_last or "transpose" in module.graph.op_names():
+        from tosaport.transforms import layout
+
+        if channels_last:
+            layout.make_channels_last(module)
+        layout.remove_transposes(module)
     canonicalize(module)
     verify(module)
     if not is_valid(module, target):
@@ -34,6 +34,9 @@ def accept_tosa(module: Module, target: Target, shapes: Mapping[str, Shape] | No
     """Checks a module that was read from a TOSA file. One that `target` can run is left as it is."""
     verify(module)
     if shapes or not is_valid(module, target):
+        from tosaport.transforms.shapes import pin_shapes
+        from tosaport.transforms.signless import make_signless
+
         pin_shapes(module, shapes or {})
         make_signless(module)
         verify(module)
