@@ -10,10 +10,11 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Building makes many objects and little garbage, and looking for some takes a third of the time."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # the user's choice, or another thread's pause, which is theirs to end
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
