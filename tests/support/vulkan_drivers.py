@@ -6,6 +6,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from unittest import mock
 
 from tests.support.outside import judge, missing, run_tool
 from tosaport.runtime.spirv import SpirvExecutor
@@ -22,17 +23,28 @@ def driver_file(name):
     return found or missing(f"{name}'s lavapipe is missing; run .ci/install-judges")
 
 
-def _choose_driver(path):
-    os.environ["VK_DRIVER_FILES"] = path
+def _environment(name):
+    """The driver "validated" is conda-forge's, under Khronos's validation layer."""
+    if name != "validated":
+        return {"VK_DRIVER_FILES": str(driver_file(name))}
+    return _environment("conda-forge") | {
+        "VK_LAYER_PATH": str(judge("conda", "share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json")),
+        "LD_LIBRARY_PATH": str(judge("conda", "lib")),
+        "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+        "VK_LAYER_VALIDATE_SYNC": "1",
+        "VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "1",
+        "VK_LAYER_REPORT_FLAGS": "error,warn",
+    }
 
 
 def with_driver(name, function, *arguments):
     """Calls `function` in a process that has only this driver. One process cannot hold both LLVMs."""
     if name not in _workers:
-        context = multiprocessing.get_context("spawn")
-        _workers[name] = ProcessPoolExecutor(1, context, _choose_driver, (str(driver_file(name)),))
+        _workers[name] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     try:
-        return _workers[name].submit(function, *arguments).result()
+        with mock.patch.dict(os.environ, _environment(name)):  # the first call starts the process
+            call = _workers[name].submit(function, *arguments)
+        return call.result()
     except BrokenProcessPool:
         del _workers[name]
         raise

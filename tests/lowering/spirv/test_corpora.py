@@ -12,6 +12,7 @@ from tests.support.tosa_generated import OPERATORS, cases
 from tests.support.tosa_strategies import random_graphs
 from tests.support.vulkan_drivers import RUNNERS
 from tosaport.ir import BOOL, I8, I16, I32, I48
+from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT
 from tosaport.runtime.tosa import TosaExecutor
 
 
@@ -39,7 +40,7 @@ def test_node_cases():
 
 @given(random_graphs(dtypes=[BOOL, I8, I16, I32, I48]))
 def test_random_integer_graphs_are_exact(graph):
-    kernels = kernels_of(graph.module, integer_dot_product=True)
+    kernels = kernels_of(graph.module, flags={INTEGER_DOT_PRODUCT})
     assert_gives(kernels, graph.inputs, TosaExecutor(graph.module).run(graph.inputs))
 
 

@@ -16,6 +16,7 @@ from tosaport.formats.kernel_folder import read_kernel_folder
 from tosaport.ir import F32, I8, I32, U8, Module, SourceTensor, constant
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.named import NAMED_OPS
+from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, PRESERVE_NAN
 from tosaport.lowering.spirv.packing import ConstantPool
 from tosaport.lowering.spirv.plan import Mark
 from tosaport.runtime.linalg import LinalgExecutor
@@ -64,7 +65,7 @@ def test_a_large_layer_is_tiled_in_registers():
 @pytest.mark.parametrize("weight_zp", [0, 9])
 def test_dot_products_are_used_where_the_device_has_them(weight_zp):
     kernels = assert_like_tosa(
-        lambda b: int8_layer(b, b.input((1, 8, 8, 8), I8), 8, weight_zp), integer_dot_product=True
+        lambda b: int8_layer(b, b.input((1, 8, 8, 8), I8), 8, weight_zp), flags={INTEGER_DOT_PRODUCT}
     )
     assert "OpSDot" in disassemble(kernels)
     assert kernels.features == ("shaderIntegerDotProduct",)
@@ -74,7 +75,7 @@ def test_dot_products_are_used_where_the_device_has_them(weight_zp):
 @pytest.mark.parametrize("shape", [(1, 7, 5, 3), (2, 6, 6, 6), (1, 1, 1, 13), (1, 14, 14, 8)])
 def test_channels_need_not_fill_words(shape, name):
     assert_like_tosa(
-        lambda b: int8_layer(b, b.input(shape, I8), shape[3], name=name), integer_dot_product=True
+        lambda b: int8_layer(b, b.input(shape, I8), shape[3], name=name), flags={INTEGER_DOT_PRODUCT}
     )
 
 
@@ -115,7 +116,7 @@ def test_the_steps_of_a_recurrence_pack_their_weights_once():
 
 def test_nan_is_preserved_on_request():
     x = np.float32([np.nan, -np.inf, -0.0, 3])
-    kernels = assert_like_tosa(lambda b: b.clamp(b.input((4,), F32), 0, 2), x, preserve_nan=True)
+    kernels = assert_like_tosa(lambda b: b.clamp(b.input((4,), F32), 0, 2), x, flags={PRESERVE_NAN})
     assert "SignedZeroInfNanPreserve 32" in disassemble(kernels)
 
 
@@ -217,7 +218,7 @@ def test_a_probe_overrides_a_tensor_for_the_layers_after_it():
 def test_every_named_op_as_mlir_generalizes_it(name, generalized):
     module = generalized[name]
     inputs = random_inputs(module)
-    kernels = kernels_of(module, integer_dot_product=True)
+    kernels = kernels_of(module, flags={INTEGER_DOT_PRODUCT})
     np.testing.assert_array_equal(SpirvExecutor(kernels).run(inputs), LinalgExecutor(module).run(inputs))
 
 

@@ -166,7 +166,7 @@ def test_features_are_read_by_their_vulkan_names():
         "maxPerStageDescriptorStorageBuffers=8",
         "subgroupSize=32",
     ]
-    assert Features.parse(given) == Features(integer_dot_product=True, max_bindings=8, subgroup_size=32)
+    assert Features.parse(given) == Features({"shaderIntegerDotProduct"}, max_bindings=8, subgroup_size=32)
 
 
 @pytest.mark.parametrize(

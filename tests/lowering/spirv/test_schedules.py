@@ -12,6 +12,7 @@ from tests.support.linalg_judges import assert_same, random_inputs
 from tests.support.tosa_graphs import module_of
 from tests.support.vulkan_drivers import assert_valid
 from tosaport.ir import I8, I16, I32
+from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT
 from tosaport.lowering.spirv.schedule import Workload
 from tosaport.runtime.spirv import SpirvExecutor
 from tosaport.runtime.tosa import TosaExecutor
@@ -55,7 +56,7 @@ def test_any_schedule_is_right(seed):
 
     module = module_of(build)
     features = {
-        "integer_dot_product": rng.random() < 0.5,
+        "flags": rng.choice([set(), {INTEGER_DOT_PRODUCT}]),
         "subgroup_size": rng.choice([1, 4, 16, 64]),
         "max_binding_bytes": rng.choice([1 << 13, 1 << 27]),
     }

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tosaport.errors import ModelError, unknown_name
 
 INTEGER_DOT_PRODUCT = "shaderIntegerDotProduct"
 PRESERVE_NAN = "shaderSignedZeroInfNanPreserveFloat32"
+ROUND_TO_NEAREST = "shaderRoundingModeRTEFloat32"
 MAX_BINDINGS = "maxPerStageDescriptorStorageBuffers"
 MAX_BINDING_BYTES = "maxStorageBufferRange"
 SUBGROUP_SIZE = "subgroupSize"
 
-_FLAGS = {INTEGER_DOT_PRODUCT: "integer_dot_product", PRESERVE_NAN: "preserve_nan"}
+_FLAGS = (INTEGER_DOT_PRODUCT, PRESERVE_NAN, ROUND_TO_NEAREST)
 
 # The field, the least that a device may have, and the most that kernels make use of.
 _NUMBERS = {
@@ -32,12 +32,10 @@ _UNUSED = (
 FEATURE_NAMES = (*_FLAGS, *_NUMBERS, *_UNUSED)
 
 
-@dataclass(frozen=True)
-class Features:
+class Features(NamedTuple):
     """The defaults hold on every device. `subgroup_size` only guides the schedule."""
 
-    integer_dot_product: bool = False
-    preserve_nan: bool = False
+    flags: frozenset[str] = frozenset()
     max_bindings: int = 4
     max_binding_bytes: int = 1 << 27
     subgroup_size: int = 16
@@ -45,14 +43,14 @@ class Features:
     @classmethod
     def parse(cls, given: Iterable[str]) -> Features:
         """From `NAME` for a feature and `NAME=NUMBER` for a limit. Commas may join them."""
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = {"flags": frozenset()}
         for item in (given if isinstance(given, str) else ",".join(given)).replace(",", " ").split():
             name, _, number = item.partition("=")
             if name in _NUMBERS:
                 field, least, most = _NUMBERS[name]
                 fields[field] = min(_number(name, number, least), most)
             elif item in _FLAGS:
-                fields[_FLAGS[item]] = True
+                fields["flags"] |= {item}
             elif item not in _UNUSED:
                 raise unknown_name("Vulkan feature", item, FEATURE_NAMES)
         return cls(**fields)

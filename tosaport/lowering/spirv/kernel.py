@@ -72,7 +72,7 @@ def _generate(task: Task, schedule: Schedule) -> Kernel:
         raise BindingTooLarge  # a large tensor took several
     if (trips := _trips(writer.code.top)) > MAX_ITERATIONS:
         raise Refusal(f"an invocation would loop {trips:,} times, which is more than some drivers allow")
-    binary, features = assemble(writer.code, schedule.workgroup_size, task.features.preserve_nan)
+    binary, features = assemble(writer.code, schedule.workgroup_size, task.features.flags)
     return Kernel(binary, list(writer.bindings), writer.pool, workgroups, features)
 
 

@@ -132,6 +132,7 @@ class Capability(IntEnum):
     GraphARM = 4191
     Float8EXT = 4212
     SignedZeroInfNanPreserve = 4466
+    RoundingModeRTE = 4467
     BFloat16TypeKHR = 5116
     VulkanMemoryModel = 5345
     DotProductInput4x8BitPacked = 6018
@@ -163,6 +164,7 @@ class BuiltIn(IntEnum):
 class ExecutionMode(IntEnum):
     LocalSize = 17
     SignedZeroInfNanPreserve = 4461
+    RoundingModeRTE = 4462
 
 
 class Glsl(IntEnum):

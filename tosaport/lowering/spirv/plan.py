@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from tosaport.ir import Array, Interface, SourceTensor, TensorType
 
 BINDING_ALIGNMENT = 256
@@ -29,6 +31,11 @@ class Buffer:
     size: int
     data: Array | None = None
     is_state: bool = False
+
+    @property
+    def has_contents(self) -> bool:
+        """Whether commands rely on what it holds when a call starts."""
+        return self.data is not None or self.is_state
 
 
 class Span(NamedTuple):
@@ -107,6 +114,10 @@ class Loop:
 Step: TypeAlias = Segment | Branch | Loop
 
 
+def bytes_of(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
@@ -132,6 +143,13 @@ class KernelProgram:
     @property
     def input_types(self) -> list[TensorType]:
         return [tensor.type for tensor in self.inputs]
+
+    def host_buffers(self) -> set[int]:
+        """Those that the host reads or writes in a call."""
+        ports = {tensor.buffer for tensor in self.inputs + self.outputs}
+        conditions = {step.condition for step in walk(self.steps) if not isinstance(step, Segment)}
+        state = {index for index, buffer in enumerate(self.buffers) if buffer.is_state}
+        return ports | conditions | state | {alarm.buffer for alarm in self.alarms}
 
     def commands(self) -> list[Command]:
         return [

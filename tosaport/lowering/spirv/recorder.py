@@ -6,8 +6,6 @@ import hashlib
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
 from tosaport.errors import Refusal
 from tosaport.ir import Array, SourceTensor, TensorType
 from tosaport.lowering.spirv import fusion
@@ -25,6 +23,7 @@ from tosaport.lowering.spirv.plan import (
     Span,
     Step,
     Tensor,
+    bytes_of,
 )
 from tosaport.lowering.spirv.scalar.indices import strides_of
 from tosaport.lowering.spirv.storage import VECTOR_BYTES
@@ -32,10 +31,6 @@ from tosaport.lowering.spirv.terms import Constant, Reshape, Term
 from tosaport.lowering.spirv.writer import ALARM, CONSTANTS, Box, Target, Task
 
 _MAX_ELEMENTS = 1 << 30
-
-
-def bytes_of(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def _padded(size: int) -> int:

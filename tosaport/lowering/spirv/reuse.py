@@ -25,13 +25,10 @@ from tosaport.lowering.spirv.plan import (
 
 def reuse_buffers(program: KernelProgram) -> KernelProgram:
     lives = _Lifetimes(program.steps)
-    ports = [port.buffer for port in program.inputs + program.outputs] + [
-        alarm.buffer for alarm in program.alarms
-    ]
-    with_contents = [
-        b for b in lives.first if program.buffers[b].data is not None or program.buffers[b].is_state
-    ]
-    numbers = {old: new for new, old in enumerate(dict.fromkeys([*ports, *with_contents]))}
+    ports = [tensor.buffer for tensor in program.inputs + program.outputs]
+    alarms = [alarm.buffer for alarm in program.alarms]
+    with_contents = [buffer for buffer in lives.first if program.buffers[buffer].has_contents]
+    numbers = {old: new for new, old in enumerate(dict.fromkeys([*ports, *alarms, *with_contents]))}
     buffers = [program.buffers[old] for old in numbers]
     births, deaths = defaultdict(list), defaultdict(list)
     for old in lives.first:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tosaport.ir import Shape
 from tosaport.lowering.spirv import storage
-from tosaport.lowering.spirv.features import Features
+from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, Features
 from tosaport.lowering.spirv.opcodes import Opcode
 from tosaport.lowering.spirv.packing import BindingTooLarge, ConstantPool
 from tosaport.lowering.spirv.plan import BINDING_ALIGNMENT, Span
@@ -76,7 +76,7 @@ class Writer:
 
     def __init__(self, task: Task, unroll: int) -> None:
         self.task, self.unroll = task, unroll
-        self.dot_products = task.features.integer_dot_product
+        self.dot_products = INTEGER_DOT_PRODUCT in task.features.flags
         self.code = Code()
         self.pool = ConstantPool(task.features.max_binding_bytes)
         self.bindings: dict[Span, int] = {}

@@ -6,7 +6,7 @@ import numpy as np
 
 from tosaport.errors import RunError
 from tosaport.ir import Array
-from tosaport.lowering.spirv.plan import Buffer, Copy, Dispatch, KernelProgram, Segment
+from tosaport.lowering.spirv.plan import Buffer, Copy, Dispatch, KernelProgram, Segment, Span
 from tosaport.runtime.kernel_plan import PlanExecutor
 from tosaport.runtime.spirv.decoding import decode_kernels
 from tosaport.runtime.spirv.lanes import run_kernel
@@ -14,18 +14,28 @@ from tosaport.runtime.spirv.lanes import run_kernel
 
 class SpirvExecutor(PlanExecutor):
     def __init__(self, program: KernelProgram) -> None:
-        super().__init__(program, [_allocate(buffer) for buffer in program.buffers])
+        super().__init__(program)
         self._kernels = decode_kernels(program)
+        self._memory = list(map(_allocate, program.buffers))
+
+    def read(self, span: Span) -> Array:
+        return self._bytes(span).copy()
+
+    def write(self, span: Span, data: Array) -> None:
+        self._bytes(span)[:] = data
+
+    def _bytes(self, span: Span) -> Array:
+        return self._memory[span.buffer][span.offset : span.offset + span.size]
 
     def execute(self, segment: Segment, start: int, stop: int) -> None:
         for command in segment.commands[start:stop]:
             if isinstance(command, Copy):
-                self.bytes_of(command.target)[:] = self.bytes_of(command.source)
+                self.write(command.target, self._bytes(command.source))
             elif isinstance(command, Dispatch):
                 self._dispatch(command)
 
     def _dispatch(self, dispatch: Dispatch) -> None:
-        bindings = [self.bytes_of(span).view(np.uint32) for span in dispatch.bindings]
+        bindings = [self._bytes(span).view(np.uint32) for span in dispatch.bindings]
         try:
             run_kernel(self._kernels[dispatch.kernel], bindings, dispatch.workgroups)
         except RunError as error:

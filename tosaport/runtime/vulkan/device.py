@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from tosaport.errors import ModelError, unknown_name
-from tosaport.lowering.spirv.features import (
-    INTEGER_DOT_PRODUCT,
-    MAX_BINDING_BYTES,
-    MAX_BINDINGS,
-    PRESERVE_NAN,
-)
+from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, MAX_BINDING_BYTES, MAX_BINDINGS
+from tosaport.lowering.spirv.float_controls import FLOAT_CONTROLS
 
-__all__ = ["Device", "open_device", "reporting", "vk"]
+__all__ = ["Device", "open_device", "rank_memory_types", "reporting", "vk"]
 
 DEVICE_VARIABLE = "TOSAPORT_VULKAN_DEVICE"
 
@@ -31,10 +27,13 @@ try:
 except OSError:
     raise ModelError(f"the Vulkan loader is missing; {_INSTALL}") from None
 
-_VERSION_1_1, _VERSION_1_3 = vk.VK_MAKE_VERSION(1, 1, 0), vk.VK_MAKE_VERSION(1, 3, 0)
+_VERSION_1_1, _VERSION_1_2, _VERSION_1_3 = (vk.VK_MAKE_VERSION(1, minor, 0) for minor in (1, 2, 3))
 _DOT_PRODUCT = "VK_KHR_shader_integer_dot_product"
 _FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
 _PORTABILITY = "VK_KHR_portability_enumeration"
+_SUBSET = "VK_KHR_portability_subset"
+_LOCAL, _CACHED = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+_MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 _BEST_FIRST = (
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
     vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
@@ -54,50 +53,67 @@ def reporting(action: str) -> Iterator[None]:
 
 
 class Device:
-    """`lock` guards the one queue."""
+    """`features` and `limits` are those that kernels can use, by name. `lock` guards the one queue."""
 
     def __init__(self, physical: Any) -> None:
-        self._properties = vk.vkGetPhysicalDeviceProperties(physical)
-        self.name: str = self._properties.deviceName
-        self.limits = {
-            name: getattr(self._properties.limits, name) for name in (MAX_BINDINGS, MAX_BINDING_BYTES)
-        }
-        self._memory = vk.vkGetPhysicalDeviceMemoryProperties(physical)
-        self.queue_family = _compute_families(physical)[0]
+        properties = vk.vkGetPhysicalDeviceProperties(physical)
+        limits, version = properties.limits, properties.apiVersion
         offered = {entry.extensionName for entry in vk.vkEnumerateDeviceExtensionProperties(physical, None)}
-        extensions = sorted(offered & {_DOT_PRODUCT, _FLOAT_CONTROLS, "VK_KHR_portability_subset"})
-        has_dot_product = _DOT_PRODUCT in offered or self._properties.apiVersion >= _VERSION_1_3
-        preserves_nan = _FLOAT_CONTROLS in offered and _preserves_nan(physical)
-        self.features = [INTEGER_DOT_PRODUCT] * has_dot_product + [PRESERVE_NAN] * preserves_nan
-        dot_product = vk.VkPhysicalDeviceShaderIntegerDotProductFeatures(shaderIntegerDotProduct=True)
-        queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=self.queue_family, pQueuePriorities=[1.0])
-        request = vk.VkDeviceCreateInfo(
-            pNext=dot_product if has_dot_product else None,
-            pQueueCreateInfos=[queue],
-            ppEnabledExtensionNames=extensions,
-            # Every device has this. It keeps a damaged kernel inside its buffers.
-            pEnabledFeatures=vk.VkPhysicalDeviceFeatures(robustBufferAccess=True),
-        )
-        self.handle = vk.vkCreateDevice(physical, request, None)
+        self.name: str = properties.deviceName
+        self.limits = {
+            MAX_BINDINGS: min(
+                limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers
+            ),
+            MAX_BINDING_BYTES: limits.maxStorageBufferRange,
+        }
+        allocation = _more_properties(physical, vk.VkPhysicalDeviceMaintenance3Properties())
+        self.max_allocation_bytes: int = allocation.maxMemoryAllocationSize
+        memory = vk.vkGetPhysicalDeviceMemoryProperties(physical)
+        self._memory_flags = [memory.memoryTypes[n].propertyFlags for n in range(memory.memoryTypeCount)]
+        self.features: list[str] = []
+        if _DOT_PRODUCT in offered or version >= _VERSION_1_3:
+            self.features.append(INTEGER_DOT_PRODUCT)
+        if _FLOAT_CONTROLS in offered or version >= _VERSION_1_2:
+            controls = _more_properties(physical, vk.VkPhysicalDeviceFloatControlsProperties())
+            self.features += [name for name in FLOAT_CONTROLS if getattr(controls, name)]
+        self.queue_family = _compute_families(physical)[0]
+        self.handle = self._open(physical, sorted(offered & {_DOT_PRODUCT, _FLOAT_CONTROLS, _SUBSET}))
         self.queue = vk.vkGetDeviceQueue(self.handle, self.queue_family, 0)
         self.lock = threading.Lock()
 
-    def mappable_memory_types(self, allowed: int) -> list[int]:
-        """Those among the bit set `allowed` that the host can map, the device's own first."""
-        needed = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
-        flags = [
-            self._memory.memoryTypes[index].propertyFlags for index in range(self._memory.memoryTypeCount)
-        ]
-        usable = [
-            index for index, have in enumerate(flags) if allowed >> index & 1 and have & needed == needed
-        ]
-        return sorted(usable, key=lambda index: not flags[index] & vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+    def _open(self, physical: Any, extensions: list[str]) -> Any:
+        dot_product = vk.VkPhysicalDeviceShaderIntegerDotProductFeatures(shaderIntegerDotProduct=True)
+        queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=self.queue_family, pQueuePriorities=[1.0])
+        # This keeps a damaged kernel inside its buffers. Only a driver on top of another API may lack it.
+        is_robust = vk.vkGetPhysicalDeviceFeatures(physical).robustBufferAccess
+        request = vk.VkDeviceCreateInfo(
+            pNext=dot_product if INTEGER_DOT_PRODUCT in self.features else None,
+            pQueueCreateInfos=[queue],
+            ppEnabledExtensionNames=extensions,
+            pEnabledFeatures=vk.VkPhysicalDeviceFeatures(robustBufferAccess=is_robust),
+        )
+        return vk.vkCreateDevice(physical, request, None)
+
+    def memory_types(self, allowed: int, for_host: bool) -> list[tuple[int, bool]]:
+        return rank_memory_types(self._memory_flags, allowed, for_host)
 
 
-def _preserves_nan(physical: Any) -> bool:
-    controls = vk.VkPhysicalDeviceFloatControlsProperties()
-    vk.vkGetPhysicalDeviceProperties2(physical, vk.VkPhysicalDeviceProperties2(pNext=controls))
-    return bool(controls.shaderSignedZeroInfNanPreserveFloat32)
+def rank_memory_types(flags: Sequence[int], allowed: int, for_host: bool) -> list[tuple[int, bool]]:
+    """The types among the bit set `allowed`, best first, each with whether the host can map it."""
+    needed, preferred = (_MAPPABLE, _CACHED) if for_host else (0, _LOCAL)
+    usable = [
+        number
+        for number, has in enumerate(flags)
+        # Any other flag marks memory that needs a feature, or is for images.
+        if allowed >> number & 1 and has & needed == needed and not has & ~(_LOCAL | _MAPPABLE | _CACHED)
+    ]
+    usable.sort(key=lambda number: not flags[number] & preferred)
+    return [(number, flags[number] & _MAPPABLE == _MAPPABLE) for number in usable]
+
+
+def _more_properties(physical: Any, structure: Any) -> Any:
+    vk.vkGetPhysicalDeviceProperties2(physical, vk.VkPhysicalDeviceProperties2(pNext=structure))
+    return structure
 
 
 def _compute_families(physical: Any) -> list[int]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 
 from tosaport.lowering.spirv.binary import ModuleBuilder, Section, string_words
-from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, PRESERVE_NAN
+from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT
+from tosaport.lowering.spirv.float_controls import FLOAT_CONTROLS, with_float_controls
 from tosaport.lowering.spirv.opcodes import Capability, Decoration, ExecutionMode, Opcode, StorageClass
 from tosaport.lowering.spirv.scalar.code import (
     BOOL,
@@ -38,11 +39,12 @@ _SCALAR_TYPES = {
 }
 
 
-def assemble(code: Code, workgroup_size: int, preserve_nan: bool) -> tuple[bytes, set[str]]:
-    """The binary, and the optional features that it needs."""
+def assemble(code: Code, workgroup_size: int, allowed: Set[str]) -> tuple[bytes, set[str]]:
+    """The binary, and those of the `allowed` features that it needs."""
     assembler = _Assembler(code)
-    assembler.function(workgroup_size, preserve_nan)
-    return assembler.module.to_bytes(), assembler.features
+    assembler.function(workgroup_size)
+    controls = FLOAT_CONTROLS.keys() & allowed if assembler.has_floats else set()
+    return with_float_controls(assembler.module.to_bytes(), controls), assembler.features | controls
 
 
 class _Assembler:
@@ -63,7 +65,11 @@ class _Assembler:
         self._built_ins: list[int] = []
         self._label = 0
 
-    def function(self, workgroup_size: int, preserve_nan: bool) -> None:
+    @property
+    def has_floats(self) -> bool:
+        return FLOAT in self._types
+
+    def function(self, workgroup_size: int) -> None:
         module = self.module
         module.capability(Capability.Shader)
         module.add(Section.MEMORY_MODEL, Opcode.MemoryModel, _LOGICAL_ADDRESSING, _GLSL_MEMORY_MODEL)
@@ -84,15 +90,6 @@ class _Assembler:
         module.add(
             Section.EXECUTION_MODES, Opcode.ExecutionMode, main, ExecutionMode.LocalSize, workgroup_size, 1, 1
         )
-        if preserve_nan and FLOAT in self._types:
-            self._require(PRESERVE_NAN, "SPV_KHR_float_controls", Capability.SignedZeroInfNanPreserve)
-            module.add(
-                Section.EXECUTION_MODES,
-                Opcode.ExecutionMode,
-                main,
-                ExecutionMode.SignedZeroInfNanPreserve,
-                32,
-            )
 
     def _body(self, code: Code) -> None:
         self._start(self.module.new_id())
@@ -168,8 +165,8 @@ class _Assembler:
         elif opcode == Opcode.CompositeExtract:
             operands.append(node.literal)
         elif opcode == Opcode.SDot:
-            capabilities = Capability.DotProduct, Capability.DotProductInput4x8BitPacked
-            self._require(INTEGER_DOT_PRODUCT, "SPV_KHR_integer_dot_product", *capabilities)
+            if not self.features:
+                self._require_dot_product()
             operands.append(_PACKED_4X8)
         result = self._result(opcode, node.type, *operands)
         if opcode in _FLOAT_ARITHMETIC and node.literal != MAY_FUSE:
@@ -243,12 +240,11 @@ class _Assembler:
                 self._types[type] = self.module.type(*_SCALAR_TYPES[type])
         return self._types[type]
 
-    def _require(self, feature: str, extension: str, *capabilities: int) -> None:
-        if feature not in self.features:
-            self.features.add(feature)
-            self.module.extension(extension)
-            for capability in capabilities:
-                self.module.capability(capability)
+    def _require_dot_product(self) -> None:
+        self.features.add(INTEGER_DOT_PRODUCT)
+        self.module.extension("SPV_KHR_integer_dot_product")
+        self.module.capability(Capability.DotProduct)
+        self.module.capability(Capability.DotProductInput4x8BitPacked)
 
     def _start(self, label: int) -> None:
         self._label = label
