@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from tosaport.errors import Problem, Refusal, UnsupportedError
 from tosaport.frontends.onnx.binding import NotConstant
@@ -51,7 +50,7 @@ class Problems:
         if ends:
             cut = f"end the model earlier with {outputs_flag(ends)}, and run the rest on the host"
             first, *others = self._found
-            self._found = [replace(first, todo=f"{first.todo}; or {cut}" if first.todo else cut), *others]
+            self._found = [first._replace(todo=f"{first.todo}; or {cut}" if first.todo else cut), *others]
         if not self._freezable:
             raise UnsupportedError(self._found)
         error = NeedsConstants(self._found)

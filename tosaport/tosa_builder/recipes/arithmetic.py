@@ -151,10 +151,12 @@ def floor_remainder(b: Builder, x: Value, y: Value) -> Value:
 
 @elementwise()
 def floor_divide(b: Builder, x: Value, y: Value) -> Value:
-    """Floats give the floor of the rounded quotient."""
+    """Floats give the floor of the exact quotient: 1 // 0.1 is 9, though 1 / 0.1 rounds to 10."""
     quotient = divide(b, x, y, exact=True)
     if x.dtype.is_float:
-        return b.op("floor", quotient)
+        whole = b.op("floor", quotient)
+        rest = _residual(b, x, whole, y)
+        return b.sub(whole, b.cast(logical_and(b, is_finite(b, rest), _opposes(b, rest, y)), x.dtype))
     return b.sub(quotient, b.cast(_opposes(b, b.sub(x, b.mul(quotient, y)), y), x.dtype))
 
 
