@@ -1,4 +1,4 @@
-"""Runs kernels in numpy and on two builds of lavapipe, and has spirv-val judge them."""
+"""Runs kernels in numpy, plain and loose, and on two builds of lavapipe, and has spirv-val judge them."""
 
 import multiprocessing
 import os
@@ -8,12 +8,14 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from unittest import mock
 
+from tests.support.loose_gpu import loose_executor
 from tests.support.outside import judge, missing, run_tool
 from tosaport.runtime.spirv import SpirvExecutor
 
 DRIVERS = ("debian", "conda-forge")
-RUNNERS = ("numpy", *DRIVERS)
+RUNNERS = ("numpy", "loose", *DRIVERS)
 
+IN_NUMPY = {"numpy": SpirvExecutor, "loose": loose_executor}
 _workers = {}
 
 
@@ -62,8 +64,8 @@ def _run_on_vulkan(kernels, calls):
 
 def run_kernels(runner, kernels, *calls):
     """The outputs of each call, all on one executor. None in place of a call's inputs resets the state."""
-    if runner == "numpy":
-        return _run_calls(SpirvExecutor(kernels), calls)
+    if runner in IN_NUMPY:
+        return _run_calls(IN_NUMPY[runner](kernels), calls)
     return with_driver(runner, _run_on_vulkan, kernels, calls)
 
 

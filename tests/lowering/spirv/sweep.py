@@ -1,4 +1,4 @@
-"""Runs whole corpora as kernels, in numpy and on both builds of lavapipe. spirv-val judges every module.
+"""Runs whole corpora as kernels, on every runner. spirv-val judges every module.
 
 python -m tests.lowering.spirv.sweep models|traps|nodes|generated [PATTERN] [--runner NAME]...
 """
@@ -8,6 +8,7 @@ import sys
 import tomllib
 import traceback
 from collections import Counter
+from unittest import mock
 
 import click
 import numpy as np
@@ -17,7 +18,7 @@ from tests.support.onnx_cases import node_cases
 from tests.support.outside import ROOT, shared, shared_names
 from tests.support.tosa_accuracy import judge_results
 from tests.support.tosa_generated import cases
-from tests.support.vulkan_drivers import RUNNERS, assert_valid, run_kernels, with_driver
+from tests.support.vulkan_drivers import DRIVERS, IN_NUMPY, RUNNERS, assert_valid, run_kernels, with_driver
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.spirv import compile_kernels
 from tosaport.runtime.boundary import graph_inputs, user_outputs
@@ -33,6 +34,13 @@ def _check(path, device, options):
     return "" if report.ok and report.stage("spirv").ok else str(report)
 
 
+def _check_on(runner, path, options):
+    if runner in DRIVERS:
+        return with_driver(runner, _check, path, "vulkan", options)
+    with mock.patch("tosaport.runtime.spirv.SpirvExecutor", IN_NUMPY[runner]):
+        return _check(path, "numpy", options)
+
+
 def model_faults(relative, runners):
     """Against the source runtime, tensor by tensor. Each of these gives one text for each runner."""
     entries = tomllib.loads((ROOT / "models/zoo.toml").read_text())["model"]
@@ -40,12 +48,7 @@ def model_faults(relative, runners):
     options = {key: entry[key] for key in ("shapes", "dims", "constants", "outputs") if key in entry}
     path = shared(relative)
     assert_valid(tosaport.load(path, **options).lower("spirv").kernels)
-    return [
-        _check(path, "numpy", options)
-        if runner == "numpy"
-        else with_driver(runner, _check, path, "vulkan", options)
-        for runner in runners
-    ]
+    return [_check_on(runner, path, options) for runner in runners]
 
 
 def trap_faults(relative, runners):

@@ -10,7 +10,7 @@ from tests.support.onnx_cases import node_cases
 from tests.support.outside import shared_model, shared_names
 from tests.support.tosa_generated import OPERATORS, cases
 from tests.support.tosa_strategies import random_graphs
-from tests.support.vulkan_drivers import RUNNERS
+from tests.support.vulkan_drivers import DRIVERS, RUNNERS
 from tosaport.ir import BOOL, I8, I16, I32, I48
 from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT
 from tosaport.runtime.tosa import TosaExecutor
@@ -23,7 +23,7 @@ def test_traps(trap):
 
 @pytest.mark.parametrize("name", ["tiny_kws_int8", "tiny_resnet_f32", "tiny_resnet_a16w8", "okay_nabu"])
 def test_models_match_their_source_runtime(name):
-    assert not any(model_faults(f"models/tflite/{name}.tflite", RUNNERS))
+    assert not any(model_faults(f"models/tflite/{name}.tflite", ("numpy", *DRIVERS)))
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

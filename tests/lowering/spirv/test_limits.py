@@ -5,10 +5,8 @@ import pytest
 
 from tests.support.kernels import assert_gives, assert_like_tosa, kernels_of
 from tests.support.tosa_graphs import module_of
-from tests.support.vulkan_drivers import RUNNERS, run_kernels
 from tosaport import ModelError, UnsupportedError
-from tosaport.errors import RunError
-from tosaport.ir import BOOL, F32, I8, I32, UNKNOWN, Graph, Module, SourceNode, TensorType, Value, constant
+from tosaport.ir import BOOL, F32, I8, I32, UNKNOWN, Graph, Module, TensorType, Value, constant
 from tosaport.lowering.spirv.features import Features
 from tosaport.lowering.spirv.plan import MAX_WORKGROUPS, Copy
 
@@ -120,25 +118,13 @@ def test_a_tensor_of_more_than_128_mebibytes():
     assert_gives(kernels, [x], [x[:, -1:]])
 
 
-LOOKUPS = {
-    "gather": lambda b, table, indices: b.op("gather", table, indices),
-    "summed": lambda b, table, indices: b.op("reduce_sum", b.op("gather", table, indices), axis=1),
-    "scatter": lambda b, table, indices: b.op("scatter", table, indices, b.full((1, 20, 2), 7, I32)),
-}
-
-
-@pytest.mark.parametrize("runner", RUNNERS)
-@pytest.mark.parametrize("name", LOOKUPS)
-def test_an_index_out_of_range_is_reported(name, runner):
+def test_an_index_that_would_pass_32_bits_is_refused():
     def build(b):
-        b.origin = SourceNode("embedding", "Gather")
-        return LOOKUPS[name](b, b.input((1, 30, 2), I32), b.input((1, 20), I32))
+        rows = b.tile(b.input((1, 60_001), I8), (59_999, 1))
+        return b.slice(b.reshape(rows, (60_001, 59_999)), (0, 0), (60_001, 1))
 
-    kernels = kernels_of(module_of(build))
-    for index in (30, -1, -(1 << 31)):
-        inputs = [np.zeros((1, 30, 2), np.int32), np.int32([[*range(19), index]])]
-        with pytest.raises(RunError, match=r'node "embedding" \(Gather\): an index is out of range'):
-            run_kernels(runner, kernels, inputs)
+    with pytest.raises(UnsupportedError, match="kernels count in 32 bits"):
+        kernels_of(module_of(build))
 
 
 def test_an_unknown_size_is_refused():

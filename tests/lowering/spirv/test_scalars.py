@@ -2,11 +2,13 @@
 
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 
 from tests.support.kernels import kernels_of, results_everywhere
+from tests.support.loose_gpu import loose_executor
 from tosaport import UnsupportedError
 from tosaport.ir import (
     BF16,
@@ -24,11 +26,13 @@ from tosaport.ir import (
     I64,
     Graph,
     Module,
+    Op,
     TensorType,
     Value,
 )
+from tosaport.lowering.linalg.body import Term
 from tosaport.lowering.linalg.emitter import LinalgEmitter
-from tosaport.lowering.linalg.scalars import CMPF_PREDICATES, CMPI_PREDICATES, SCALAR_OPS
+from tosaport.lowering.linalg.scalars import CMPF_PREDICATES, CMPI_PREDICATES, SCALAR_OPS, scalar_type
 from tosaport.runtime.linalg import LinalgExecutor
 
 SMALLEST_NORMAL = 2.0**-126
@@ -112,7 +116,12 @@ def test_integer_division(dtype):
 
 @pytest.mark.parametrize("dtype", [I16, I32], ids=str)
 def test_extended_products(dtype):
-    halves = {f"half {n}": lambda a, b, n=n: a.body.apply("arith.mulsi_extended", a, b)[n] for n in (0, 1)}
+    def half(number, a, b):
+        halves = [Value(scalar_type(dtype)) for _ in range(2)]
+        a.body.ops.append(Op("arith.mulsi_extended", [a.body.value(a), a.body.value(b)], halves))
+        return Term(a.body, dtype, halves[number])
+
+    halves = {f"half {number}": partial(half, number) for number in (0, 1)}
     assert_exact(dtype, pairs(*[awkward_integers(dtype)] * 2), halves)
 
 
@@ -140,7 +149,7 @@ def test_float_arithmetic(dtype):
     stems = ("addf", "subf", "mulf", "divf", "maximumf", "minimumf", "maxnumf", "minnumf")
     binary = ops(*(f"arith.{stem}" for stem in stems)) | comparisons(CMPF_PREDICATES)
     assert_exact(dtype, pairs(AWKWARD_FLOATS, AWKWARD_FLOATS), binary)
-    stems = ("absf", "ceil", "floor", "roundeven", "round", "trunc", "sqrt")
+    stems = ("absf", "ceil", "floor", "roundeven", "round", "trunc")
     clamps = {
         "clamp": lambda x: x.op("arith.maximumf", 0).op("arith.minimumf", 2),
         "times zero": lambda x: x * 0,
@@ -177,7 +186,8 @@ FUNCTIONS = {
     "math.erf": (np.vectorize(math.erf), 8, [EVERY_SCALE]),
     "math.sin": (np.sin, 4, [EVERY_SCALE]),
     "math.cos": (np.cos, 4, [EVERY_SCALE]),
-    "math.rsqrt": (lambda x: 1 / np.sqrt(x), 2, [EVERY_SCALE]),
+    "math.sqrt": (np.sqrt, 2, [np.append(EVERY_SCALE, [1e-45, 1e-40])]),
+    "math.rsqrt": (lambda x: 1 / np.sqrt(x), 2, [np.append(EVERY_SCALE, [1e-45, 1e-40])]),
     "math.powf": (
         np.power,
         16,
@@ -200,6 +210,23 @@ def test_functions_are_within_a_few_units_in_the_last_place(name):
         np.testing.assert_allclose(found, expected, bound * 2.0**-23, SMALLEST_NORMAL, err_msg=runner)
 
 
+def test_division_is_rounded_to_nearest():
+    rng = np.random.default_rng(0)
+    anywhere = rng.choice([-1, 1], (2, 20_000)) * 2 ** rng.uniform(-60, 60, (2, 20_000))
+    extreme = pairs([3e38, 1.7e38, 1e30], [3.3e38, 1.7e38, 41])
+    operands = np.hstack([anywhere, pairs(range(1, 130), range(1, 130)), extreme])
+    quotients = {"any": lambda a, b: a / b, "by 41": lambda a, _: a / 41, "by -8": lambda a, _: a / -8}
+    assert_exact(F32, operands, quotients)
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16, F8E4M3, F8E5M2], ids=str)
+def test_narrowing_rounds_to_nearest_on_a_device_that_rounds_toward_zero(dtype):
+    x = (2 ** spread(-26, 8)).astype(np.float32).reshape(1, -1)
+    kernels = kernels_of(elementwise(F32, x.size, 1, lambda x: x.to(dtype)))
+    (found,) = loose_executor(kernels, toward_zero=True).run([x])
+    assert found.tobytes() == x.astype(dtype.numpy).tobytes()
+
+
 def test_powers_of_two_are_exact():
     exponents = np.arange(-100, 100, dtype=np.float32).reshape(1, -1)
     module = elementwise(F32, exponents.size, 1, lambda y: y.like(2).op("math.powf", y))
@@ -208,7 +235,8 @@ def test_powers_of_two_are_exact():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, op in SCALAR_OPS.items() if not op.is_cast and op.takes != "any"]
+    "name",
+    [name for name, op in SCALAR_OPS.items() if not op.is_cast and op.takes != "any" and op.results == 1],
 )
 def test_no_scalar_op_is_missing(name):
     op = SCALAR_OPS[name]
@@ -216,7 +244,7 @@ def test_no_scalar_op_is_missing(name):
     def function(*operands):
         if op.gives == "bool":
             return operands[0].compare("ugt", operands[1])
-        return operands[0].body.apply(name, *operands)[0]
+        return operands[0].body.apply(name, *operands)
 
     assert kernels_of(elementwise(I32 if op.takes == "int" else F32, 4, op.arity, function)).kernels
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from tosaport.errors import Problem, Refusal, UnsupportedError
-from tosaport.ir import BOOL, Graph, Module, Op, TensorType, Value
+from tosaport.ir import BOOL, I32, Graph, Module, Op, TensorType, Value
 from tosaport.lowering.linalg.affine import AffineMap
 from tosaport.lowering.linalg.dialect import DYNAMIC
 from tosaport.lowering.linalg.scalars import SCALAR_OPS, scalar_type
@@ -23,7 +23,7 @@ from tosaport.lowering.spirv.reuse import reuse_buffers
 from tosaport.lowering.spirv.scalar.indices import strides_of
 from tosaport.lowering.spirv.splitting import Splitter
 from tosaport.lowering.spirv.structured import Structured
-from tosaport.lowering.spirv.terms import Bitcast, Constant, Pad, Slice, Term, reshaped
+from tosaport.lowering.spirv.terms import Bitcast, Constant, Pad, Position, Repeats, Slice, Term, reshaped
 from tosaport.lowering.spirv.writer import Shift, Target
 
 
@@ -254,13 +254,29 @@ class _Compiler:
         self._recorder.add_step(Loop(tuple(test), condition.buffer, tuple(body)))
         return passed
 
+    def _assert(self, op: Op, _: list[Term]) -> list[Term]:
+        self._recorder.store(self._from_body(op, op.inputs[0].type, Graph([], [op], op.inputs)))
+        return []
+
+    def _scatter(self, op: Op, destination: Term, indices: Term, rows: Term) -> Term:
+        """All rows at once, which is right only if no index repeats."""
+        result, label = self._copy_of(destination), _label(op)
+        height, width = destination.type.shape
+        stored = _held(self._recorder.store(indices))
+        self._recorder.write(rows, Target(result.buffer, (0, 1), 0, [Shift(stored, height, width)], label))
+        surely_distinct = np.unique(indices.data).size if isinstance(indices, Constant) else 1
+        if surely_distinct < indices.type.size:
+            positions = Position(indices.type.with_dtype(I32))
+            writers = self._recorder.allocate(positions.type.with_shape((height,)))
+            self._recorder.write(
+                positions, Target(writers.buffer, (0,), 0, [Shift(stored, height, 1)], label)
+            )
+            self._recorder.store(Repeats(positions.type, stored, _held(writers), label=label))
+        return _held(result)
+
     def _for(self, op: Op, operands: list[Term]) -> list[Term]:
         if scatter := as_scatter(op):
-            destination, indices, rows = self._read(scatter)
-            result = self._copy_of(destination)
-            shift = Shift(_held(self._recorder.store(indices)), *destination.type.shape)
-            self._recorder.write(rows, Target(result.buffer, (0, 1), 0, [shift], _label(op)))
-            return [_held(result)]
+            return [self._scatter(op, *self._read(scatter))]
         self._store_captures(op)
         for term in operands[1:3]:
             self._recorder.store(term)
@@ -304,6 +320,7 @@ _CONVERTERS: dict[str, Callable[[_Compiler, Op, list[Term]], list[Term]]] = {
     "tensor.concat": _Compiler._concat,
     "ml_program.global_load": _Compiler._load,
     "ml_program.global_store": _Compiler._save,
+    "cf.assert": _Compiler._assert,
     "scf.if": _Compiler._if,
     "scf.while": _Compiler._while,
     "scf.for": _Compiler._for,

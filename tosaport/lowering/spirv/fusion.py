@@ -37,12 +37,12 @@ def buffers_read(terms: Iterable[Term]) -> list[int]:
     return list(dict.fromkeys(term.buffer for term in loaded if term.buffer is not None))
 
 
-def bindings_needed(terms: Iterable[Term], looks_up: bool = False) -> int:
-    """One each for the result, for all the constants, for the alarm of lookups, and for each buffer read."""
+def bindings_needed(terms: Iterable[Term], may_fail: bool = False) -> int:
+    """One each for the result, for all the constants, for the alarm, and for each buffer read."""
     reached = _reached(terms)
     has_constants = any(isinstance(term, Constant) and not term.is_uniform for term in reached)
-    looks_up = looks_up or any(term.looks_up and not term.is_loaded for term in reached)
-    return 1 + has_constants + looks_up + len(buffers_read(reached))
+    may_fail = may_fail or any(term.may_fail and not term.is_loaded for term in reached)
+    return 1 + has_constants + may_fail + len(buffers_read(reached))
 
 
 def only_moves_data(term: Term) -> bool:
@@ -77,10 +77,8 @@ def _exceeds_binding(term: Term, features: Features) -> bool:
 
 
 def _unfit_for_loops(term: Term, features: Features) -> bool:
-    """A loop cannot raise an alarm, and is cut to fit a binding only by the layout of its own operands."""
-    reached = _reached([_without_padding(term)])
-    too_large = any(_exceeds_binding(part, features) for part in reached[1:])
-    return too_large or any(part.looks_up and not part.is_loaded for part in reached)
+    """A loop is cut to fit a binding only by the layout of its own operands."""
+    return any(_exceeds_binding(part, features) for part in _reached([_without_padding(term)])[1:])
 
 
 def _without_padding(term: Term) -> Term:

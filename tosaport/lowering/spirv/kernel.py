@@ -28,6 +28,7 @@ class Kernel(NamedTuple):
     constants: ConstantPool
     workgroups: tuple[int, int, int]
     features: set[str]
+    faults: list[str]
 
 
 def generate_kernels(task: Task) -> Iterator[Kernel]:
@@ -73,7 +74,7 @@ def _generate(task: Task, schedule: Schedule) -> Kernel:
     if (trips := _trips(writer.code.top)) > MAX_ITERATIONS:
         raise Refusal(f"an invocation would loop {trips:,} times, which is more than some drivers allow")
     binary, features = assemble(writer.code, schedule.workgroup_size, task.features.flags)
-    return Kernel(binary, list(writer.bindings), writer.pool, workgroups, features)
+    return Kernel(binary, list(writer.bindings), writer.pool, workgroups, features, list(writer.faults))
 
 
 def _trips(scope: Scope) -> int:

@@ -149,7 +149,7 @@ class Recorder:
     def _gather_operands(self, term: Term, target: Target) -> dict[int, Span]:
         """Where an op has more operands than a kernel has bindings, copies the smallest into one buffer."""
         terms = [term, *(shift.term for shift in target.shifts)]
-        excess = fusion.bindings_needed(terms, looks_up=bool(target.shifts)) - self.features.max_bindings
+        excess = fusion.bindings_needed(terms, may_fail=bool(target.shifts)) - self.features.max_bindings
         if excess <= 0:
             return {}
         smallest = sorted(fusion.buffers_read(terms), key=self._sizes.__getitem__)[: excess + 1]
@@ -168,11 +168,12 @@ class Recorder:
             buffer = self._pool_buffer(kernel.constants)
             bindings[bindings.index(CONSTANTS)] = Span(buffer, 0, self._sizes[buffer])
         self.features_used |= kernel.features
-        parts = [term, *fusion.fused_parts(term)]
-        label = target.label or next((part.label for part in parts if part.label), "")
-        if ALARM in bindings:
-            culprit = " or ".join(dict.fromkeys(part.label for part in parts if part.looks_up)) or label
-            if culprit not in self.alarms:
-                self.alarms[culprit] = Alarm(self._add_buffer(4), f"{culprit}: an index is out of range")
-            bindings[bindings.index(ALARM)] = Span(self.alarms[culprit].buffer, 0, VECTOR_BYTES)
+        if kernel.faults:
+            message = "; or ".join(kernel.faults)
+            if message not in self.alarms:
+                self.alarms[message] = Alarm(self._add_buffer(4), message)
+            bindings[bindings.index(ALARM)] = Span(self.alarms[message].buffer, 0, VECTOR_BYTES)
+        label = target.label or next(
+            (part.label for part in [term, *fusion.fused_parts(term)] if part.label), ""
+        )
         self._commands.append(Dispatch(name, tuple(bindings), kernel.workgroups, label))

@@ -85,9 +85,7 @@ def stores(code: Code, binding: int, dtype: DType, values: Mapping[Index, Any]) 
     """`values` are by address."""
     size, kind = dtype.numpy.itemsize, _word_kind(dtype)
     if size == 8:
-        pairs = {
-            at: value if isinstance(value, Wide) else wide.extended(value) for at, value in values.items()
-        }
+        pairs = {at: wide.as_wide(value) for at, value in values.items()}
         halves = {combine([(at, 2)], half): pair[half] for at, pair in pairs.items() for half in (0, 1)}
         return _word_stores(code, binding, kind, halves)
     return (

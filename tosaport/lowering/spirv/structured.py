@@ -6,26 +6,26 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeAlias
+from functools import cached_property, partial, reduce
+from operator import or_
+from typing import Any, TypeAlias
 
 from tosaport.errors import Refusal
-from tosaport.ir import Graph, Op, Shape, Value
+from tosaport.ir import Array, Graph, Op, Shape, Value
 from tosaport.lowering.linalg.affine import AffineExpr, AffineMap, Division
 from tosaport.lowering.linalg.scalars import SCALAR_OPS
 from tosaport.lowering.spirv.scalar import arithmetic
-from tosaport.lowering.spirv.scalar.code import Node
+from tosaport.lowering.spirv.scalar.code import BOOL, Node
+from tosaport.lowering.spirv.scalar.faults import Hazard, hazard_of
 from tosaport.lowering.spirv.scalar.indices import Index, Point, combine
 from tosaport.lowering.spirv.scalar.sums import improve_sum
 from tosaport.lowering.spirv.scalar.wide import Scalar, Wide
-from tosaport.lowering.spirv.terms import Reader, Term, Use
+from tosaport.lowering.spirv.terms import Constant, Reader, Term, Use
 
 Column: TypeAlias = list[Scalar]
 """One value for each point of a tile."""
 
-_LONG_FUNCTIONS = frozenset(
-    {"math.exp", "math.log", "math.tanh", "math.erf", "math.sin", "math.cos", "math.powf"}
-)
+_COSTLY = arithmetic.LONG_FUNCTIONS | {"arith.divf"}
 
 
 @dataclass(eq=False, repr=False)
@@ -85,7 +85,7 @@ class Structured(Term):
 
     @cached_property
     def work(self) -> int:
-        return sum(20 if op.name in _LONG_FUNCTIONS else 1 for op in self.body.ops) or int(self.steps != 1)
+        return sum(20 if op.name in _COSTLY else 1 for op in self.body.ops) or int(self.steps != 1)
 
     @cached_property
     def steps(self) -> int:
@@ -98,9 +98,25 @@ class Structured(Term):
         return any(order != [result for result in own if result in order] for order in orders)
 
     @cached_property
-    def looks_up(self) -> bool:
+    def hazards(self) -> dict[Op, Hazard]:
+        operands = {**self.captures, **{argument: term for argument, term, _ in self.read_inputs}}
+
+        def known(value: Value) -> Array | None:
+            if value.producer is not None and value.producer.name == "arith.extsi":
+                return known(value.producer.inputs[0])
+            term = operands.get(value)
+            return term.distinct if isinstance(term, Constant) else None
+
+        # The accumulator's overflow depends on the order of the steps, which is not kept.
+        scalar_ops = (op for op in self.body.ops if op.name in SCALAR_OPS)
+        checked = (op for op in scalar_ops if self.steps == 1 or op.outputs[0] not in self.body.outputs)
+        return {op: hazard for op in checked if (hazard := hazard_of(op, known(op.inputs[-1])))}
+
+    @cached_property
+    def may_fail(self) -> bool:
         lookups = (op for op in self.body.ops if op.name == "tensor.extract")
-        return any(index.data is None for op in lookups for index in op.inputs[1:])
+        looks_up = any(index.data is None for op in lookups for index in op.inputs[1:])
+        return looks_up or bool(self.hazards) or any(op.name == "cf.assert" for op in self.body.ops)
 
     def _moving(self, indexing: AffineMap) -> list[AffineExpr]:
         return [result for result in indexing.results if any(self.extents[loop] > 1 for loop in result.loops)]
@@ -139,7 +155,7 @@ class _Tile:
             start = combine([(Index.of(counter), factor)])
             return _words(self.run(_columns(words, columns), (*starts, start)))
 
-        return _columns(self._reader.code.loop(trips, _words(columns), step), columns)
+        return _columns(self._reader.loop(trips, _words(columns), step), columns)
 
     def _trip(self, columns: list[Column], starts: Point) -> list[Column]:
         term = self._term
@@ -184,15 +200,37 @@ class _Tile:
                 indices = _apply(self._term.indices, iterations)
                 values[op.output] = [point[op.attrs["dim"]].node(self._reader.code) for point in indices]
             elif op.name == "tensor.extract":
-                table = self._term.captures[op.inputs[0]]
                 rows = list(zip(*map(column, op.inputs[1:]), strict=True)) or [()] * len(iterations)
-                values[op.output] = self._reader.read(
-                    table, [tuple(map(self._reader.index, row, table.type.shape)) for row in rows]
-                )
+                values[op.output] = self._extract(self._term.captures[op.inputs[0]], rows)
+            elif op.name == "cf.assert":
+                for holds in _words([column(op.inputs[0])]):
+                    self._reader.report(~holds, self._term.label, op.attrs["msg"])
             else:
                 results = [self._evaluate(op, row) for row in zip(*map(column, op.inputs), strict=True)]
                 values.update(zip(op.outputs, map(list, zip(*results, strict=True)), strict=True))
+        for op, hazard in self._term.hazards.items():
+            for point in range(len(iterations)):
+                self._check(op, hazard, {value: found[point] for value, found in values.items()})
         return list(map(column, self._term.body.outputs))
+
+    def _extract(self, table: Term, rows: Sequence[Sequence[Scalar]]) -> Column:
+        index = partial(self._reader.index, label=self._term.label)
+        return self._reader.read(table, [tuple(map(index, row, table.type.shape)) for row in rows])
+
+    def _check(self, source: Op, hazard: Hazard, at: Mapping[Value, Any]) -> None:
+        """Reports a fault of `source` at one point, unless a select discards all that follows from it."""
+        clean = self._reader.code.constant(False, BOOL)
+        spoiled = {
+            source.output: hazard.test(source, [at[value] for value in source.inputs], at[source.output])
+        }
+        for op in self._term.body.ops:
+            if not spoiled.keys().isdisjoint(op.inputs):
+                faults = [spoiled.get(value, clean) for value in op.inputs]
+                if op.name == "arith.select":
+                    faults[1:] = [at[op.inputs[0]].select(*faults[1:])]
+                spoiled.update(dict.fromkeys(op.outputs, reduce(or_, faults)))
+        for value in self._term.body.outputs:
+            self._reader.report(spoiled.get(value, clean), self._term.label, hazard.reason)
 
     def _evaluate(self, op: Op, operands: tuple[Scalar, ...]) -> Sequence[Scalar]:
         key = (op, operands)

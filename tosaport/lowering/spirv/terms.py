@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Protocol
 from tosaport.ir import Array, Shape, SourceTensor, TensorType
 from tosaport.lowering.spirv.opcodes import Opcode
 from tosaport.lowering.spirv.scalar import arithmetic
-from tosaport.lowering.spirv.scalar.code import Code, Node
+from tosaport.lowering.spirv.scalar.code import Code, Node, Step
 from tosaport.lowering.spirv.scalar.indices import Index, Point, combine, strides_of, unflatten
 from tosaport.lowering.spirv.scalar.wide import Scalar
 
@@ -36,8 +36,14 @@ class Reader(Protocol):
     def load(self, term: Term, addresses: Sequence[Index]) -> list[Scalar]:
         """Elements of a term that `is_loaded`, by their position in row-major order."""
 
-    def index(self, value: Scalar, size: int) -> Index:
+    def index(self, value: Scalar, size: int, label: str) -> Index:
         """An index that comes from data. One that is out of range is reported, and never reaches memory."""
+
+    def report(self, fault: Node, label: str, reason: str) -> None:
+        """Makes the call fail if `fault` holds."""
+
+    def loop(self, trips: int, initial: Sequence[Node], step: Step) -> list[Node]:
+        """As `Code.loop`, for a `step` that may report faults."""
 
 
 class Use(NamedTuple):
@@ -82,8 +88,8 @@ class Term:
         return False
 
     @property
-    def looks_up(self) -> bool:
-        """Whether data decides which elements it reads."""
+    def may_fail(self) -> bool:
+        """Whether some data, such as an index out of range, leaves it with no defined result."""
         return False
 
     def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
@@ -98,10 +104,14 @@ class Constant(Term):
     def is_loaded(self) -> bool:
         return True
 
+    @property
+    def distinct(self) -> Array:
+        """`data`, without the repeats that broadcasting made."""
+        return self.data[(..., *(slice(None if stride else 1) for stride in self.data.strides))]
+
     @cached_property
     def is_uniform(self) -> bool:
-        distinct = self.data[tuple(slice(None if stride else 1) for stride in self.data.strides)]
-        bits = distinct.view(f"u{distinct.itemsize}")
+        bits = self.distinct.view(f"u{self.data.itemsize}")
         return bits.size <= 1 or bool(bits.flat[0] == bits.flat[-1] and bits.min() == bits.max())
 
     @cached_property
@@ -176,12 +186,12 @@ class Slice(Term):
         return [Use(term, self.type.size) for term in (self.source, *offsets)]
 
     @property
-    def looks_up(self) -> bool:
+    def may_fail(self) -> bool:
         return len(self.uses) > 1
 
     def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
         starts = [
-            reader.index(reader.read(offset, [()])[0], whole - (size - 1) * stride)
+            reader.index(reader.read(offset, [()])[0], whole - (size - 1) * stride, self.label)
             if isinstance(offset, Term)
             else Index((), offset)
             for offset, whole, size, stride in zip(
@@ -242,6 +252,41 @@ def _choose(inside: Node, value: Any, filler: Any) -> Scalar:
             repeated = filler.low % (1 << count.low) * (0xFFFFFFFF // ((1 << count.low) - 1))
             return inside.select(word, repeated).field(offset, count.low)
     return arithmetic.select(inside, value, filler)
+
+
+@dataclass(eq=False, repr=False)
+class Position(Term):
+    """A vector of 0, 1, 2 and so on."""
+
+    def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
+        return [position.node(reader.code) for (position,) in points]
+
+
+@dataclass(eq=False, repr=False)
+class Repeats(Term):
+    """Fails if one of `indices` repeats. `writers` is what scattering each one's position to it left."""
+
+    indices: Term
+    writers: Term
+
+    @property
+    def uses(self) -> list[Use]:
+        return [Use(term, self.type.size) for term in (self.indices, self.writers)]
+
+    @property
+    def may_fail(self) -> bool:
+        return True
+
+    def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
+        rows = [
+            (reader.index(row, self.writers.type.size, self.label),)
+            for row in reader.read(self.indices, points)
+        ]
+        writers = reader.read(self.writers, rows)
+        for (position,), writer in zip(points, writers, strict=True):
+            assert isinstance(writer, Node)
+            reader.report(~writer.equals(position.node(reader.code)), self.label, "an index appears twice")
+        return writers
 
 
 def reshaped(source: Term, type: TensorType) -> Term:

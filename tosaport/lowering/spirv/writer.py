@@ -13,7 +13,8 @@ from tosaport.lowering.spirv.opcodes import Opcode
 from tosaport.lowering.spirv.packing import BindingTooLarge, ConstantPool
 from tosaport.lowering.spirv.plan import BINDING_ALIGNMENT, Span
 from tosaport.lowering.spirv.scalar import arithmetic
-from tosaport.lowering.spirv.scalar.code import BOOL, Code, Node, Scope, Store
+from tosaport.lowering.spirv.scalar.code import BOOL, Code, Node, Scope, Step, Store
+from tosaport.lowering.spirv.scalar.faults import OUT_OF_RANGE
 from tosaport.lowering.spirv.scalar.indices import Index, Point, combine
 from tosaport.lowering.spirv.scalar.wide import Scalar
 from tosaport.lowering.spirv.terms import Constant, Term, flat_addresses
@@ -22,7 +23,7 @@ CONSTANTS = Span(-1, 0, 0)
 """Stands for a kernel's own constants among its bindings."""
 
 ALARM = Span(-2, 0, 0)
-"""Stands for the word that a kernel sets when an index is out of range."""
+"""Stands for the word that a kernel sets when it meets a fault."""
 
 
 class Shift(NamedTuple):
@@ -72,7 +73,7 @@ class Task:
 
 
 class Writer:
-    """The `Reader` that terms write their code through."""
+    """The `Reader` that terms write their code through. `faults` are the messages of its checks."""
 
     def __init__(self, task: Task, unroll: int) -> None:
         self.task, self.unroll = task, unroll
@@ -80,7 +81,8 @@ class Writer:
         self.code = Code()
         self.pool = ConstantPool(task.features.max_binding_bytes)
         self.bindings: dict[Span, int] = {}
-        self._in_range = self.code.constant(True, BOOL)
+        self.faults: dict[str, None] = {}
+        self._failed = self.code.constant(False, BOOL)
         self._on_page: Node | None = None
         self._values: dict[tuple[Term, tuple[Point, ...], Scope], list[Scalar]] = {}
 
@@ -93,22 +95,37 @@ class Writer:
         for term, size, stride in target.shifts:
             indices = self.read(term, [point[: term.type.rank] for point in points])
             addresses = [
-                combine([(at, 1), (self.index(i, size), stride)])
+                combine([(at, 1), (self.index(i, size, target.label), stride)])
                 for at, i in zip(addresses, indices, strict=True)
             ]
         addresses = self._paged(None, addresses)
         self.store(addresses, values, [self._on_page] if self.task.page else conditions)
-        if not self._in_range.low:
+        if self.faults:
             # Off the page, what was loaded means nothing.
-            fault = ~self._in_range & self._on_page if self._on_page else ~self._in_range
-            binding = self.bindings.setdefault(ALARM, len(self.bindings))
-            self.code.stores[fault] = [Store(Opcode.AtomicOr, binding, *map(self.code.constant, (0, 1)))]
+            failed = self._failed & self._on_page if self._on_page else self._failed
+            alarm = self.bindings.setdefault(ALARM, len(self.bindings))
+            signal = Store(Opcode.AtomicOr, alarm, *map(self.code.constant, (0, 1)))
+            self.code.stores.setdefault(failed, []).append(signal)
 
-    def index(self, value: Scalar, size: int) -> Index:
+    def index(self, value: Scalar, size: int, label: str) -> Index:
         node = value if isinstance(value, Node) else value.lower
-        if node.scope is self.code.top:  # a lookup is never fused into a reduction
-            self._in_range &= node.below(size)
+        self.report(~node.below(size), label, OUT_OF_RANGE)
         return Index.of(node).clamped(size)
+
+    def report(self, fault: Node, label: str, reason: str) -> None:
+        if fault.high:
+            self._failed |= fault
+            self.faults[f"{label}: {reason}"] = None
+
+    def loop(self, trips: int, initial: Sequence[Node], step: Step) -> list[Node]:
+        def watched(counter: Node, values: list[Node]) -> list[Node]:
+            self._failed = self.code.constant(False, BOOL)
+            following = step(counter, values[:-1])
+            return [*following, values[-1] | self._failed]
+
+        *results, failed = self.code.loop(trips, [*initial, self._failed], watched)
+        self._failed = failed if self.faults else self.code.constant(False, BOOL)
+        return results
 
     def _paged(self, term: Term | None, addresses: Sequence[Index]) -> Sequence[Index]:
         page = self.task.page

@@ -60,6 +60,7 @@ class Device:
         limits, version = properties.limits, properties.apiVersion
         offered = {entry.extensionName for entry in vk.vkEnumerateDeviceExtensionProperties(physical, None)}
         self.name: str = properties.deviceName
+        self.driver_version: int = properties.driverVersion
         self.limits = {
             MAX_BINDINGS: min(
                 limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers

@@ -15,12 +15,16 @@ import numpy as np
 
 from tosaport import ir
 from tosaport.errors import Refusal
-from tosaport.ir import DType, Op
+from tosaport.ir import DType, Op, Value
 from tosaport.lowering.linalg.scalars import SCALAR_OPS
 from tosaport.lowering.spirv.opcodes import Glsl, Opcode
 from tosaport.lowering.spirv.scalar import floats, functions, wide
 from tosaport.lowering.spirv.scalar.code import BOOL, FLOAT, INT, UINT, Code, Node
 from tosaport.lowering.spirv.scalar.wide import Scalar, Wide
+
+LONG_FUNCTIONS = frozenset(
+    {"math.exp", "math.log", "math.tanh", "math.erf", "math.sin", "math.cos", "math.powf"}
+)
 
 
 def is_wide(dtype: DType) -> bool:
@@ -48,7 +52,7 @@ def select(condition: Node, a: Any, b: Any) -> Scalar:
 def wrap(value: Scalar, dtype: DType) -> Scalar:
     """A signed integer's low bits, as an integer or i1 `dtype`."""
     if is_wide(dtype):
-        lower, upper = value if isinstance(value, Wide) else wide.extended(value)
+        lower, upper = wide.as_wide(value)
         return Wide(lower, _wrap_word(upper, dtype.bits - 32))
     word = value.lower if isinstance(value, Wide) else value
     if dtype is ir.BOOL:
@@ -69,18 +73,26 @@ def _as_number(value: Scalar, dtype: DType, unsigned: bool) -> Scalar:
     return value & (1 << dtype.bits) - 1 if unsigned and dtype.bits < 32 else value
 
 
+# A division by 0, or one that overflows, may do anything at all in SPIR-V, so these divide by 1 instead.
+
+
 def _unsigned(opcode: int) -> Callable[[Node, Node], Node]:
-    return lambda a, b: a.as_kind(UINT).apply(opcode, b.as_kind(UINT)).as_kind(INT)
+    return lambda a, b: a.as_kind(UINT).apply(opcode, b.equals(0).select(1, b).as_kind(UINT)).as_kind(INT)
+
+
+def _quotient(a: Node, b: Node) -> Node:
+    is_undefined = b.equals(0) | (a.equals(ir.I32.min) & b.equals(-1))
+    return a.apply(Opcode.SDiv, is_undefined.select(1, b))
 
 
 def _remainder(a: Node, b: Node) -> Node:
     # Vulkan leaves OpSRem undefined for negative operands.
-    return a - a.apply(Opcode.SDiv, b) * b
+    return a - _quotient(a, b) * b
 
 
 def _floored_quotient(a: Node, b: Node) -> Node:
     rest = _remainder(a, b)
-    return a.apply(Opcode.SDiv, b) - (~rest.equals(0) & (rest ^ b < 0)).select(1, 0)
+    return _quotient(a, b) - (~rest.equals(0) & (rest ^ b < 0)).select(1, 0)
 
 
 def _wide_division(a: Wide, b: Wide) -> tuple[Wide, Wide]:
@@ -119,7 +131,7 @@ _INTEGER: dict[str, tuple[Callable[..., Scalar], Callable[..., Scalar]]] = {
         lambda a, b: a.glsl(Glsl.UMax, b),
         lambda a, b: wide.select(wide.less(a, b, False), b, a),
     ),
-    "arith.divsi": (lambda a, b: a.apply(Opcode.SDiv, b), lambda a, b: _wide_division(a, b)[0]),
+    "arith.divsi": (_quotient, lambda a, b: _wide_division(a, b)[0]),
     "arith.remsi": (_remainder, lambda a, b: _wide_division(a, b)[1]),
     "arith.floordivsi": (_floored_quotient, _wide_floored_quotient),
     "arith.divui": (_unsigned(Opcode.UDiv), lambda a, b: wide.divide_unsigned(a, b)[0]),
@@ -136,11 +148,11 @@ _EXACT_FLOAT: dict[str, Callable[..., Node]] = {
     "arith.maxnumf": partial(floats.extremum, largest=True, keep_nan=False),
     "arith.minnumf": partial(floats.extremum, largest=False, keep_nan=False),
     "arith.extf": lambda x: x,
-    "math.absf": lambda x: x.glsl(Glsl.FAbs),
-    "math.ceil": lambda x: x.glsl(Glsl.Ceil),
-    "math.floor": lambda x: x.glsl(Glsl.Floor),
-    "math.trunc": lambda x: x.glsl(Glsl.Trunc),
-    "math.roundeven": lambda x: x.glsl(Glsl.RoundEven),
+    "math.absf": floats.absolute,
+    "math.ceil": partial(floats.whole, direction=Glsl.Ceil),
+    "math.floor": partial(floats.whole, direction=Glsl.Floor),
+    "math.trunc": partial(floats.whole, direction=Glsl.Trunc),
+    "math.roundeven": partial(floats.whole, direction=Glsl.RoundEven),
     "math.round": floats.round_half_away,
 }
 _ROUNDED_FLOAT: dict[str, Callable[..., Node]] = {
@@ -153,7 +165,7 @@ _ROUNDED_FLOAT: dict[str, Callable[..., Node]] = {
     "math.exp": functions.exp,
     "math.log": functions.log,
     "math.sqrt": functions.sqrt,
-    "math.rsqrt": lambda x: 1.0 / functions.sqrt(x),
+    "math.rsqrt": functions.rsqrt,
     "math.sin": functions.sin,
     "math.cos": functions.cos,
     "math.tanh": functions.tanh,
@@ -200,6 +212,8 @@ def bitcast(value: Any, source: DType, target: DType) -> Scalar:
 def _float_op(op: Op, operands: Sequence[Node], target: DType) -> Scalar:
     if op.name in _EXACT_FLOAT:
         return _EXACT_FLOAT[op.name](*operands)
+    if op.name == "arith.divf" and _is_approximate(op.inputs[1]):  # as in a sigmoid
+        return floats.rounded(floats.divide_roughly(*operands), target)
     if op.name in _ROUNDED_FLOAT:
         return floats.rounded(_ROUNDED_FLOAT[op.name](*operands), target)
     if op.name == "arith.cmpf":
@@ -211,12 +225,17 @@ def _float_op(op: Op, operands: Sequence[Node], target: DType) -> Scalar:
     return wrap(operands[0].apply(Opcode.ConvertFToS, type=INT), target)
 
 
+def _is_approximate(value: Value) -> bool:
+    """Whether it is the result of a function such as exp, or one op away from that."""
+    near = [value, *(value.producer.inputs if value.producer else ())]
+    return any(v.producer is not None and v.producer.name in LONG_FUNCTIONS for v in near)
+
+
 def _convert_integer(number: Scalar, unsigned: bool, target: DType) -> Scalar:
     if not target.is_float:
-        widens = isinstance(number, Node) and is_wide(target)
-        return wrap(
-            wide.extended(number, not unsigned) if isinstance(number, Node) and widens else number, target
-        )
+        if isinstance(number, Node) and is_wide(target):
+            number = wide.extended(number, signed=not unsigned)
+        return wrap(number, target)
     if isinstance(number, Wide):
         return floats.rounded(wide.to_float(number, signed=not unsigned), target)
     return floats.rounded(

@@ -164,9 +164,9 @@ class Node:
         return self._shifted(Opcode.ShiftRightLogical, self.like(count))
 
     def _shifted(self, opcode: int, count: Node) -> Node:
-        return (
-            self if count.low == count.high == 0 or self.low == self.high == 0 else self.apply(opcode, count)
-        )
+        if count.low == count.high == 0 or self.low == self.high == 0:
+            return self
+        return self.apply(opcode, count & 31)  # SPIR-V defines no other count
 
     def __lt__(self, other: Operand) -> Node:
         return self.apply(Opcode.FOrdLessThan if self.type is FLOAT else Opcode.SLessThan, other, type=BOOL)
@@ -235,6 +235,10 @@ class Node:
         return self.apply(Opcode.CompositeExtract, type=self.type.element, literal=index)
 
 
+Step: TypeAlias = Callable[[Node, list[Node]], Sequence[Node]]
+"""A loop's body: from the counter and the values so far to the next values."""
+
+
 def _constant_last(a: Node, b: Node) -> tuple[Node, Node]:
     return (b, a) if a.is_constant else (a, b)
 
@@ -294,10 +298,8 @@ class Code:
         scope.items.append(node)
         return node
 
-    def loop(
-        self, trips: int, initial: Sequence[Node], step: Callable[[Node, list[Node]], Sequence[Node]]
-    ) -> list[Node]:
-        """The values after `trips` applications of `step`, which takes the counter and the values so far."""
+    def loop(self, trips: int, initial: Sequence[Node], step: Step) -> list[Node]:
+        """The values after `trips` applications of `step`."""
         if trips == 1:
             return list(step(self.constant(0), list(initial)))
         outer = self.innermost

@@ -1,6 +1,7 @@
-"""Narrow floats, held as the f32 of the same value, and the rules for NaN.
+"""Float arithmetic that every device does alike. A narrow float is held as the f32 of the same value.
 
-Conversions use integer arithmetic, since Vulkan leaves the rounding of its own to the device.
+Vulkan leaves the direction of rounding to the device, lets a division be off by 2.5 units in the last place,
+and lets GLSL's instructions ignore NaN, infinity and -0 in every mode. So much of this works on the bits.
 """
 
 from __future__ import annotations
@@ -10,9 +11,11 @@ from typing import NamedTuple
 
 from tosaport.ir import BF16, F8E4M3, F8E5M2, F16, F32, DType
 from tosaport.lowering.spirv.opcodes import Glsl, Opcode
-from tosaport.lowering.spirv.scalar.code import BOOL, FLOAT, INT, Node
+from tosaport.lowering.spirv.scalar.code import FLOAT, INT, Node
 
 SIGN, MAGNITUDE, INFINITY, QUIET_NAN = 0x80000000, 0x7FFFFFFF, 0x7F800000, 0x7FC00000
+LEAST_NORMAL = 1 << 23
+_ALWAYS_WHOLE = 127 + 23 << 23
 
 
 class _Format(NamedTuple):
@@ -29,10 +32,24 @@ _FORMATS = {
 }
 
 
+def magnitude_bits(x: Node) -> Node:
+    return x.as_kind(INT) & MAGNITUDE
+
+
+def absolute(x: Node) -> Node:
+    return magnitude_bits(x).as_kind(FLOAT)
+
+
 def is_nan(x: Node) -> Node:
-    if x.is_constant:
-        return x.code.constant(x.literal & MAGNITUDE > INFINITY, BOOL)
-    return x.apply(Opcode.IsNan, type=BOOL)
+    return magnitude_bits(x) > INFINITY
+
+
+def to_float(n: Node) -> Node:
+    return n.apply(Opcode.ConvertSToF, type=FLOAT)
+
+
+def to_integer(x: Node) -> Node:
+    return x.apply(Opcode.ConvertFToS, type=INT)
 
 
 def with_sign_of(magnitude: Node, model: Node) -> Node:
@@ -51,7 +68,7 @@ def _zero_or_nan(is_defined: Node, sign: Node) -> Node:
 
 
 def subtract(a: Node, b: Node) -> Node:
-    return _zero_or_nan(a.as_kind(INT) & MAGNITUDE < INFINITY, a.code.constant(0)) if a is b else a - b
+    return _zero_or_nan(magnitude_bits(a) < INFINITY, a.code.constant(0)) if a is b else a - b
 
 
 def multiply(a: Node, b: Node) -> Node:
@@ -61,11 +78,38 @@ def multiply(a: Node, b: Node) -> Node:
     return _zero_or_nan(bits & MAGNITUDE < INFINITY, bits)
 
 
-def divide(a: Node, b: Node) -> Node:
+def divide_roughly(a: Node, b: Node) -> Node:
     if not _is_zero(a):
         return a / b
     bits = a.as_kind(INT) ^ b.as_kind(INT)
     return _zero_or_nan(((bits & MAGNITUDE) - 1).below(INFINITY), bits)
+
+
+def divide(a: Node, b: Node) -> Node:
+    """Rounded to nearest, where both operands and the result are normal numbers."""
+    if b.is_constant and not b.literal % LEAST_NORMAL and 0 < (exponent := b.literal >> 23 & 0xFF) < 254:
+        return a * b.code.word(b.literal & SIGN | 254 - exponent << 23, FLOAT)
+    (top, top_exponent), (bottom, bottom_exponent) = _unpacked(a), _unpacked(b)
+    doubling = (top < bottom).select(1, 0)
+    exponent_bits = top_exponent - bottom_exponent - doubling + 127
+    magnitude = _rounded_ratio(top << doubling, bottom) + (exponent_bits - 1 << 23)
+    quotient = (magnitude | (a.as_kind(INT) ^ b.as_kind(INT)) & SIGN).as_kind(FLOAT)
+    normal = [(bits - 1).below(254) for bits in (top_exponent, bottom_exponent, exponent_bits)]
+    return (normal[0] & normal[1] & normal[2]).select(quotient, divide_roughly(a, b))
+
+
+def _unpacked(x: Node) -> tuple[Node, Node]:
+    """The significand, of 24 bits, and the biased exponent."""
+    return x.as_kind(INT) & LEAST_NORMAL - 1 | LEAST_NORMAL, magnitude_bits(x) >> 23
+
+
+def _rounded_ratio(top: Node, bottom: Node) -> Node:
+    """The integer nearest to 2^23 * top / bottom, which is never a tie. Remainders are small, and exact."""
+    inverse = 1.0 / to_float(bottom)
+    estimate = to_integer(to_float(top) * inverse * 2.0**23)
+    estimate += to_integer(to_float((top << 23) - estimate * bottom) * inverse)
+    twice_the_rest = (top << 23) - estimate * bottom << 1
+    return estimate + (twice_the_rest > bottom).select(1, (twice_the_rest < -bottom).select(-1, 0))
 
 
 def extremum(a: Node, b: Node, largest: bool, keep_nan: bool) -> Node:
@@ -76,9 +120,13 @@ def extremum(a: Node, b: Node, largest: bool, keep_nan: bool) -> Node:
     return ((a > b if largest else a < b) | is_nan(a if keep_nan else b)).select(a, b)
 
 
+def whole(x: Node, direction: Glsl) -> Node:
+    return (magnitude_bits(x) < _ALWAYS_WHOLE).select(with_sign_of(absolute(x.glsl(direction)), x), x)
+
+
 def round_half_away(x: Node) -> Node:
-    whole = x.glsl(Glsl.Trunc)
-    return ((x - whole).glsl(Glsl.FAbs) >= 0.5).select(whole + with_sign_of(x.like(1.0), x), whole)
+    truncated = whole(x, Glsl.Trunc)
+    return (absolute(x - truncated) >= 0.5).select(truncated + with_sign_of(x.like(1.0), x), truncated)
 
 
 def rounded(x: Node, dtype: DType) -> Node:
@@ -89,13 +137,13 @@ def rounded(x: Node, dtype: DType) -> Node:
     if dtype is BF16:
         return is_nan(x).select(QUIET_NAN, bits + 0x7FFF + (bits >> 16 & 1) & 0xFFFF0000).as_kind(FLOAT)
     form = _FORMATS[dtype]
-    # Adding this leaves exactly the format's precision in the sum, and the f32 addition rounds.
-    exponent = (bits & INFINITY).clamped(128 - form.bias << 23, 129 + form.bias << 23)
-    bulk = (exponent + (23 - form.fraction_bits << 23)).as_kind(FLOAT)
-    magnitude = x.glsl(Glsl.FAbs) + bulk - bulk
-    return with_sign_of(
-        (magnitude > form.largest).select(math.inf if form.has_infinity else math.nan, magnitude), x
-    )
+    magnitude = magnitude_bits(x).minimum(129 + form.bias << 23)
+    # The bits of the distance between the format's values here. It is a power of two, so scaling is exact.
+    step = (magnitude & INFINITY).maximum(128 - form.bias << 23) - (form.fraction_bits << 23)
+    steps = (magnitude.as_kind(FLOAT) * ((254 << 23) - step).as_kind(FLOAT)).glsl(Glsl.RoundEven)
+    nearest = absolute(steps * step.as_kind(FLOAT))
+    nearest = (nearest > form.largest).select(math.inf if form.has_infinity else math.nan, nearest)
+    return with_sign_of(is_nan(x).select(math.nan, nearest), x)
 
 
 def decode(bits: Node, dtype: DType) -> Node:
@@ -105,7 +153,7 @@ def decode(bits: Node, dtype: DType) -> Node:
     form, all_ones = _FORMATS[dtype], (1 << dtype.bits - 1) - 1
     magnitude = bits & all_ones
     aligned = magnitude << 23 - form.fraction_bits
-    tiny = magnitude.apply(Opcode.ConvertSToF, type=FLOAT) * 2.0 ** (1 - form.bias - form.fraction_bits)
+    tiny = to_float(magnitude) * 2.0 ** (1 - form.bias - form.fraction_bits)
     finite = (magnitude < 1 << form.fraction_bits).select(
         tiny.as_kind(INT), aligned + (127 - form.bias << 23)
     )
@@ -119,11 +167,11 @@ def encode(x: Node, dtype: DType) -> Node:
     if dtype is F32 or dtype is BF16:
         return bits >> 32 - dtype.bits
     form, all_ones = _FORMATS[dtype], (1 << dtype.bits - 1) - 1
-    magnitude = bits & MAGNITUDE
-    tiny = (magnitude.as_kind(FLOAT) * 2.0 ** (form.bias + form.fraction_bits - 1)).apply(
-        Opcode.ConvertFToS, type=INT
+    magnitude, least_normal = magnitude_bits(x), 128 - form.bias << 23
+    tiny = to_integer(
+        magnitude.minimum(least_normal).as_kind(FLOAT) * 2.0 ** (form.bias + form.fraction_bits - 1)
     )
     normal = magnitude - (127 - form.bias << 23) >> 23 - form.fraction_bits
     infinity = all_ones >> form.fraction_bits << form.fraction_bits if form.has_infinity else all_ones
-    stored = (magnitude < 128 - form.bias << 23).select(tiny, normal.minimum(infinity))
+    stored = (magnitude < least_normal).select(tiny, normal.minimum(infinity))
     return (magnitude > INFINITY).select(all_ones, stored) | bits >> 31 & ~all_ones

@@ -8,15 +8,24 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tosaport.lowering.spirv.opcodes import Glsl, Opcode
+from tosaport.lowering.spirv.opcodes import Glsl
 from tosaport.lowering.spirv.scalar import wide
 from tosaport.lowering.spirv.scalar.code import FLOAT, INT, Node
-from tosaport.lowering.spirv.scalar.floats import INFINITY, MAGNITUDE, is_nan, with_sign_of
+from tosaport.lowering.spirv.scalar.floats import (
+    INFINITY,
+    LEAST_NORMAL,
+    is_nan,
+    magnitude_bits,
+    to_float,
+    to_integer,
+    whole,
+    with_sign_of,
+)
 from tosaport.tosa.numerics import erf_coefficients
 
 _LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_SQRT_HALF_BITS = 0x3F3504F3
+_SQRT_HALF_BITS, _ONE_BITS, _TEN_BITS = 0x3F3504F3, 0x3F800000, 0x41200000
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F  # 2^168 / (2 pi)
 
 
@@ -33,10 +42,6 @@ def _limited(x: Node, low: float, high: float) -> Node:
     return (x < low).select(low, (x > high).select(high, x))
 
 
-def _to_float(n: Node) -> Node:
-    return n.apply(Opcode.ConvertSToF, type=FLOAT)
-
-
 def _power_of_two(n: Node) -> Node:
     return (n + 127 << 23).as_kind(FLOAT)
 
@@ -49,7 +54,7 @@ def _exp_less_one(r: Node) -> Node:
 def _split_exponent(x: Node) -> tuple[Node, Node]:
     """n and r such that x = n ln 2 + r."""
     n = (x * (1 / math.log(2))).glsl(Glsl.RoundEven)
-    return n.apply(Opcode.ConvertFToS, type=INT), x - n * _LN2_HIGH - n * _LN2_LOW
+    return to_integer(n), x - n * _LN2_HIGH - n * _LN2_LOW
 
 
 def _scaled_exp(n: Node, r: Node) -> Node:
@@ -59,14 +64,16 @@ def _scaled_exp(n: Node, r: Node) -> Node:
 
 
 def exp(x: Node) -> Node:
-    return _scaled_exp(*_split_exponent(_limited(x, -105.0, 89.0)))
+    return is_nan(x).select(x, _scaled_exp(*_split_exponent(_limited(x, -105.0, 89.0))))
 
 
 def tanh(x: Node) -> Node:
-    n, r = _split_exponent(_limited(x.glsl(Glsl.FAbs) * 2.0, 0.0, 20.0))
+    n, r = _split_exponent(magnitude_bits(x).minimum(_TEN_BITS).as_kind(FLOAT) * 2.0)
     scale = _power_of_two(n)
     grown = _exp_less_one(r) * scale + (scale - 1.0)
-    return with_sign_of((grown / (grown + 2.0)).glsl(Glsl.FAbs), x)
+    # A device's own division may give a little more than 1, or a little less for equal operands.
+    ratio = (grown < 2.0**25).select(magnitude_bits(grown / (grown + 2.0)).minimum(_ONE_BITS), _ONE_BITS)
+    return is_nan(x).select(x, with_sign_of(ratio, x))
 
 
 def erf(x: Node) -> Node:
@@ -77,14 +84,14 @@ def erf(x: Node) -> Node:
 def _split_logarithm(magnitude: Node) -> tuple[Node, Node]:
     """n and r such that ln x = n ln 2 + r, from the bits of a positive x."""
     # A device may flush subnormal floats, so those go by way of an integer.
-    subnormal = magnitude < 1 << 23
-    bits = subnormal.select(_to_float(magnitude).as_kind(INT), magnitude)
+    subnormal = magnitude < LEAST_NORMAL
+    bits = subnormal.select(to_float(magnitude).as_kind(INT), magnitude)
     n = bits - _SQRT_HALF_BITS >> 23
-    near_one = (bits - (n << 23)).as_kind(FLOAT)
-    s = (near_one - 1.0) / (near_one + 1.0)
-    return _to_float(n - subnormal.select(149, 0)), s * _polynomial(
-        s * s, [2 / odd for odd in range(1, 11, 2)]
-    )
+    f = (bits - (n << 23)).as_kind(FLOAT) - 1.0
+    s = f / (f + 2.0)
+    # ln(1 + f) is 2 atanh(s). With 2s as f - sf, the division's error is only in the smaller part.
+    series = s * s * _polynomial(s * s, [2 / odd for odd in range(3, 11, 2)])
+    return to_float(n - subnormal.select(149, 0)), f - s * (f - series)
 
 
 def _or_extreme_logarithm(magnitude: Node, finite: Node) -> Node:
@@ -94,32 +101,44 @@ def _or_extreme_logarithm(magnitude: Node, finite: Node) -> Node:
 
 
 def log(x: Node) -> Node:
-    bits = x.as_kind(INT)
-    magnitude = bits & MAGNITUDE
+    bits, magnitude = x.as_kind(INT), magnitude_bits(x)
     n, r = _split_logarithm(magnitude)
     result = _or_extreme_logarithm(magnitude, n * _LN2_HIGH + (n * _LN2_LOW + r))
     return ((bits < 0) & (magnitude > 0)).select(math.nan, result)
 
 
 def power(x: Node, y: Node) -> Node:
-    magnitude = x.as_kind(INT) & MAGNITUDE
+    magnitude = magnitude_bits(x)
     n, r = _split_logarithm(magnitude)
     estimate = y * _or_extreme_logarithm(magnitude, n + r * (1 / math.log(2)))
-    whole = _limited(estimate, -160.0, 160.0).glsl(Glsl.RoundEven)
+    twos = _limited(estimate, -160.0, 160.0).glsl(Glsl.RoundEven)
     # n has 8 bits, so its product with the top half of y is exact, and the large parts cancel exactly.
     y_top = (y.as_kind(INT) & 0xFFFFF000).as_kind(FLOAT)
-    rest = (y_top * n - whole + (y - y_top) * n) * math.log(2) + y * r
-    result = _scaled_exp(whole.apply(Opcode.ConvertFToS, type=INT), rest)
+    rest = (y_top * n - twos + (y - y_top) * n) * math.log(2) + y * r
+    result = _scaled_exp(to_integer(twos), rest)
     result = (estimate > 150.0).select(math.inf, (estimate < -155.0).select(0.0, result))
     result = (is_nan(x) | is_nan(y)).select(math.nan, result)
     result = (y.equals(0.0) | x.equals(1.0) | (x.equals(-1.0) & ~is_nan(y))).select(1.0, result)
-    is_whole, half = y.glsl(Glsl.Floor).equals(y), y * 0.5
-    result = (is_whole & ~half.glsl(Glsl.Floor).equals(half)).select(with_sign_of(result, x), result)
+    is_whole, half = whole(y, Glsl.Floor).equals(y), y * 0.5
+    result = (is_whole & ~whole(half, Glsl.Floor).equals(half)).select(with_sign_of(result, x), result)
     return ((x < 0.0) & (magnitude < INFINITY) & ~is_whole).select(math.nan, result)
 
 
+def _root(x: Node, instruction: Glsl, subnormal_scale: float, of_zero: float, of_infinity: float) -> Node:
+    bits, magnitude = x.as_kind(INT), magnitude_bits(x)
+    subnormal = magnitude < LEAST_NORMAL  # which is 2^-150 times the integer 2 * magnitude
+    root = subnormal.select(to_float(magnitude * 2), x).glsl(instruction)
+    extreme = bits.equals(INFINITY).select(x.like(of_infinity), math.nan)
+    extreme = magnitude.equals(0).select(with_sign_of(x.like(of_zero), x), extreme)
+    return (bits - 1).below(INFINITY - 1).select(subnormal.select(root * subnormal_scale, root), extreme)
+
+
 def sqrt(x: Node) -> Node:
-    return (x < 0.0).select(math.nan, x.glsl(Glsl.Sqrt))
+    return _root(x, Glsl.Sqrt, 2.0**-75, of_zero=0.0, of_infinity=math.inf)
+
+
+def rsqrt(x: Node) -> Node:
+    return _root(x, Glsl.InverseSqrt, 2.0**75, of_zero=math.inf, of_infinity=0.0)
 
 
 def _fraction_of_a_turn(magnitude: Node) -> wide.Wide:
@@ -139,10 +158,10 @@ def _fraction_of_a_turn(magnitude: Node) -> wide.Wide:
 
 def _sine(x: Node, quarter_turns: int) -> Node:
     """sin(|x| + quarter_turns * pi / 2)."""
-    magnitude = x.as_kind(INT) & MAGNITUDE
+    magnitude = magnitude_bits(x)
     lower, upper = _fraction_of_a_turn(magnitude)
     nearest = upper + (1 << 29) >> 30
-    turns = _to_float(upper - (nearest << 30)) + _to_float(lower.shifted_in_zeros(8)) * 2.0**-24
+    turns = to_float(upper - (nearest << 30)) + to_float(lower.shifted_in_zeros(8)) * 2.0**-24
     small = magnitude.as_kind(FLOAT) < 0.5
     r = small.select(magnitude.as_kind(FLOAT), turns * (math.tau * 2.0**-32))
     quadrant = small.select(0, nearest) + quarter_turns

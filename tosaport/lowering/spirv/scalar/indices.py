@@ -6,8 +6,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from tosaport.errors import Refusal
 from tosaport.lowering.spirv.opcodes import Opcode
 from tosaport.lowering.spirv.scalar.code import INT, UINT, Code, Node
+from tosaport.lowering.spirv.scalar.ranges import INT_MAX
 
 Terms: TypeAlias = tuple[tuple[Node, int], ...]
 
@@ -100,6 +102,8 @@ def _divided_at_run_time(index: Index, divisor: int) -> tuple[Index, Index]:
             terms = tuple((node, factor // step) for node, factor in index.terms if factor % step == 0)
             quotient, remainder = Index(terms, index.offset // step).divided(divisor // step)
             return quotient, combine(((remainder, step), (fine, 1)))
+    if index.high > INT_MAX:
+        raise Refusal(f"kernels count in 32 bits, and an index would reach {index.high:,}")
     node = index.node(index.terms[0][0].code)
     if divisor & divisor - 1 == 0:
         whole, rest = node >> divisor.bit_length() - 1, node & divisor - 1

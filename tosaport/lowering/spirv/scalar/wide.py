@@ -26,6 +26,10 @@ def extended(word: Node, signed: bool = True) -> Wide:
     return Wide(word, word >> 31 if signed else word.like(0))
 
 
+def as_wide(number: Scalar) -> Wide:
+    return number if isinstance(number, Wide) else extended(number)
+
+
 def select(condition: Node, a: Wide, b: Wide) -> Wide:
     return Wide(condition.select(a.lower, b.lower), condition.select(a.upper, b.upper))
 
