@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tosaport.errors import Problem, UnsupportedError
-from tosaport.ir import I32, Array, Module, Op, TensorType
+from tosaport.errors import Problem, RunError, UnsupportedError, VerifyError
+from tosaport.ir import I32, Array, Module, Op, Value, constant
 from tosaport.ir.interpreter import Frame, Interpreter, Kernel, read_state, write_state
-from tosaport.runtime.tosa_chains import with_chains
+from tosaport.runtime.tosa_chains import stands_for_int64, with_chains
 from tosaport.tosa import OPS
 from tosaport.tosa.numerics import require_fits
+from tosaport.tosa.verifier import verify_op
+
+_MAY_OUTGROW_I32 = ("mul", "logical_left_shift", "cast")
 
 
 class TosaExecutor(Interpreter):
@@ -24,7 +27,7 @@ class TosaExecutor(Interpreter):
     def _prepare_step(self, op: Op) -> Kernel:
         if op not in self._chains:
             return prepare_tosa_op(op)
-        compute = self._chains[op]
+        compute = self._chains[op].compute
         return lambda _, arrays: [compute(*arrays)]
 
 
@@ -36,18 +39,32 @@ def prepare_tosa_op(op: Op) -> Kernel:
         found = f'"{op.attrs["operator_name"]}" is a custom operator, which only its own back end can run'
         raise UnsupportedError([Problem(op.origin.name if op.origin else "", "tosa.custom", found)])
     dtype, attrs = op.outputs[0].dtype, op.attrs
-    is_static = all(value.type.is_static for value in op.inputs)
-    stands_for_int64 = any(origin.dtype in ("int64", "uint64") for origin in op.outputs[0].origins)
+    is_verified = all(
+        value.type.is_static and (value.data is not None or not operand.constant)
+        for (_, operand), value in zip(definition.operands_for(len(op.inputs)), op.inputs, strict=True)
+    )
+    is_narrowed = op.name in _MAY_OUTGROW_I32 and stands_for_int64(op)
+    if is_verified and not is_narrowed and definition.results == 1:
+        compute, storage = definition.bound(attrs, dtype), dtype.numpy
+        return lambda _, arrays: [np.asarray(compute(*arrays), storage)]
 
     def kernel(_: Frame, arrays: list[Array]) -> Sequence[Array]:
-        if not is_static:
-            shapes = [TensorType(array.shape, v.dtype) for array, v in zip(arrays, op.inputs, strict=True)]
-            definition.result_type(shapes, attrs)
-        if stands_for_int64:
+        if not is_verified:
+            _verify_with(op, arrays)
+        if is_narrowed:
             _require_narrowing_is_exact(op, arrays)
         return definition.evaluate(arrays, attrs, dtype)
 
     return kernel
+
+
+def _verify_with(op: Op, arrays: list[Array]) -> None:
+    """The rules about sizes, zero points and the like that were unknown until now."""
+    inputs = [constant(array, value.dtype) for array, value in zip(arrays, op.inputs, strict=True)]
+    try:
+        verify_op(Op(op.name, inputs, [Value(value.type) for value in op.outputs], op.attrs))
+    except VerifyError as error:
+        raise RunError(str(error)) from None
 
 
 def _require_narrowing_is_exact(op: Op, arrays: list[Array]) -> None:

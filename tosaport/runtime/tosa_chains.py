@@ -1,171 +1,216 @@
-"""Runs short chains of TOSA ops as one step, so that weights are prepared once and fewer passes are made.
+"""Runs short chains of TOSA ops as one step, so that constants are prepared once and fewer passes are made.
 
-A chain never hides a value that has an origin or a second user.
+A chain never hides a value that has an origin, or a user outside the chain.
 """
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tosaport.errors import RunError
-from tosaport.ir import I8, I32, Array, Graph, Op, Value
+from tosaport.ir import I8, Array, Graph, Op, Value
 from tosaport.tosa import OPS
 from tosaport.tosa.accumulation import with_bias
-from tosaport.tosa.conversion import requantizer
-from tosaport.tosa.numerics import unsigned
-from tosaport.tosa.requantization import Requantizer
+from tosaport.tosa.numerics import extremes, unsigned
+from tosaport.tosa.requantization import TILE_ELEMENTS, Requantizer
 from tosaport.tosa.window_sums import DenseSums, DepthwiseSums
-
-Chain: TypeAlias = Callable[..., Array]
 
 _SUMS: dict[str, type[DenseSums | DepthwiseSums]] = {
     "conv2d": DenseSums,
     "conv3d": DenseSums,
     "depthwise_conv2d": DepthwiseSums,
 }
-_TABLE_PAYS_FROM = {1: 1 << 10, 2: 1 << 17}
+_TABLE_PAYS_FROM = {1: 1, 2: 1 << 12}
 """For one or two i8 inputs, the size from which a lookup table is worth building."""
+_LONGEST_TABULATED = 32
+
+
+class Chain(NamedTuple):
+    """`compute` takes the arrays of `inputs`, and gives the result of the last of `members`."""
+
+    members: list[Op]
+    inputs: list[Value]
+    compute: Callable[..., Array]
 
 
 def with_chains(graph: Graph) -> tuple[Graph, dict[Op, Chain]]:
-    """A graph over the same values, with a stand-in op for each chain, and what each stand-in computes."""
-    users = graph.users()
-
-    def is_private(value: Value) -> bool:
-        return len(users[value]) == 1 and not value.origins
-
+    """A graph over the same values, with a stand-in op for each chain, and the chain of each stand-in."""
+    finder = _ChainFinder(graph)
     chains: dict[Op, Chain] = {}
     absorbed: set[Op] = set()
     ops = []
     for op in reversed(graph.ops):
         if op in absorbed:
             continue
-        found = _find_chain(op, is_private)
-        if found is not None:
-            members, inputs, compute = found
-            absorbed.update(members)
+        if chain := finder.ending_in(op):
+            absorbed.update(chain.members)
+            first = chain.members[0]
             # Made with no outputs, so that the values keep their real producer.
-            op = replace(members[0], inputs=inputs, outputs=[])
-            op.outputs = members[-1].outputs
-            chains[op] = compute
+            op = Op(first.name, chain.inputs, [], origin=first.origin)
+            op.outputs = chain.members[-1].outputs
+            chains[op] = chain
         ops.append(op)
     return Graph(graph.inputs, ops[::-1], graph.outputs), chains
 
 
-_Found: TypeAlias = tuple[list[Op], list[Value], Chain] | None
+class _ChainFinder:
+    def __init__(self, graph: Graph) -> None:
+        self._users = graph.users()
+        self._positions = {op: position for position, op in enumerate(graph.ops)}
+        self._tabulable: set[Op | None] = set()
+        """The ops whose every element follows from single elements of i8 tensors."""
+        for op in graph.ops:
+            inputs = _varying_inputs(op)
+            if all(v.dtype is I8 or v.producer in self._tabulable for v in inputs) and _is_pointwise(op):
+                self._tabulable.add(op)
 
+    def ending_in(self, last: Op) -> Chain | None:
+        layer = self._layer(last)
+        try:
+            if layer and layer[0].name in _SUMS:
+                return _convolution(layer)
+            return self._table(last) or (_rescaling(layer) if layer and layer[0].name == "rescale" else None)
+        except RunError:
+            # An operand makes every result unpredictable. The op says so if it is ever run.
+            return None
 
-def _find_chain(last: Op, is_private: Callable[[Value], bool]) -> _Found:
-    try:
-        return _convolution_chain(last, is_private) or _table_chain(last, is_private)
-    except RunError:
-        # Some input would have no defined result. The ops, run one by one, say so if it ever comes.
-        return None
+    def _hidden_producer(self, value: Value, uses: int = 1) -> Op | None:
+        """The op that makes `value`, if a chain that reads it `uses` times may take that op in."""
+        is_private = len(self._users[value]) == uses and not value.origins
+        return value.producer if is_private and value.producer in self._positions else None
 
+    def _layer(self, last: Op) -> list[Op]:
+        """As much of convolution, RESCALE and CLAMP, each with constant parameters, as ends in `last`."""
+        members: list[Op] = []
+        op: Op | None = last
+        for names in (("clamp",), ("rescale",), _SUMS):
+            if op is not None and op.name in names and _can_prepare(op):
+                members.insert(0, op)
+                op = self._hidden_producer(op.inputs[0])
+                if members[0].attrs.get("output_unsigned") and len(members) > 1:
+                    return []  # the CLAMP reads those bits as signed
+        return members
 
-def _constants(op: Op) -> list[Array] | None:
-    """Every operand after the first, if all are constant."""
-    arrays = [value.data for value in op.inputs[1:] if value.data is not None]
-    is_plain = len(arrays) == len(op.inputs) - 1 and op.inputs[0].type.is_static
-    return arrays if is_plain else None
-
-
-def _convolution_chain(last: Op, is_private: Callable[[Value], bool]) -> _Found:
-    """A convolution, then perhaps RESCALE, then perhaps CLAMP."""
-    members = [last]
-    for name, earlier in (("clamp", ("rescale", *_SUMS)), ("rescale", tuple(_SUMS))):
-        head = members[0]
-        if head.name == name and _constants(head) is not None and is_private(head.inputs[0]):
-            members[:0] = filter(None, [head.inputs[0].produced_by(*earlier)])
-    conv, *rest = members
-    if conv.name not in _SUMS or (operands := _constants(conv)) is None:
-        return None
-    weight, bias, *zero_points = operands
-    sums = _SUMS[conv.name](conv.inputs[0].dtype.numpy, weight, *zero_points, **conv.attrs)
-    if rest and rest[0].name == "rescale":
-        scaling = _scaling(rest, bias, sums.reach)
-        return None if scaling is None else (members, conv.inputs[:1], lambda input: scaling(sums(input)))
-    if rest and rest[0].attrs["nan_mode"] == "IGNORE":
-        return None
-    dtype = conv.output.dtype
-
-    def compute(input: Array) -> Array:
-        total = with_bias(sums(input), bias, dtype).astype(dtype.numpy, copy=False)
-        return total.clip(last.attrs["min_val"], last.attrs["max_val"], out=total) if rest else total
-
-    return members, conv.inputs[:1], compute
-
-
-def _scaling(ops: list[Op], bias: Array, reach: int) -> Requantizer | None:
-    rescale, *clamps = ops
-    scaling = requantizer(*_constants(rescale) or (), **rescale.attrs, dtype=rescale.output.dtype)
-    if rescale.attrs["output_unsigned"] or rescale.inputs[0].dtype.is_float:
-        return None
-    for clamp in clamps:
-        scaling = replace(scaling, low=int(clamp.attrs["min_val"]), high=int(clamp.attrs["max_val"]))
-    bias = bias.astype(np.int64)
-    reach += int(abs(bias).max())
-    return replace(scaling, bias=bias, reach=reach) if reach <= rescale.inputs[0].dtype.max else None
-
-
-def _table_chain(last: Op, is_private: Callable[[Value], bool]) -> _Found:
-    """Elementwise ops that depend on only one or two i8 tensors, as a table of every possible result."""
-    if not _is_tabulable(last) or last.output.size < _TABLE_PAYS_FROM[1]:
-        return None
-    members, inputs, pending = [last], [], _varying_inputs(last)
-    while pending and len(members) < 16:
-        value = pending.pop()
-        if value.producer is not None and is_private(value) and _is_tabulable(value.producer):
-            members.append(value.producer)
-            pending += _varying_inputs(value.producer)
-        elif value not in inputs:
-            inputs.append(value)
-    if pending or last.output.size < _TABLE_PAYS_FROM.get(len(inputs), math.inf):
-        return None
-    if any(value.dtype is not I8 for value in inputs) or (len(members) == 1 and last.name != "rescale"):
-        return None
-    members.reverse()
-    return members, inputs, _lookup(_tabulate(members, inputs))
+    def _table(self, last: Op) -> Chain | None:
+        """The most elementwise ops that depend on only one or two i8 tensors, as a table of every result."""
+        if last not in self._tabulable:
+            return None
+        members, uses = [last], Counter(_varying_inputs(last))
+        best = None
+        while len(members) <= _LONGEST_TABULATED:
+            is_large = last.output.size >= _TABLE_PAYS_FROM.get(len(uses), math.inf)
+            if is_large and all(value.dtype is I8 for value in uses):
+                best = members[::-1], list(uses)
+            producers = (self._hidden_producer(value, count) for value, count in uses.items())
+            earlier = next((op for op in producers if op and op in self._tabulable), None)
+            if earlier is None:
+                break
+            members.append(earlier)
+            del uses[earlier.output]
+            uses.update(_varying_inputs(earlier))
+        if best is None or (len(best[0]) == 1 and last.name != "rescale"):
+            return None
+        try:
+            return Chain(*best, _lookup(_tabulate(*best)))
+        except RunError:
+            return None  # some input has no defined result, which the ops will say if it ever comes
 
 
 def _varying_inputs(op: Op) -> list[Value]:
     return [value for value in op.inputs if value.data is None]
 
 
-def _is_tabulable(op: Op) -> bool:
+def _parameters(op: Op) -> list[Array]:
+    return [value.data for value in op.inputs[1:] if value.data is not None]
+
+
+def _can_prepare(op: Op) -> bool:
+    is_constant = len(_parameters(op)) == len(op.inputs) - 1
+    return is_constant and op.inputs[0].type.is_static and op.attrs.get("nan_mode") != "IGNORE"
+
+
+def _convolution(members: list[Op]) -> Chain | None:
+    conv, *rest = members
+    x, dtype = conv.inputs[0], conv.output.dtype
+    weight, bias, *zero_points = _parameters(conv)
+    sums = _SUMS[conv.name](x.shape, x.dtype.numpy, weight, *zero_points, **conv.attrs)
+    if rest and rest[0].name == "rescale":
+        if sums.reach + max(map(abs, extremes(bias))) > dtype.max:
+            return _rescaling(rest)
+        scaling = _requantizer(rest, bias=bias, reach=sums.reach)
+        return Chain(members, [x], lambda input: scaling(sums(input)))
+    row = conv.output.shape[-2:]
+    if conv.output.type.is_static and math.prod(row) <= TILE_ELEMENTS:
+        bias = np.broadcast_to(bias, row).copy()  # numpy is slow over a short last axis
+    bounds = [np.array(clamp.attrs[name], dtype.numpy) for clamp in rest for name in ("min_val", "max_val")]
+
+    def compute(input: Array) -> Array:
+        total = with_bias(sums(input), bias, dtype).astype(dtype.numpy, copy=False)
+        return total.clip(*bounds, out=total) if bounds else total
+
+    return Chain(members, [x], compute)
+
+
+def _rescaling(members: list[Op]) -> Chain:
+    x = members[0].inputs[0]
+    return Chain(members, [x], _requantizer(members, reach=1 << x.dtype.bits))
+
+
+def _requantizer(members: list[Op], **input_facts: Any) -> Requantizer:
+    rescale, *clamps = members
+    bounds = (clamps[0].attrs["min_val"], clamps[0].attrs["max_val"]) if clamps else None
+    size = rescale.inputs[0].size
+    return Requantizer(
+        size, *_parameters(rescale), **rescale.attrs, dtype=rescale.output.dtype, bounds=bounds, **input_facts
+    )
+
+
+def _is_pointwise(op: Op) -> bool:
+    """Whether `op` applies one function to the elements of its varying inputs, wherever they lie."""
     if not OPS[op.name].elementwise or not op.output.type.is_static or op.attrs.get("per_channel"):
         return False
-    # The executor checks an i32 MUL for overflow where it stands for a wider one.
-    if op.name == "mul" and op.inputs[0].dtype is I32:
+    if stands_for_int64(op):
         return False
     operands = zip(OPS[op.name].tensor_operands, op.inputs, strict=True)
-    return all(
+    return bool(_varying_inputs(op)) and all(
         value.data is not None if operand.constant else value.data is None or value.size == 1
         for (_, operand), value in operands
     )
 
 
+def stands_for_int64(op: Op) -> bool:
+    """The executor checks such an op for overflow, which no chain does."""
+    return any(origin.dtype in ("int64", "uint64") for origin in op.outputs[0].origins)
+
+
 def _tabulate(members: list[Op], inputs: list[Value]) -> Array:
     every_byte = np.arange(256, dtype=np.uint8).view(np.int8)
-    arrays = dict(
-        zip(inputs, np.meshgrid(*[every_byte] * len(inputs), indexing="ij", sparse=True), strict=True)
-    )
+    arrays = dict(zip(inputs[::-1], (every_byte, every_byte[:, None]), strict=False))
     for op in members:
         operands = [arrays[value] if value.data is None else value.data.reshape(-1) for value in op.inputs]
         (arrays[op.output],) = OPS[op.name].evaluate(operands, op.attrs, op.output.dtype)
-    return np.broadcast_to(arrays[members[-1].output], (256,) * len(inputs)).ravel()
+    return arrays[members[-1].output]
 
 
-def _lookup(table: Array) -> Chain:
-    def compute(*inputs: Array) -> Array:
-        index = unsigned(inputs[-1])
-        if len(inputs) == 2:
-            index = index | unsigned(inputs[0]).astype(np.uint16) << 8
-        return table.take(index, mode="wrap")
+def _lookup(table: Array) -> Callable[..., Array]:
+    entries = table.ravel()
 
-    return compute
+    def of_pair(first: Array, second: Array) -> Array:
+        return of_index(unsigned(first) * np.uint16(256) + unsigned(second))
+
+    def of_index(index: Array) -> Array:
+        if index.size <= TILE_ELEMENTS:
+            return np.asarray(entries.take(index))
+        # `take` first widens all its indices to 64 bits.
+        indices, result = index.reshape(-1), np.empty(index.size, entries.dtype)
+        for start in range(0, index.size, TILE_ELEMENTS):
+            part = slice(start, start + TILE_ELEMENTS)
+            entries.take(indices[part], out=result[part], mode="clip")
+        return result.reshape(index.shape)
+
+    return of_pair if table.ndim == 2 else lambda input: of_index(unsigned(input))

@@ -10,7 +10,7 @@ from tosaport.tosa import (  # noqa: F401  (each family enters its ops in the ta
     pooling,
     reduction,
     resize,
-)  # fmt: skip
+)
 from tosaport.tosa.table import OPS, Attr, AttrKind, OpDef, Operand
 
 __all__ = ["OPS", "Attr", "AttrKind", "OpDef", "Operand"]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tosaport.errors import RunError, VerifyError
 from tosaport.ir import BOOL, I8, I16, I32, I48, Array, DType, Op, Shape, TensorType, Value
-from tosaport.tosa.numerics import is_integer, require_range, unsigned, widened
-from tosaport.tosa.requantization import Requantizer
+from tosaport.tosa.numerics import extremes, is_integer, widened
+from tosaport.tosa.requantization import Requantizer, zero_point_of
 from tosaport.tosa.rules import common_dim, same_shape
 from tosaport.tosa.table import CONSTANT_SCALAR, CONSTANT_VECTOR, FLAG, TENSOR, Attr, AttrKind, tosa_op
 
@@ -20,11 +21,22 @@ ROUNDING_MODE = Attr(AttrKind.ENUM, "SINGLE_ROUND", choices=("SINGLE_ROUND", "IN
 def cast(input: Array, *, dtype: DType) -> Any:
     if dtype is BOOL or dtype.is_float or is_integer(input):
         return widened(input).astype(dtype.numpy)
-    if np.isnan(input).any():
+    rounded = np.rint(widened(input))
+    least, greatest = extremes(rounded)
+    if math.isnan(least):
         raise RunError("a NaN has no integer value")
-    # f32 cannot hold the bounds of i32.
-    exact = input.astype(np.float64) if dtype.bits > 16 else widened(input)
-    return np.clip(np.rint(exact), dtype.min, dtype.max).astype(dtype.numpy)
+    if least < dtype.min or greatest > dtype.max:
+        return _saturated(rounded, dtype)
+    return rounded.astype(dtype.numpy)
+
+
+def _saturated(whole: Array, dtype: DType) -> Any:
+    if dtype.bits <= 16:
+        return whole.clip(dtype.min, dtype.max).astype(dtype.numpy)
+    # The floats hold the number after the upper bound, but not the bound itself.
+    beyond = whole >= float(dtype.max + 1)
+    inside = np.where(beyond, 0, whole.clip(float(dtype.min), None)).astype(dtype.numpy)
+    return np.where(beyond, dtype.max, inside)
 
 
 def _rescale_shape(
@@ -43,7 +55,7 @@ def _check_rescale_side(side: str, tensor: Value, zero_point: Value, is_unsigned
     if zero_point.data is None or tensor.dtype.bits == I8.bits:
         return
     allowed = (0, 32768) if is_unsigned and tensor.dtype.bits == I16.bits else (0,)
-    found = int((unsigned(zero_point.data) if is_unsigned else zero_point.data)[0])
+    found = zero_point_of(zero_point.data, is_unsigned)
     if found not in allowed:
         rule = f"{side}_zp must be {' or '.join(map(str, allowed))} for {tensor.dtype}"
         raise VerifyError(rule, str(found))
@@ -60,27 +72,6 @@ def _check_rescale(op: Op) -> None:
         raise VerifyError("an i48 input needs scale32 = false", "scale32 = true")
     if not scale32 and op.attrs["rounding_mode"] == "DOUBLE_ROUND":
         raise VerifyError("DOUBLE_ROUND needs scale32 = true", "scale32 = false")
-
-
-def requantizer(
-    multiplier: Array, shift: Array, input_zp: Array, output_zp: Array,
-    *, scale32: bool, rounding_mode: str, input_unsigned: bool, output_unsigned: bool, dtype: DType, **_: Any,
-) -> Requantizer:  # fmt: skip
-    """What RESCALE does with these operands and attributes. An unsigned input must be viewed as such."""
-    require_range(multiplier, 0, I32.max, "the multiplier")
-    require_range(shift, 2, 62, "the shift")
-    low, high = (0, (1 << dtype.bits) - 1) if output_unsigned else (dtype.min, dtype.max)
-    return Requantizer(
-        multiplier.astype(np.int64),
-        shift.astype(np.int64),
-        -(unsigned(input_zp) if input_unsigned else input_zp).astype(np.int64),
-        int((unsigned(output_zp) if output_unsigned else output_zp)[0]),
-        low,
-        high,
-        dtype,
-        scale32,
-        rounding_mode == "DOUBLE_ROUND",
-    )
 
 
 @tosa_op(
@@ -106,4 +97,4 @@ def requantizer(
     elementwise=True,
 )
 def rescale(input: Array, *operands: Array, **attrs: Any) -> Any:
-    return requantizer(*operands, **attrs)(unsigned(input) if attrs["input_unsigned"] else input)
+    return Requantizer(input.size, *operands, **attrs)(input)

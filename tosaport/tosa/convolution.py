@@ -17,7 +17,7 @@ from tosaport.tosa.accumulation import (
     multiply_matrices,
     product_dtype,
     with_bias,
-)  # fmt: skip
+)
 from tosaport.tosa.movement import padded
 from tosaport.tosa.numerics import require_fits
 from tosaport.tosa.rules import check_at_least, check_zero_points, common_dim
@@ -33,7 +33,7 @@ from tosaport.tosa.table import (
     Operand,
     sizes,
     tosa_op,
-)  # fmt: skip
+)
 from tosaport.tosa.window_sums import DenseSums, DepthwiseSums
 from tosaport.tosa.windows import window_counts
 
@@ -74,7 +74,7 @@ def _conv_shape(
 @tosa_op("conv2d", _operands(RANK4), _attrs(2), shape=_conv_shape, **_CONVOLUTION)
 @tosa_op("conv3d", _operands(RANK5), _attrs(3), shape=_conv_shape, **_CONVOLUTION)
 def conv(input: Array, weight: Array, bias: Array, *zero_points: Array, dtype: DType, **attrs: Any) -> Any:
-    return with_bias(DenseSums(input.dtype, weight, *zero_points, **attrs)(input), bias, dtype)
+    return with_bias(DenseSums(input.shape, input.dtype, weight, *zero_points, **attrs)(input), bias, dtype)
 
 
 def _depthwise_shape(
@@ -97,7 +97,9 @@ def _depthwise_shape(
 def depthwise_conv(
     input: Array, weight: Array, bias: Array, *zero_points: Array, dtype: DType, **attrs: Any
 ) -> Any:
-    return with_bias(DepthwiseSums(input.dtype, weight, *zero_points, **attrs)(input), bias, dtype)
+    return with_bias(
+        DepthwiseSums(input.shape, input.dtype, weight, *zero_points, **attrs)(input), bias, dtype
+    )
 
 
 def _transpose_conv_shape(

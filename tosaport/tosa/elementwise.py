@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tosaport.errors import RunError, VerifyError
-from tosaport.ir import BOOL, I8, I16, I32, Array, DType, Op, dtype_of
+from tosaport.ir import BOOL, I8, I16, I32, I64, Array, DType, Op, dtype_of
 from tosaport.tosa import numerics
 from tosaport.tosa.numerics import extremum, is_integer, require_fits, require_range, unsigned, widened
 from tosaport.tosa.rules import broadcast_shape, check_zero_points, same_shape
@@ -22,7 +22,7 @@ from tosaport.tosa.table import (
     Attr,
     AttrKind,
     tosa_op,
-)  # fmt: skip
+)
 
 _ONE = {"input1": TENSOR}
 _TWO = {"input1": TENSOR, "input2": TENSOR}
@@ -64,8 +64,8 @@ for _name in ("equal", "greater", "greater_equal"):
 
 
 def _without_overflow(function: np.ufunc, input1: Array, input2: Array) -> Any:
-    if input1.dtype == np.int32:
-        return require_fits(function(input1, input2, dtype=np.int64), I32)
+    if input1.dtype == I32.numpy:
+        return require_fits(function(input1.astype(I64.numpy), input2.astype(I64.numpy)), I32)
     return function(widened(input1), widened(input2))
 
 
@@ -98,11 +98,11 @@ def _check_mul(op: Op) -> None:
 def mul(input1: Array, input2: Array, shift: Array) -> Any:
     if not is_integer(input1):
         return widened(input1) * widened(input2)
-    require_range(shift, 0, 63 if input1.dtype == np.int32 else 0, "shift")
-    bits = int(shift[0])
+    bits = shift.item()
     if bits == 0:
-        return np.multiply(input1, input2, dtype=np.int32 if input1.itemsize < 4 else input1.dtype)
-    product = np.multiply(input1, input2, dtype=np.int64)
+        return input1 * input2 if input1.itemsize >= 4 else np.multiply(input1, input2, dtype=I32.numpy)
+    require_range(shift, 0, 63 if input1.dtype == I32.numpy else 0, "shift")
+    product = input1.astype(I64.numpy) * input2.astype(I64.numpy)
     # Shifting in two steps keeps the rounding term from overflowing at a shift of 63.
     return require_fits(((product >> (bits - 1)) + 1) >> 1, I32)
 
@@ -133,8 +133,8 @@ def _shift_amount(input2: Array) -> Array:
 @tosa_op("arithmetic_right_shift", _TWO, {"round": FLAG}, **_BINARY)
 def arithmetic_right_shift(input1: Array, input2: Array, *, round: bool) -> Any:
     shifted = input1 >> _shift_amount(input2)
-    if round:
-        return shifted + ((input1 >> np.maximum(input2 - 1, 0)) & (input2 > 0))
+    if round:  # adds the last bit that was shifted out, if any
+        return shifted + (((input1 << 1) >> input2) & 1)
     return shifted
 
 
@@ -177,7 +177,7 @@ _BOUND = Attr(AttrKind.ELEMENT)
 def clamp(input: Array, *, min_val: float, max_val: float, nan_mode: str) -> Any:
     if nan_mode == "IGNORE":
         return np.fmin(np.fmax(widened(input), min_val), max_val)
-    return np.clip(widened(input), min_val, max_val)
+    return widened(input).clip(min_val, max_val)
 
 
 @tosa_op("abs", _ONE, **_UNARY)
@@ -220,7 +220,7 @@ def _check_table(op: Op) -> None:
 @tosa_op("table", {**_ONE, "table": CONSTANT_VECTOR}, dtype=_table_dtype, check=_check_table, **_UNARY)
 def lookup(input1: Array, table: Array) -> Any:
     if input1.dtype == np.int8:
-        return np.roll(table, 128).take(unsigned(input1))
+        return table.take(unsigned(input1) ^ 128)
     entries = table.astype(np.int32)
     index = (input1 >> 7) + 256
     slope = require_fits(np.diff(entries).take(index), I16, "the step between table entries")

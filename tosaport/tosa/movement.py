@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,7 +24,13 @@ from tosaport.tosa.table import (
     AttrKind,
     Operand,
     tosa_op,
-)  # fmt: skip
+)
+
+LAYOUTS_KEPT = 1024
+"""For how many shapes a kernel remembers its index arithmetic, which takes longer than a small op's work."""
+
+_FILLED_WHOLE = 1 << 14
+_Index: TypeAlias = tuple[slice, ...]
 
 
 @tosa_op("identity", {"input1": TENSOR}, shape=same_shape, elementwise=True)
@@ -55,16 +62,32 @@ def _pad_shape(input1: TensorType, pad_const: TensorType, *, padding: Shape) -> 
     return tuple(dim if dim == UNKNOWN else before + dim + after for dim, before, after in sides)
 
 
+@lru_cache(LAYOUTS_KEPT)
+def _padding_layout(shape: Shape, padding: Shape) -> tuple[Shape, _Index, list[_Index]]:
+    """The padded shape, where the array goes in it, and the parts to fill."""
+    sides = list(zip(shape, padding[::2], padding[1::2], strict=True))
+    whole = tuple(before + dim + after for dim, before, after in sides)
+    inside = tuple(slice(before, before + dim) for dim, before, _ in sides)
+    if math.prod(whole) <= _FILLED_WHOLE:
+        return whole, inside, [()]
+    edges = [
+        (*inside[:axis], edge)
+        for axis, part in enumerate(inside)
+        for edge in (slice(0, part.start), slice(part.stop, whole[axis]))
+        if edge.start < edge.stop
+    ]
+    return whole, inside, edges
+
+
 def padded(array: Array, padding: Shape, fill: Any, dtype: Any = None) -> Array:
     """`array` with `fill` around it, converted to `dtype` in the same pass."""
     if not any(padding):
         return array if dtype is None else array.astype(dtype, copy=False)
-    sides = list(zip(array.shape, padding[::2], padding[1::2], strict=True))
-    result = np.empty([before + dim + after for dim, before, after in sides], dtype or array.dtype)
-    for axis, (dim, before, _) in enumerate(sides):
-        result[(slice(None),) * axis + (slice(before),)] = fill
-        result[(slice(None),) * axis + (slice(before + dim, None),)] = fill
-    result[tuple(slice(before, before + dim) for dim, before, _ in sides)] = array
+    shape, inside, edges = _padding_layout(array.shape, tuple(padding))
+    result = np.empty(shape, dtype or array.dtype)
+    for edge in edges:
+        result[edge] = fill
+    result[inside] = array
     return result
 
 
@@ -174,6 +197,8 @@ def _gather_shape(values: TensorType, indices: TensorType) -> Shape:
 @tosa_op("gather", {"values": RANK3, "indices": RANK2}, shape=_gather_shape)
 def gather(values: Array, indices: Array) -> Any:
     require_range(indices, 0, values.shape[1] - 1, "each index")
+    if len(values) == 1:
+        return values[0].take(indices, axis=0)
     return values[np.arange(len(values))[:, None], indices]
 
 

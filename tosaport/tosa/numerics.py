@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,21 +18,36 @@ def is_integer(array: Array) -> bool:
 
 def widened(array: Array) -> Array:
     """Narrow floats are computed in f32 and rounded once. Anything else stays as it is."""
-    return array if is_integer(array) or array.itemsize >= 4 else array.astype(np.float32)
+    return array if array.itemsize >= 4 or is_integer(array) else array.astype(np.float32)
+
+
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def unsigned(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
+    return array.view(_UNSIGNED[array.itemsize])
+
+
+def extremes(array: Array) -> tuple[Any, Any]:
+    """The least and the greatest element, as Python numbers. On few, `min` and `max` take thrice as long."""
+    if array.size <= 1:
+        only = array.item() if array.size else 0
+        return only, only
+    if array.size < 1 << 12:
+        return array.item(array.argmin()), array.item(array.argmax())
+    return array.min().item(), array.max().item()
 
 
 def require_range(array: Array, low: int, high: int, what: str) -> None:
-    if array.size and not low <= array.min() <= array.max() <= high:
-        worst = array.min() if array.min() < low else array.max()
-        raise RunError(f"{what} must lie in [{low}, {high}]; found {worst}")
+    least, greatest = extremes(array)
+    if not low <= least <= greatest <= high and array.size:
+        raise RunError(f"{what} must lie in [{low}, {high}]; found {least if least < low else greatest}")
 
 
 def require_fits(array: Array, dtype: DType, what: str = "the result") -> Array:
-    require_range(array, dtype.min, dtype.max, f"{what}, an {dtype},")
+    least, greatest = extremes(array)
+    if not dtype.min <= least <= greatest <= dtype.max:
+        require_range(array, dtype.min, dtype.max, f"{what}, an {dtype},")
     return array
 
 
@@ -41,17 +57,34 @@ def extremum(largest: bool, nan_mode: str) -> np.ufunc:
     return np.maximum if largest else np.minimum
 
 
+class Scaling:
+    """(value * multiplier) >> shift, rounded half up, in int64.
+
+    Double rounding first moves the product away from zero by `nudge`.
+    """
+
+    def __init__(self, multiplier: Array, shift: Array, double_round: bool = False) -> None:
+        self.multiplier, self.shift = multiplier.astype(np.int64), shift.astype(np.int64)
+        self.double_round = double_round and extremes(shift)[1] > 31
+        self.nudge = (self.shift > 31) * (1 << 30) if self.double_round else np.array(0)
+        self._half = (1 << self.shift - 1) + self.nudge
+        self._loss = -2 * self.nudge
+
+    @cached_property
+    def factor(self) -> Array:
+        return np.asarray(np.ldexp(self.multiplier, -self.shift))
+
+    def __call__(self, value: Array) -> Array:
+        scaled = np.asarray(value * self.multiplier)
+        if self.double_round:
+            scaled += (scaled >> 63) & self._loss
+        scaled += self._half
+        scaled >>= self.shift
+        return scaled
+
+
 def apply_scale(value: Array, multiplier: Array, shift: Array, double_round: bool = False) -> Array:
-    """(value * multiplier) >> shift, rounded half up, in int64. `multiplier` and `shift` are int64."""
-    scaled = np.asarray(value * multiplier)
-    half = 1 << (shift - 1)
-    if double_round and (shift > 31).any():
-        nudge = np.where(shift > 31, 1 << 30, 0)
-        half = half + nudge
-        scaled -= (value < 0) * (2 * nudge)
-    scaled += half
-    scaled >>= shift
-    return scaled
+    return Scaling(np.asarray(multiplier), np.asarray(shift), double_round)(value)
 
 
 def reciprocal_scale(count: Array) -> tuple[Array, Array]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tosaport.errors import VerifyError
-from tosaport.ir import I32, Array, Op, Shape, TensorType
+from tosaport.ir import I32, Array, Op, Shape, TensorType, dtype_of
 from tosaport.tosa.accumulation import POOL_ACCUMULATORS, check_acc_type
 from tosaport.tosa.movement import padded
-from tosaport.tosa.numerics import apply_scale, extremum, is_integer, reciprocal_scale, require_fits, widened
+from tosaport.tosa.numerics import Scaling, extremum, is_integer, reciprocal_scale, require_fits, widened
 from tosaport.tosa.rules import check_at_least, check_zero_points
 from tosaport.tosa.table import ACC_TYPE, CONSTANT_SCALAR, NAN_MODE, RANK4, sizes, tosa_op
 from tosaport.tosa.windows import window_counts, windows
@@ -32,6 +34,8 @@ def _reduce_windows(
 ) -> Array:
     """Reduces down the rows and then along the columns, which takes h + w passes rather than h * w."""
     result = padded(input, (0, 0, *pad, 0, 0), fill)
+    if result.shape[1:3] == kernel:
+        return np.asarray(combine.reduce(result, (1, 2), result.dtype, keepdims=True))
     for taps, steps in (((kernel[0], 1), (stride[0], 1)), ((1, kernel[1]), (1, stride[1]))):
         view = windows(result, taps, steps, (1, 1))
         if view[:, :, :, 0, 0].size < 64 * max(taps):
@@ -42,6 +46,15 @@ def _reduce_windows(
         for tap in rest[1:]:
             combine(result, tap, out=result)
     return result
+
+
+@lru_cache(64)
+def _divisors(size: Shape, kernel: Shape, stride: Shape, pad: Shape) -> tuple[Array, Scaling]:
+    """How many inputs each window holds, and how an integer sum is divided by that."""
+    counts = np.array([math.prod(kernel)])
+    if any(pad):
+        counts = _reduce_windows(np.add, np.ones((1, *size, 1), np.int32), 0, kernel, stride, pad)
+    return counts, Scaling(*reciprocal_scale(counts))
 
 
 def _check_avg_pool(op: Op) -> None:
@@ -59,14 +72,14 @@ def _check_avg_pool(op: Op) -> None:
 def avg_pool(
     input: Array, input_zp: Array, output_zp: Array, *, kernel: Shape, stride: Shape, pad: Shape, **_: Any
 ) -> Any:
-    counts = _reduce_windows(np.add, np.ones((1, *input.shape[1:3], 1), np.int32), 0, kernel, stride, pad)
+    counts, division = _divisors(input.shape[1:3], kernel, stride, pad)
     if not is_integer(input):
         total = _reduce_windows(np.add, widened(input), 0, kernel, stride, pad)
         return total / counts.astype(total.dtype)
-    total = _reduce_windows(np.add, input.astype(np.int64) - int(input_zp[0]), 0, kernel, stride, pad)
-    mean = apply_scale(require_fits(total, I32, "the sum"), *reciprocal_scale(counts))
-    limits = np.iinfo(input.dtype)
-    return np.clip(mean + int(output_zp[0]), limits.min, limits.max)
+    total = _reduce_windows(np.add, input.astype(np.int64) - input_zp.item(), 0, kernel, stride, pad)
+    mean = division(require_fits(total, I32, "the sum")) + output_zp.item()
+    dtype = dtype_of(input.dtype)
+    return np.minimum(np.maximum(mean, dtype.min), dtype.max)
 
 
 @tosa_op("max_pool2d", {"input": RANK4}, {**_WINDOW, "nan_mode": NAN_MODE}, shape=_pool_shape)

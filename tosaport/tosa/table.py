@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -155,12 +155,14 @@ class OpDef:
         operands = zip(self.operands_for(len(inputs)), inputs, strict=True)
         return next((given.rank for (_, rule), given in operands if given.ranked and rule.rank is None), None)
 
-    def evaluate(self, arrays: Sequence[Array], attrs: Mapping[str, Any], dtype: DType) -> list[Array]:
-        """Runs the kernel. Folding and the executor both come through here."""
+    def bound(self, attrs: Mapping[str, Any], dtype: DType) -> Callable[..., Any]:
+        """The kernel as a function of arrays alone. It may give a wider type than `dtype`, or a scalar."""
         assert self.kernel is not None
-        if self.kernel_takes_dtype:
-            attrs = {**attrs, "dtype": dtype}
-        result = self.kernel(*arrays, **attrs)
+        keywords = {**attrs, "dtype": dtype} if self.kernel_takes_dtype else attrs
+        return partial(self.kernel, **keywords) if keywords else self.kernel
+
+    def evaluate(self, arrays: Sequence[Array], attrs: Mapping[str, Any], dtype: DType) -> list[Array]:
+        result = self.bound(attrs, dtype)(*arrays)
         return [np.asarray(array, dtype.numpy) for array in (result if self.results != 1 else [result])]
 
 

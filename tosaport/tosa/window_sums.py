@@ -19,34 +19,50 @@ from tosaport.tosa.windows import windows
 PATCH_ELEMENTS = 1 << 20
 """How much of the unfolded input exists at once."""
 
+_SHORT_RUN = 64
+"""einsum takes about as long to start on a run of elements as to work through this many."""
+
 
 class _WindowSums:
-    """`filters` has the output channels last. For integers, `reach` bounds every sum's magnitude."""
+    """`filters` has the output channels last. For integers, `reach` bounds every partial sum's magnitude."""
 
     def __init__(
-        self, input_dtype: np.dtype[Any], weight: Array, input_zp: Array, weight_zp: Array,
-        *, pad: Shape, stride: Shape, dilation: Shape, **_: Any,
+        self, input_shape: Shape, input_dtype: np.dtype[Any], weight: Array, input_zp: Array,
+        weight_zp: Array, *, pad: Shape, stride: Shape, dilation: Shape, **_: Any,
     ) -> None:  # fmt: skip
-        self.pad, self.stride, self.dilation = (0, 0, *pad, 0, 0), stride, dilation
-        self.kernel, self.filters = self._arrange(centered(weight, weight_zp))
-        self.input_zp = int(input_zp[0])
-        self.float_dtype = np.result_type(self.filters, np.float32)
-        self.reach = self.largest_product = 0
+        self._pad, self._stride, self._dilation = (0, 0, *pad, 0, 0), stride, dilation
+        self._kernel, self._filters = self._arrange(centered(weight, weight_zp))
+        self._input_zp = np.array(input_zp.item(), self._filters.dtype)
+        self._has_zero_point = bool(self._input_zp)
+        self.reach = self._largest_product = 0
         if input_dtype.kind in "iu":
-            input_magnitude = magnitude(input_dtype, self.input_zp)
-            self.largest_product = input_magnitude * magnitude(weight.dtype, int(weight_zp[0]))
-            self.reach = self.largest_product * len(self.filters)
+            zero_point = input_zp.item()
+            self._largest_product = magnitude(input_dtype, zero_point) * magnitude(
+                weight.dtype, weight_zp.item()
+            )
+            self.reach = self._largest_product * len(self._filters)
             if self.reach > F32_EXACT_INTEGERS:
-                self.reach = input_magnitude * int(abs(self.filters).sum(0, np.float64).max())
+                self.reach = _reach(self._filters, np.iinfo(input_dtype), zero_point)
+        self._prepare(input_shape)
 
     def _arrange(self, weight: Array) -> tuple[Shape, Array]:
         raise NotImplementedError
 
-    def _windows(self, input: Array) -> Array:
-        floats = padded(input, self.pad, self.input_zp, self.float_dtype)
-        if self.input_zp:
-            floats -= self.input_zp
-        return windows(np.ascontiguousarray(floats), self.kernel, self.stride, self.dilation)
+    def _prepare(self, input_shape: Shape) -> None:
+        raise NotImplementedError
+
+    def _centered(self, input: Array) -> Array:
+        floats = padded(input, self._pad, self._input_zp, self._filters.dtype)
+        if self._has_zero_point:
+            floats -= self._input_zp
+        return floats
+
+
+def _reach(filters: Array, inputs: np.iinfo[Any], zero_point: int) -> int:
+    """A sum is furthest from 0 when every input is at an end of its range, and the products share a sign."""
+    net, gross = filters.sum(0, np.float64), abs(filters).sum(0, np.float64)
+    middle, radius = (inputs.min + inputs.max) / 2 - zero_point, (inputs.max - inputs.min) / 2
+    return int((abs(middle * net) + radius * gross).max())
 
 
 class DenseSums(_WindowSums):
@@ -55,27 +71,40 @@ class DenseSums(_WindowSums):
     def _arrange(self, weight: Array) -> tuple[Shape, Array]:
         return weight.shape[1:-1], weight.reshape(len(weight), -1).T
 
+    def _prepare(self, input_shape: Shape) -> None:
+        self._is_pointwise = max(*self._kernel, *self._stride) == 1
+        # As one opaque element, a window's row is copied several times as fast as element by element.
+        row = input_shape[-1] * self._kernel[-1] * self._filters.itemsize
+        self._row_dtype = np.dtype(f"V{row}") if self._dilation[-1] == 1 and row < 1 << 16 else None
+
     def __call__(self, input: Array) -> Array:
-        patches = self._windows(input)
-        depth, outputs = self.filters.shape
-        is_wide = self.reach > F32_EXACT_INTEGERS
-        total = np.empty(
-            (*patches.shape[: input.ndim - 1], outputs), np.int64 if is_wide else self.float_dtype
-        )
+        floats = self._centered(input)
+        if self._is_pointwise:
+            return self._products(floats).reshape(*floats.shape[:-1], -1)
+        patches = windows(floats, self._kernel, self._stride, self._dilation)
+        shape = (*patches.shape[: input.ndim - 1], self._filters.shape[1])
+        if patches.size <= PATCH_ELEMENTS:
+            return self._products(self._unfolded(patches)).reshape(shape)
+        total = np.empty(shape, np.int64 if self.reach > F32_EXACT_INTEGERS else floats.dtype)
         for band in _bands(patches):
-            rows, sums = patches[band].reshape(-1, depth), total[band].reshape(-1, outputs)
-            if is_wide:
-                sums[...] = exact_matmul(rows, self.filters, self.largest_product)
-            else:
-                np.matmul(rows, self.filters, out=sums)
+            self._products(self._unfolded(patches[band]), total[band].reshape(-1, shape[-1]))
         return total
+
+    def _unfolded(self, patches: Array) -> Array:
+        if self._row_dtype is None:
+            return patches
+        rows = patches.reshape(*patches.shape[:-2], -1).view(self._row_dtype)
+        return np.ascontiguousarray(rows).view(patches.dtype)
+
+    def _products(self, patches: Array, out: Array | None = None) -> Array:
+        rows = patches.reshape(-1, len(self._filters))
+        if self.reach <= F32_EXACT_INTEGERS:
+            return np.asarray(np.matmul(rows, self._filters, out))
+        return np.positive(exact_matmul(rows, self._filters, self._largest_product), out, dtype=np.int64)
 
 
 def _bands(patches: Array) -> Iterator[tuple[slice, ...]]:
     """Cuts along the batch, or where one image is too much, along its first spatial axis."""
-    if patches.flags.c_contiguous or patches.size <= PATCH_ELEMENTS:
-        yield (slice(None),)
-        return
     batch, rows = patches.shape[:2]
     images = PATCH_ELEMENTS // patches[0].size
     if images:
@@ -87,21 +116,33 @@ def _bands(patches: Array) -> Iterator[tuple[slice, ...]]:
 
 
 class DepthwiseSums(_WindowSums):
-    """For weights (KH, KW, C, M)."""
+    """For weights (KH, KW, C, M).
+
+    With a unit stride, a row's columns and channels are one run in memory, which einsum does much faster.
+    So with few channels it pays to compute every column, and drop those that the stride skips.
+    """
 
     def _arrange(self, weight: Array) -> tuple[Shape, Array]:
-        self.multiplier = weight.shape[3]
+        self._multiplier = weight.shape[3]
         return weight.shape[:2], np.ascontiguousarray(weight.reshape(math.prod(weight.shape[:2]), -1))
 
-    def __call__(self, input: Array) -> Array:
-        patches = self._windows(input if self.multiplier == 1 else input.repeat(self.multiplier, axis=3))
-        filters = self.filters.reshape(*self.kernel, -1)
+    def _prepare(self, input_shape: Shape) -> None:
+        self._taps = self._filters.reshape(*self._kernel, -1)
         if self.reach > F32_EXACT_INTEGERS:
-            filters = filters.astype(np.float64)
-        if self.stride[1] > 1:
-            return np.asarray(np.einsum("nyxijc,ijc->nyxc", patches, filters))
-        # With a unit stride, columns and channels are one run in memory, which einsum does much faster.
-        batch, height, width, *_, channels = patches.shape
-        runs = patches.transpose(0, 1, 3, 4, 2, 5).reshape(batch, height, *self.kernel, width * channels)
-        total = np.einsum("nyijr,ijr->nyr", runs, np.tile(filters, width))
-        return np.asarray(total).reshape(batch, height, width, channels)
+            self._taps = self._taps.astype(np.float64)
+        columns = input_shape[2] + sum(self._pad[4:6]) - (self._kernel[1] - 1) * self._dilation[1]
+        self._by_rows = (self._stride[1] - 1) * self._taps.shape[2] <= _SHORT_RUN
+        self._by_rows &= self._taps.size * columns <= PATCH_ELEMENTS
+        if self._by_rows:
+            self._taps = np.tile(self._taps, columns)
+
+    def __call__(self, input: Array) -> Array:
+        floats = self._centered(input if self._multiplier == 1 else input.repeat(self._multiplier, axis=3))
+        if not self._by_rows:
+            patches = windows(floats, self._kernel, self._stride, self._dilation)
+            return np.asarray(np.einsum("nyxijc,ijc->nyxc", patches, self._taps))
+        patches = windows(floats, self._kernel, (self._stride[0], 1), self._dilation)
+        batch, height, width, *_ = patches.shape
+        runs = patches.transpose(0, 1, 3, 4, 2, 5).reshape(batch, height, *self._kernel, -1)
+        total: Array = np.einsum("nyijr,ijr->nyr", runs, self._taps).reshape(batch, height, width, -1)
+        return total if self._stride[1] == 1 else total[:, :, :: self._stride[1]].copy()

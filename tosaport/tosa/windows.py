@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from functools import lru_cache
+from operator import mul
+
 import numpy as np
 
 from tosaport.ir import UNKNOWN, Array, Shape
+from tosaport.tosa.movement import LAYOUTS_KEPT
 from tosaport.tosa.rules import check_at_least, exact_steps
 
 
@@ -24,14 +29,17 @@ def window_counts(spatial: Shape, kernel: Shape, pad: Shape, stride: Shape, dila
 
 
 def windows(padded: Array, kernel: Shape, stride: Shape, dilation: Shape) -> Array:
-    """A view with axes (batch, *output positions, *kernel taps, channels)."""
-    batch_step, *steps, channel_step = padded.strides
-    counts = window_counts(padded.shape[1:-1], kernel, (0, 0) * len(kernel), stride, dilation)
-    position_steps = [step * factor for step, factor in zip(steps, stride, strict=True)]
-    tap_steps = [step * factor for step, factor in zip(steps, dilation, strict=True)]
-    return np.lib.stride_tricks.as_strided(
-        padded,
-        (len(padded), *counts, *kernel, padded.shape[-1]),
-        (batch_step, *position_steps, *tap_steps, channel_step),
-        writeable=False,
-    )
+    """A view with axes (batch, *output positions, *kernel taps, channels). Nothing may write to it."""
+    padded = np.ascontiguousarray(padded)
+    shape, steps = _window_layout(padded.shape, padded.itemsize, kernel, stride, dilation)
+    return np.ndarray(shape, padded.dtype, padded, 0, steps)
+
+
+@lru_cache(LAYOUTS_KEPT)
+def _window_layout(
+    shape: Shape, itemsize: int, kernel: Shape, stride: Shape, dilation: Shape
+) -> tuple[Shape, Shape]:
+    batch_step, *steps, _ = (itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    counts = window_counts(shape[1:-1], kernel, (0, 0) * len(kernel), stride, dilation)
+    position_steps, tap_steps = map(mul, steps, stride), map(mul, steps, dilation)
+    return (shape[0], *counts, *kernel, shape[-1]), (batch_step, *position_steps, *tap_steps, itemsize)
