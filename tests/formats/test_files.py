@@ -1,8 +1,11 @@
 import errno
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
+from tests.support.outside import run_tool
 from tosaport.errors import ModelError
 from tosaport.formats.files import staged, write_text, writing
 
@@ -38,3 +41,22 @@ def test_writing_keeps_a_link_and_the_files_mode(tmp_path):
 def test_a_file_never_replaces_a_folder(tmp_path):
     with pytest.raises(ModelError, match="is a folder"):
         write_text(tmp_path, "text")
+
+
+def test_a_draft_is_removed_only_once_its_run_has_ended(tmp_path):
+    abandoned = tmp_path / ".tosaport-killed"
+    with staged(tmp_path / "slow") as draft:
+        draft.write_text("slow")
+        (abandoned / "draft").mkdir(parents=True)
+        (abandoned / "lock").touch()
+        script = "import pathlib, tosaport.formats.files as f; f.write_text(pathlib.Path('quick'), '')"
+        run_tool(sys.executable, "-c", script, cwd=tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["quick", "slow"]
+
+
+def test_the_file_behind_an_open_stream_is_added_to(tmp_path):
+    log = tmp_path / "log"
+    log.write_text("earlier, ")
+    with log.open("a") as stream:
+        write_text(Path(f"/dev/fd/{stream.fileno()}"), "later")
+    assert log.read_text() == "earlier, later"

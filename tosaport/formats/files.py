@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import mmap
 import os
+import re
 import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -17,6 +20,9 @@ from tosaport.errors import ModelError
 
 MAPPED_FROM_BYTES = 1 << 23
 """A smaller file is read instead, which costs little and frees the program from it."""
+
+_SCRATCH_PREFIX = ".tosaport-"
+_OPEN_STREAM = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/self/fd/\d+")
 
 
 @contextmanager
@@ -92,7 +98,12 @@ def staged(path: Path) -> Iterator[Path]:
     with reporting("write", path):
         path = real_path(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".tosaport-", dir=path.parent) as scratch:
+        _remove_abandoned_drafts(path.parent)
+        with (
+            tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent) as scratch,
+            Path(scratch, "lock").open("wb") as lock,
+        ):
+            _take(lock)
             draft = Path(scratch, "draft", path.name)
             draft.parent.mkdir()
             yield draft
@@ -102,30 +113,52 @@ def staged(path: Path) -> Iterator[Path]:
                 draft.replace(path)
 
 
+@cache  # once for each folder, since listing it for each of many files would be quadratic
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """Those of killed runs. A live run locks its scratch folder before it puts "draft" there."""
+    for drafts in list(folder.glob(f"{_SCRATCH_PREFIX}*/draft")):
+        with suppress(OSError), drafts.with_name("lock").open("r+b") as lock:
+            if _take(lock):
+                shutil.rmtree(drafts.parent)
+
+
+def _take(lock: BinaryIO) -> bool:
+    """Whether this got the lock, which lasts until the file is closed or its process dies."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+    return False
+
+
 def _replace_folder(draft: Path, path: Path, previous: Path) -> None:
-    # A rename cannot replace a folder that has files in it.
-    path.rename(previous)
+    """A rename cannot replace a folder that has files in it, so that one moves aside first."""
     try:
+        path.rename(previous)
         draft.rename(path)
     except BaseException:
-        previous.rename(path)
+        if previous.exists() and not path.exists():
+            previous.rename(path)
         raise
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     require_writable(path)
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+    # A device must not be replaced, nor must the file that a shell has put behind /dev/stdout.
+    if _OPEN_STREAM.fullmatch(str(path)) or (path.exists() and not path.is_file()):
         # Writers seek and tell, which a device or pipe cannot, so it gets a copy of the finished file.
         with reporting("write", path), tempfile.TemporaryFile() as whole:
             yield whole
             whole.seek(0)
-            with path.open("wb") as device:
+            with path.open("ab") as device:
                 shutil.copyfileobj(whole, device)
         return
     with staged(path) as draft, draft.open("wb") as stream:
         yield stream
-        if path.exists():
+        with suppress(FileNotFoundError):
             shutil.copymode(path, draft)
 
 
