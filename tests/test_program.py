@@ -47,6 +47,8 @@ def test_run_takes_and_returns_the_sources_dtypes_in_order(squares):
         (feed(count=["1", "2"]), "must be int64"),
         (feed(count=[[1], [1, 2]]), 'input "count" is not an array'),
         ([[1, 2], [0, 255]], "inputs are a dict with the keys"),
+        (feed(COUNT=[1, 2]), 'did you mean "count"'),
+        (feed(other=[[1], [1, 2]]), 'input "other" is not an array'),
         (feed(cuont=[1, 2]), 'did you mean "count"'),
         ({"count": [1, 2]}, 'no data for input "byte"'),
     ],
@@ -54,6 +56,22 @@ def test_run_takes_and_returns_the_sources_dtypes_in_order(squares):
 def test_bad_data_is_named(squares, inputs, message):
     with pytest.raises(tosaport.ModelError, match=message):
         squares.run(inputs)
+
+
+@pytest.mark.parametrize(
+    ("element", "value"),
+    [("int4", 8), ("uint4", 1.5), ("float8e4m3fn", np.inf), ("float16", 1e5), ("bool", 2), ("int8", np.nan)],
+)
+def test_a_narrow_input_never_wraps(element, value):
+    program = tosaport.load(parse(f"g ({element}[2] x) => (y) {{ y = Cast<to = 1>(x) }}"))
+    assert program.run({"x": [0, 1]})["y"].tolist() == [0, 1]
+    with pytest.raises(tosaport.RunError, match=f"cannot hold {value}"):
+        program.run({"x": [1, value]})
+
+
+def test_real_values_for_a_quantized_input_say_what_to_do():
+    with pytest.raises(tosaport.RunError, match="quantize real values"):
+        tosaport.load(demo.model_bytes(), quantized_io=True).run({"image": demo.drawn_images()[0]})
 
 
 def test_outputs_are_the_callers_to_change():

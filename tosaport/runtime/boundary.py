@@ -20,7 +20,7 @@ def graph_inputs(
         raise ModelError(f"inputs are a dict with the keys {names}; found {type(given).__name__}")
     for name, data in given.items():
         # TOSA has no empty tensors, so conversion drops such an input; a caller may still pass it.
-        if name not in names and np.size(data):
+        if name not in names and _as_array(name, data).size:
             raise unknown_name("input", str(name), names)
     absent = [name for name in names if name not in given]
     if absent:
@@ -36,26 +36,37 @@ def user_outputs(interface: Interface, arrays: list[Array]) -> dict[str, Array]:
 
 def port_array(port: Port, data: ArrayLike, ranked: bool = True) -> Array:
     """`data` in the port's dtype. Floats may be rounded; no other value may change."""
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise ModelError(f'input "{port.name}" is not an array: {error}') from None
+    array = _as_array(port.name, data)
     sizes_agree = all(want in (have, UNKNOWN) for want, have in zip(port.shape, array.shape, strict=False))
     if ranked and not (array.ndim == len(port.shape) and sizes_agree):
         raise ModelError(f'input "{port.name}" must have shape {port.shape}; found {array.shape}')
     if array.dtype == port.dtype:
         return array
-    if array.dtype.kind in "OSUMm" or array.dtype.names or (array.dtype.kind == "c" != port.dtype.kind):
+    is_numeric = array.dtype.kind not in "OSUMm" and not issubclass(array.dtype.type, np.void)
+    if not is_numeric or (array.dtype.kind == "c" and port.dtype.kind != "c"):
         raise ModelError(f'input "{port.name}" must be {port.dtype}; found {array.dtype}')
     return _converted(port, array, port.dtype, "is")
+
+
+def _as_array(name: str, data: ArrayLike) -> Array:
+    try:
+        return np.asarray(data)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f'input "{name}" is not an array: {error}') from None
 
 
 def _converted(port: Port, array: Array, dtype: np.dtype[Any], relation: str) -> Array:
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
-        changed = result != array if dtype.kind in "iub" else np.isfinite(array) & ~np.isfinite(result)
+        if "float" in dtype.name or dtype.kind == "c":  # ml_dtypes' types have no kind of their own
+            changed = (np.isnan(result) != np.isnan(array)) | (np.isinf(result) != np.isinf(array))
+        else:
+            changed = result != array
     if changed.any():
-        raise RunError(f'input "{port.name}" {relation} {dtype}, which cannot hold {array[changed][0]}')
+        message = f'input "{port.name}" {relation} {dtype}, which cannot hold {array[changed][0]}'
+        if port.quantization is not None and array.dtype.kind == "f":
+            message += "; quantize real values with the input's scale and zero point first"
+        raise RunError(message)
     return result
 
 
