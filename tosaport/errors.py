@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from os import PathLike
+from typing import NamedTuple
 
 
 class TosaportError(Exception):
@@ -57,8 +57,7 @@ class Refusal(TosaportError):
         return [f"{self.found}; {self.todo}" if self.todo else self.found]
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     """Why one source node is unsupported. `op` reads like "NonZero, opset 17"."""
 
     node: str
@@ -103,10 +102,11 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> ModelError:
     import difflib
 
     names = list(known)
-    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
-    if nearest:
-        return ModelError(f'no {kind} named "{name}"; did you mean "{nearest[0]}"?')
-    listed = ", ".join(f'"{known_name}"' for known_name in names[:8]) + (", ..." if len(names) > 8 else "")
-    return ModelError(
-        f'no {kind} named "{name}"; ' + (f"choose from {listed}" if names else "there are none")
-    )
+    by_lower_case = {each.lower(): each for each in names}
+    if nearest := difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5):
+        advice = f'did you mean "{by_lower_case[nearest[0]]}"?'
+    elif names:
+        advice = "choose from " + ", ".join(f'"{each}"' for each in names[:8]) + ", ..." * (len(names) > 8)
+    else:
+        advice = "there are none"
+    return ModelError(f'no {kind} named "{name}"; {advice}')

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tosaport.errors import ModelError, TosaportError, refusing_whole_model, unknown_name
-from tosaport.formats.detect import detect_format
+from tosaport.formats.detect import detect_format, reject_mistaken_folder
 from tosaport.formats.files import map_file, noting_mapped_files, reporting
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Module
@@ -73,6 +73,8 @@ def open_model(model: ModelLike) -> ModelFile:
         path = Path(model)
         with reporting("read", path):
             if path.is_dir():
+                with naming_file(path):
+                    reject_mistaken_folder(path)
                 return ModelFile("kernels", memoryview(b""), path)
         data = map_file(path)
         with naming_file(path):

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 
 from tosaport.errors import ModelError, refusing_whole_model, unknown_name
 from tosaport.formats.files import MappedFile, writing
-from tosaport.ir import Array, Interface, Module, Port, Shape, TensorType
+from tosaport.ir import Array, Interface, Module, Port, Shape, Value
 from tosaport.ir.collector import collector_paused
 from tosaport.ir.interpreter import Executor, Probe
 from tosaport.runtime.boundary import graph_inputs, user_outputs
 from tosaport.stages import DEVICES, STAGES
 
 if TYPE_CHECKING:
-    from tosaport.lowering.spirv.plan import KernelProgram
+    from tosaport.lowering.spirv.plan import KernelProgram, Tensor
     from tosaport.lowering.spirv_graph import SpirvGraph
 
 
@@ -30,11 +30,16 @@ class Program:
     mapped_files: tuple[MappedFile, ...] = ()
 
     def __init__(
-        self, interface: Interface, input_types: Iterable[TensorType], notes: Iterable[str] = ()
+        self,
+        interface: Interface,
+        inputs: Iterable[Value | Tensor],
+        outputs: Iterable[Value | Tensor],
+        notes: Iterable[str] = (),
     ) -> None:
         self.interface = interface
+        self.input_types = [held.type for held in inputs]
+        self.output_types = [held.type for held in outputs]
         self.notes = list(notes)
-        self._input_types = list(input_types)
         self._executors: dict[str, Executor] = {}
 
     @property
@@ -50,7 +55,7 @@ class Program:
     ) -> dict[str, Array]:
         """Outputs by name, in the model's order and dtypes. `probe` sees every source tensor on the way."""
         self._require_files_unchanged()
-        arrays = graph_inputs(self.interface, self._input_types, inputs)
+        arrays = graph_inputs(self.interface, self.input_types, inputs)
         if device not in DEVICES:
             raise unknown_name("device", device, DEVICES)
         if device not in self._executors:
@@ -111,7 +116,7 @@ class Program:
 
 class _ModuleProgram(Program):
     def __init__(self, module: Module) -> None:
-        super().__init__(module.interface, (value.type for value in module.graph.inputs), module.notes)
+        super().__init__(module.interface, module.graph.inputs, module.graph.outputs, module.notes)
         self.module = module
 
     def _save_mlir(self, path: Path, quant_types: bool) -> None:
@@ -171,7 +176,7 @@ class SpirvProgram(Program):
     stage = "spirv"
 
     def __init__(self, kernels: KernelProgram) -> None:
-        super().__init__(kernels.interface, kernels.input_types)
+        super().__init__(kernels.interface, kernels.inputs, kernels.outputs)
         self.kernels = kernels
 
     def _save(self, path: Path, quant_types: bool) -> None:
@@ -199,10 +204,8 @@ class SpirvGraphProgram(Program):
         from tosaport.lowering.spirv_graph import decode_graph
 
         self.graph = graph
-        self.decoded = decode_graph(graph, shapes)
-        super().__init__(
-            self.decoded.interface, (value.type for value in self.decoded.graph.inputs), self.decoded.notes
-        )
+        self.decoded = module = decode_graph(graph, shapes)
+        super().__init__(module.interface, module.graph.inputs, module.graph.outputs, module.notes)
 
     def _save(self, path: Path, quant_types: bool) -> None:
         from tosaport.formats.vgf import write_vgf

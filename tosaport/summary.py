@@ -25,7 +25,7 @@ def summarize(program: Program) -> dict[str, Any]:
     summary = {"version": SUMMARY_VERSION, "ok": True, "stage": program.stage, **program.interface.to_json()}
     summary |= {"ops": op_counts(program), "notes": program.notes}
     if isinstance(program, SpirvProgram):
-        return summary
+        return summary | {"vulkan_features": list(program.kernels.features)}
     module = _module(program)
     ops = list(module.graph.walk())
     constants = {value for op in ops for value in op.inputs if value.data is not None}

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import numpy as np
@@ -9,6 +10,7 @@ from tests.support.cli import tosaport
 from tests.support.onnx_small import onnxruntime_outputs, parse
 from tests.support.outside import run_tool
 from tosaport import demo, load
+from tosaport.formats.spelling import parse_numbers
 
 ODD_NAME = 'caf\N{LATIN SMALL LETTER E WITH ACUTE}/in:0="a,b"'
 
@@ -33,23 +35,23 @@ def test_the_demo_writes_and_checks_every_stage_with_no_driver(tmp_path, monkeyp
     monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "none.json"))
     lines = tosaport("demo", "-o", tmp_path).stdout.splitlines()
     assert "is 2 is 0 is 7" in " ".join(" ".join(lines).split())
-    assert [line.split()[0] for line in lines if "layers match onnxruntime" in line] == [
-        "tosa", "tosa", "linalg", "spirv", "spirv-graph",
-    ]  # fmt: skip
-    assert {load(path).stage for path in tmp_path.glob("digits.*")} == {
-        "tosa",
-        "linalg",
-        "spirv",
-        "spirv-graph",
-    }
+    stages = ["tosa", "tosa", "linalg", "spirv", "spirv-graph"]
+    assert [line.split()[0] for line in lines if "layers match onnxruntime" in line] == stages
+    assert sorted(load(path).stage for path in tmp_path.glob("digits.*")) == sorted(stages)
     assert len(demo.model_bytes()) < 100_000
 
 
 @pytest.mark.parametrize(
     ("arguments", "stage"),
-    [(["m.tosa"], "tosa"), (["m.MLIR"], "tosa"), (["m.mlir", "--to", "linalg"], "linalg"), (["m"], "spirv"),
-     (["m.v2", "--to", "spirv"], "spirv"), (["m.vgf"], "spirv-graph")],
-)  # fmt: skip
+    [
+        (["m.tosa"], "tosa"),
+        (["m.MLIR"], "tosa"),
+        (["m.mlir", "--to", "linalg"], "linalg"),
+        (["m"], "spirv"),
+        (["m.v2", "--to", "spirv"], "spirv"),
+        (["m.vgf"], "spirv-graph"),
+    ],
+)
 def test_the_extension_picks_the_stage(digits, tmp_path, arguments, stage):
     result = tosaport("convert", digits, "-o", tmp_path / arguments[0], *arguments[1:])
     assert load(tmp_path / arguments[0]).stage == stage
@@ -58,9 +60,14 @@ def test_the_extension_picks_the_stage(digits, tmp_path, arguments, stage):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["m.txt"], ["m.tosa", "--to", "linalg"], ["m.tosa", "--quant-types"], ["m.tosa", "--interface", "m.c"],
-     ["m.tosa", "--target", "TOSA-1.0+IMT"]],
-)  # fmt: skip
+    [
+        ["m.txt"],
+        ["m.tosa", "--to", "linalg"],
+        ["m.tosa", "--quant-types"],
+        ["m.tosa", "--interface", "m.c"],
+        ["m.tosa", "--target", "TOSA-1.0+IMT"],
+    ],
+)
 def test_bad_usage_writes_nothing(digits, tmp_path, monkeypatch, arguments):
     monkeypatch.chdir(tmp_path)
     tosaport("convert", digits, "-o", *arguments, status=2)
@@ -88,8 +95,47 @@ def test_a_shape_is_read_as_people_type_it(scaling, shape):
     assert (summary["inputs"][0]["name"], summary["inputs"][0]["shape"]) == (ODD_NAME, [2, 3])
 
 
+@pytest.mark.parametrize("sizes", ["batch=2,width=3", "batch=2, width=3", "width=3 batch=2"])
+def test_one_option_may_list_several_sizes(scaling, sizes):
+    assert json.loads(tosaport("inspect", scaling, "--json", "--dim", sizes).stdout)["inputs"][0][
+        "shape"
+    ] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        ("1,2", [1, 2]),
+        ("(+1, 2.,)", [1, 2]),
+        ("[[-.5], [1e3]]", [[-0.5], [1000]]),
+        ("-Infinity, inf", [-np.inf, np.inf]),
+        ("True,false", [True, False]),
+        ("[7]", [7]),
+        ("007", 7),
+    ],
+)
+def test_a_constant_is_read_as_people_type_it(typed, values):
+    assert parse_numbers(typed) == values
+
+
+@pytest.mark.parametrize(
+    "typed", ["gain=", "gain=one", "gain=[1,[2]]", "gain=" + "[" * 9000, "=1", "1"], ids=len
+)
+def test_a_constant_that_is_no_number(scaling, typed):
+    assert "expected NAME=VALUE" in tosaport("inspect", scaling, "--const", typed, status=2).stderr
+
+
+def test_names_in_a_list_may_have_spaces_between_them_and_commas_within(scaling):
+    names = "y, " + ODD_NAME.replace(",", r"\,")
+    summary = json.loads(
+        tosaport("inspect", scaling, "--json", "--dim", "width=3", "--outputs", names).stdout
+    )
+    assert [port["name"] for port in summary["outputs"]] == ["y", ODD_NAME]
+
+
 def test_an_unknown_batch_is_pinned_and_another_unknown_size_shows_its_flag(scaling):
     assert "batch" in tosaport("inspect", scaling, "--dim", "width=3").stderr
+    assert "batch" in tosaport("run", scaling, "--dim", "width=3", "-o", scaling.with_name("y")).stderr
     assert "--dim width=" in tosaport("inspect", scaling, status=2).stderr
     assert 'did you mean "width"' in tosaport("inspect", scaling, "--dim", "widht=3", status=2).stderr
     assert "expected NAME=SIZE" in tosaport("inspect", scaling, "--dim", "width=-1", status=2).stderr
@@ -124,6 +170,11 @@ def test_inspect_shows_ops_quantization_and_the_least_target(digits):
     text = tosaport("inspect", digits, "--quantized-io").stdout
     assert "1  depthwise_conv2d" in text and "i8 x i8 in i32" in text
     assert "least target: TOSA-1.0+INT" in text and "+FP" not in text
+
+
+def test_inspect_shows_what_kernels_need_of_a_device(digits, tmp_path):
+    tosaport("convert", digits, "-o", tmp_path / "k", "--vulkan-features", "shaderIntegerDotProduct")
+    assert re.search("Vulkan features: .*shaderIntegerDotProduct", tosaport("inspect", tmp_path / "k").stdout)
 
 
 DOUBLE_TRANSPOSE = """func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {

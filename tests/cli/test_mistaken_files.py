@@ -1,15 +1,18 @@
 import gzip
 import io
+import lzma
 import pickle
 import struct
+import tarfile
 import zipfile
 
+import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.cli import tosaport
-from tests.support.outside import shared, shared_model
-from tosaport import demo
+from tests.support.outside import ROOT, shared, shared_model
+from tosaport import demo, load
 
 
 def zipped(name):
@@ -33,7 +36,18 @@ MISTAKES = {
     "HDF5": b"\x89HDF\r\n\x1a\n",
     "safetensors": struct.pack("<Q", 40) + b'{"weight":{}}',
     "UTF-16": "module {}".encode("utf-16"),
-    "is not ONNX, TFLite": b"Entry not found",
+    "is not ONNX, TFLite": b"Bad Gateway",
+    "download the raw file": b"<head><title>302 Found</title></head>",
+    "OpenVINO": b'<?xml version="1.0"?>\n<net name="main" version="11">',
+    "is JSON": b'{"error": "Invalid credentials"}',
+    "pass its folder": (ROOT / "tests/stored/v1/kernels/plan.json").read_bytes(),
+    "as a C array": b"// Generated\nchar g[] = {\n  0x1c, 0x00, 0x00, 0x00, 0x54, 0x46, 0x4c, 0x33,",
+    "is an archive": tarfile.TarInfo("model.onnx").tobuf(),
+    "unpack it": lzma.compress(b"model"),
+    "numpy arrays": zipped("input.npy"),
+    "is an image": b"\x89PNG\r\n\x1a\n",
+    "TensorFlow graph": b"\n\x14\n\x05input\x12\x0bPlaceholder",
+    "ExecuTorch": b"\x1c\0\0\0ET12",
     "truncated": demo.model_bytes()[:9000],
 }
 
@@ -65,6 +79,22 @@ def test_an_impossible_tflite_scale(tmp_path, scale):
 def test_a_missing_file_and_a_folder_that_holds_no_program(tmp_path):
     assert "No such file" in tosaport("inspect", tmp_path / "absent.onnx", status=2).stderr
     assert "plan.json" in tosaport("inspect", tmp_path, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("member", "advice"), [("saved_model.pb", "TensorFlow SavedModel"), ("onnx/model.onnx", "such as {}")]
+)
+def test_a_folder_that_holds_a_model_in_another_way(tmp_path, member, advice):
+    (tmp_path / member).parent.mkdir(exist_ok=True)
+    (tmp_path / member).touch()
+    assert advice.format(tmp_path / member) in tosaport("inspect", tmp_path, status=2).stderr
+
+
+@pytest.mark.parametrize("producer", ["TOSA tests", "ORTModule", "TFL3 export", ""])
+def test_an_onnx_producers_name_is_no_file_identifier(producer):
+    model = onnx.load_from_string(demo.model_bytes())
+    model.producer_name = producer
+    assert load(model.SerializeToString()).inputs[0].name == "image"
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,15 @@ def files():
         ("convert m.onnx -o kernels --interface kernels/m.h", "put it outside"),
         ("convert m.onnx -o m.tosa --vulkan-features shaderInt64", "only to SPIR-V kernels"),
         ("convert m.onnx -o -", "name a file"),
-        ("run m.onnx -o -", "go in a file"),
+        ("demo -o ''", "the path is empty"),
+        ("opt m.onnx -o m.onnx/m.mlir", "is not a folder"),
+        ("zoo run zoo.toml --json m.onnx", "is also an input"),
+        ("zoo run zoo.toml --update --baseline -", "name a file"),
+        ("zoo run m.onnx", "use `tosaport check`"),
+        ("zoo run . --models-dir .", "relocates a manifest's paths"),
+        ("run m.onnx --const x=cut.npy -o y.npz", "cut.npy does not hold arrays"),
+        ("run m.onnx --const x=pickled.npy -o y.npz", "pickled.npy does not hold arrays"),
+        ("run m.onnx -i pickled.npy -o y.npz", "pickled.npy does not hold arrays"),
         ("convert m.onnx -o loop/m.tosa", "cannot write"),
         (f"convert m.onnx -o {LONG}.tosa", "too long"),
         (f"run m.onnx --const x={LONG}.npy -o y.npz", "too long"),
@@ -52,6 +60,10 @@ def files():
 )
 def test_a_mistaken_command_changes_no_file(command, cause):
     np.save("x.npy", np.ones((2, 3), np.float32))
+    np.save("pickled.npy", np.array([{}]))
+    Path("cut.npy").write_bytes(
+        Path("x.npy").read_bytes().replace(b"(2, 3), }" + b" " * 12, b"(2, 3000000000000), }")
+    )
     Path("link.tosa").symlink_to("m.onnx")
     Path("loop").symlink_to("loop")
     before = files()

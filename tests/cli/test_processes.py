@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from tests.support.cli import start_tosaport, tosaport
+from tests.support.cli import heed_interrupts, start_tosaport, tosaport
 from tests.support.onnx_small import parse
 from tests.support.outside import run_tool, shared_model
 from tosaport import demo
@@ -45,10 +45,28 @@ def test_a_closed_pipe_is_quiet_and_is_no_mismatch():
     assert json.loads(Path("report.json").read_text())["ok"]
 
 
-def test_stdout_on_a_full_disk():
+@pytest.mark.parametrize("command", ["opt m.mlir", "--help"])
+def test_stdout_on_a_full_disk(command):
     tosaport("convert", "m.onnx", "-o", "m.mlir")
     with Path("/dev/full").open("w") as full:
-        assert finished("opt", "m.mlir", stdout=full) == (2, None, "error: No space left on device\n")
+        assert finished(*command.split(), stdout=full) == (2, None, "error: No space left on device\n")
+
+
+def test_an_error_keeps_its_status_when_stderr_is_full():
+    with Path("/dev/full").open("w") as full:
+        assert finished("inspect", "unsupported.onnx", stderr=full)[0] == 3
+
+
+def test_a_report_on_dev_stdout_is_alone_and_keeps_the_log():
+    Path("log").write_text("earlier\n")
+    with Path("log").open("a") as log:
+        assert finished("check", "m.onnx", "--json", "/dev/stdout", stdout=log)[0] == 0
+    assert json.loads(Path("log").read_text().removeprefix("earlier\n"))["ok"]
+
+
+def test_run_pipes_its_arrays():
+    tosaport("run", "m.onnx", "-o", "y.npz")
+    assert finished("run", "m.onnx", "-o", "-", text=False)[:2] == (0, Path("y.npz").read_bytes())
 
 
 def test_a_name_that_the_locale_lacks_is_escaped():
@@ -95,10 +113,12 @@ def test_a_kill_keeps_the_earlier_output(ending, status, drafts):
     Path("m.mlir").write_text("earlier")
     process = subprocess.run(
         [sys.executable, "-c", KILLED_WHILE_WRITING, "convert", "m.onnx", "-o", "m.mlir", str(ending.value)],
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+        preexec_fn=heed_interrupts,
     )
     assert (process.returncode, Path("m.mlir").read_text()) == (status, "earlier")
     assert len(list(Path().glob(".tosaport-*"))) == drafts
+    assert finished("convert", "m.onnx", "-o", "other.tosa")[0] == 0
+    assert list(Path().glob(".tosaport-*")) == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The command line, in this process or in one of its own."""
 
+import signal
 import subprocess
 import sys
 
@@ -20,3 +21,8 @@ def tosaport(*arguments, status=0, **options):
 def start_tosaport(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **(pipes | options))
+
+
+def heed_interrupts():
+    """For `preexec_fn`. A background job ignores Ctrl-C, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

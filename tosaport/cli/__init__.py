@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -25,28 +27,38 @@ class _Commands(click.Group):
             return None
         raise click.UsageError(str(unknown_name("command", cmd_name, COMMANDS)), ctx)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _explaining_errors(ctx):  # --help and --version print from here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _explaining_errors(ctx):
             return super().invoke(ctx)
-        except TosaportError as error:
-            for message in error.report():
-                click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
-            ctx.exit(error.exit_status)
-        except BrokenPipeError:  # the reader has seen enough; click would exit with 1, a mismatch
-            ctx.exit(141)
-        except OSError as error:
-            place = f"{error.filename}: " if error.filename else ""
-            click.echo(printable(f"error: {place}{error.strerror or error}"), err=True)
-            ctx.exit(2)
-        except MemoryError:
-            click.echo(
-                "error: out of memory; check the model's input shapes, or cut it with --outputs", err=True
-            )
-            ctx.exit(2)
-        except KeyboardInterrupt:
-            # click would exit with 1, which means a mismatch.
-            click.echo("interrupted", err=True)
-            ctx.exit(130)
+
+
+@contextmanager
+def _explaining_errors(ctx: click.Context) -> Iterator[None]:
+    """click would print a traceback or exit with 1, which means a mismatch."""
+    try:
+        yield
+    except TosaportError as error:
+        _fail(ctx, error.exit_status, *error.report())
+    except BrokenPipeError:  # the reader has seen enough
+        ctx.exit(141)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(ctx, 2, f"{place}{error.strerror or error}")
+    except MemoryError:
+        _fail(ctx, 2, "out of memory; check the model's input shapes, or cut it with --outputs")
+    except KeyboardInterrupt:
+        _fail(ctx, 130, "interrupted")
+
+
+def _fail(ctx: click.Context, status: int, *messages: str) -> NoReturn:
+    with suppress(OSError):  # stderr may be the closed pipe or the full disk
+        for message in messages:
+            click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
+    ctx.exit(status)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from tosaport.cli.options import PATH, load_options, model_argument, vulkan_features_option
-from tosaport.cli.outputs import STDOUT, require_usable_outputs, tidying_if_terminated
+from tosaport.cli.outputs import STDOUT, require_usable_outputs, show_notes, tidying_if_terminated
 from tosaport.cli.progress import progress
 from tosaport.errors import printable
 from tosaport.formats.files import real_path, writing
@@ -43,13 +44,20 @@ def _check_places(model: Path, output: Path, interface: Path | None, is_folder: 
         raise click.BadParameter(
             f"put it outside {output}, which is replaced whole", param_hint="--interface"
         )
+    if interface is not None and interface.suffix.lower() not in (".json", ".h"):
+        raise click.BadParameter("name a .json or .h file", param_hint="--interface")
     require_usable_outputs([None if is_folder else output, interface], [model])
 
 
 @click.command("convert")
 @model_argument
 @click.option("-o", "--output", type=PATH, required=True, help="A .tosa, .mlir or .vgf file, or a folder.")
-@click.option("--to", "stage", type=click.Choice(STAGES), help="The stage, where OUT does not decide it.")
+@click.option(
+    "--to",
+    "stage",
+    type=click.Choice(STAGES, case_sensitive=False),
+    help="The stage, where OUT does not decide it.",
+)
 @click.option("--interface", type=PATH, metavar="FILE.json|FILE.h", help="Also write the interface.")
 @click.option("--quant-types", is_flag=True, help="Write !quant.uniform types in TOSA MLIR.")
 @vulkan_features_option
@@ -64,8 +72,6 @@ def command(
     load: LoadKeywords,
 ) -> None:
     """Convert MODEL to TOSA, linalg or SPIR-V."""
-    from contextlib import ExitStack
-
     from tosaport import loading
     from tosaport.formats.interface import describe_interface, interface_text
 
@@ -82,12 +88,11 @@ def command(
         pending.enter_context(tidying_if_terminated())
         if interface is not None:
             # It takes its place only once the program has, so that a failure changes neither file.
-            text = interface_text(lowered.interface, interface)
+            text = interface_text(lowered, interface)
             stream = pending.enter_context(writing(interface))
             stream.write(text.encode())
             stream.flush()
         lowered.save(output, quant_types=quant_types)
-    for note in program.notes:
-        click.echo(printable(f"note: {note}"), err=True)
-    click.echo(describe_interface(lowered.interface))
-    click.echo(f"wrote {output} ({lowered.stage})")
+    show_notes(program.notes)
+    click.echo(describe_interface(lowered))
+    click.echo(printable(f"wrote {output} ({lowered.stage})"))

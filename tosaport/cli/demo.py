@@ -39,12 +39,12 @@ def _run(folder: Path) -> bool:
     from tosaport.formats.files import writing
     from tosaport.formats.interface import describe_interface
 
-    model, data = folder / demo.MODEL_NAME, folder / "inputs.npz"
+    model, data = folder / demo.MODEL_NAME, folder / "digits_inputs.npz"
     with writing(model) as stream:
         stream.write(demo.model_bytes())
     write_npz(data, {"image": demo.drawn_images()})
     program = load(model)
-    click.echo(f"{model.name}: an int8 CNN that reads digits\n{describe_interface(program.interface)}\n")
+    click.echo(f"{model.name}: an int8 CNN that reads digits\n{describe_interface(program)}\n")
     click.echo(demo.DRAWING)
     guesses = [program.run({"image": image})["scores"].argmax() for image in demo.drawn_images()]
     click.echo("".join(f"{f'is {guess}':^8} " for guess in guesses).rstrip() + "\n")

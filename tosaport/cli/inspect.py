@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tosaport.cli.options import load_options, model_argument
-from tosaport.cli.outputs import STDOUT, reporting_refusal
+from tosaport.cli.outputs import STDOUT, reporting_refusal, show_notes
 from tosaport.cli.progress import progress
 from tosaport.errors import printable
 
@@ -36,7 +36,7 @@ def command(model: Path, as_json: bool, load: LoadKeywords) -> None:
     if as_json:
         click.echo(json.dumps(summary, indent=2))
         return
-    click.echo(describe_interface(program.interface))
+    click.echo(describe_interface(program))
     for name, held in summary.get("state", {}).items():
         click.echo(f"state   {printable(name)}  {held}")
     for key, heading in _COUNTED.items():
@@ -47,5 +47,6 @@ def command(model: Path, as_json: bool, load: LoadKeywords) -> None:
         click.echo(f"\nconstants: {summary['constant_bytes']:,} bytes")
     if "target" in summary:
         click.echo(f"least target: {summary['target']}")
-    for note in program.notes:
-        click.echo(printable(f"note: {note}"), err=True)
+    if "vulkan_features" in summary:
+        click.echo(f"\nVulkan features: {printable(', '.join(summary['vulkan_features'])) or 'none'}")
+    show_notes(program.notes)

@@ -5,21 +5,35 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tosaport.formats.spelling import parse_numbers, parse_shape, parse_size
 from tosaport.stages import DEVICES
 
 if TYPE_CHECKING:
     from tosaport.loading import LoadKeywords
 
-PATH = click.Path(path_type=Path, readable=False)
+
+class _Path(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        if value == "":  # as from a shell variable that is not set, which would otherwise mean "."
+            self.fail("the path is empty", param, ctx)
+        return STDOUT if value == "/dev/stdout" else Path(value)
+
+
+STDOUT = Path("-")
+PATH = _Path()
 
 model_argument = click.argument("model", type=PATH)
 device_option = click.option(
-    "--device", type=click.Choice(DEVICES), default="numpy", help="Where SPIR-V kernels run."
+    "--device",
+    type=click.Choice(DEVICES, case_sensitive=False),
+    default="numpy",
+    help="Where SPIR-V kernels run.",
 )
 target_option = click.option(
     "--target", metavar="TARGET", help="Such as TOSA-1.0+INT+doubleround, or a device such as ethos-u55."
@@ -28,11 +42,11 @@ target_option = click.option(
 
 def split_list(_ctx: click.Context, _param: click.Parameter, texts: Sequence[str]) -> list[str]:
     r"""Names, from an option that may be repeated or hold a list. `\,` is a comma within a name."""
-    return [name.replace(r"\,", ",") for text in texts for name in re.split(r"(?<!\\),", text) if name]
+    return [name.replace(r"\,", ",") for text in texts for name in re.split(r"(?<!\\), *", text) if name]
 
 
 def _feature_list(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> list[str] | None:
-    return [name.strip() for name in split_list(ctx, param, texts)] if texts else None
+    return split_list(ctx, param, texts) if texts else None
 
 
 vulkan_features_option = click.option(
@@ -47,51 +61,43 @@ vulkan_features_option = click.option(
 def _assignments(parse: Callable[[str], Any]) -> Callable[..., dict[str, Any]]:
     def callback(_ctx: click.Context, param: click.Option, texts: Sequence[str]) -> dict[str, Any]:
         parsed: dict[str, Any] = {}
-        for text in texts:
-            name, value = _split_assignment(text)
-            if name in parsed:
-                raise click.BadParameter(f'"{name}" is given twice')
+        for text in chain.from_iterable(map(_listed_assignments, texts)):
             try:
+                name, value = _split_assignment(text)
+                if name in parsed:
+                    raise click.BadParameter(f'"{name}" is given twice')
                 parsed[name] = parse(value)
-            except ValueError:
-                name = ""
-            if not name:
-                raise click.BadParameter(f'expected {param.metavar}; found "{text}"')
+            except (ValueError, RecursionError):
+                raise click.BadParameter(f'expected {param.metavar}; found "{text}"') from None
         return parsed
 
     return callback
 
 
+def _listed_assignments(text: str) -> list[str]:
+    """Splits "batch=1,length=128", or "a=1x3 b=2x4". An odder name needs an option to itself."""
+    parts = re.split(r"(?<=[\d\])])[,; ]+(?=[A-Za-z_/][\w./:-]*=)", text)
+    return parts if all(re.fullmatch(r"[\w./:-]+=[^=]+", part) for part in parts) else [text]
+
+
 def _split_assignment(text: str) -> tuple[str, str]:
     """A tensor's name may hold `=`, and so may the path of a file."""
-    splits = [(text[: sign.start()], text[sign.end() :]) for sign in re.finditer("=", text)] or [("", text)]
-    return next((pair for pair in splits if pair[1].endswith(".npy") and Path(pair[1]).exists()), splits[-1])
-
-
-def _parse_size(text: str) -> int:
-    if int(text) < 0:
+    splits = [(text[: sign.start()], text[sign.end() :]) for sign in re.finditer("(?<=.)=", text)]
+    if not splits:
         raise ValueError(text)
-    return int(text)
-
-
-def _parse_shape(text: str) -> tuple[int, ...]:
-    sizes = text.strip().strip("[]()").rstrip(", ")
-    return tuple(map(_parse_size, re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}\s]\s*", sizes))) if sizes else ()
+    files = (pair for pair in splits if pair[1].lower().endswith(".npy") and Path(pair[1]).exists())
+    return next(files, splits[-1])
 
 
 def _parse_constant(text: str) -> Any:
-    import json
-
     import numpy as np
 
     from tosaport.formats.arrays import read_npy
 
     if text.lower().endswith(".npy"):
         return read_npy(Path(text))
-    spelled = re.sub(r"(?<!\d)\.(?=\d)", "0.", text.lower().replace("inf", "Infinity").replace("nan", "NaN"))
-    values = json.loads("[" + re.sub(r"\.(?!\d)", ".0", spelled) + "]")
-    array = np.array(values[0] if len(values) == 1 else values)
-    if array.dtype.kind not in "biuf" or not values:
+    array = np.array(parse_numbers(text))
+    if array.dtype.kind not in "biuf":
         raise ValueError(text)
     return array
 
@@ -107,8 +113,8 @@ def _cut(flag: str, help: str) -> Any:
 
 
 _LOAD_OPTIONS = {
-    "shapes": _named("--shape", "shapes", "NAME=1,3,224,224", _parse_shape, "Set an input's shape."),
-    "dims": _named("--dim", "dims", "NAME=SIZE", _parse_size, "Set a named dimension, such as batch."),
+    "shapes": _named("--shape", "shapes", "NAME=1,3,224,224", parse_shape, "Set an input's shape."),
+    "dims": _named("--dim", "dims", "NAME=SIZE", parse_size, "Set a named dimension, such as batch."),
     "constants": _named("--const", "constants", "NAME=VALUE|FILE.npy", _parse_constant, "Freeze an input."),
     "inputs": _cut("--inputs", "Start the model at these tensors."),
     "outputs": _cut("--outputs", "End the model at these tensors."),

@@ -9,15 +9,14 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from tosaport.errors import ModelError, TosaportError, UnsupportedError
+from tosaport.cli.options import STDOUT as STDOUT
+from tosaport.errors import ModelError, TosaportError, UnsupportedError, printable
 from tosaport.formats.files import real_path, require_writable, write_text
 
-STDOUT = Path("-")
 REFUSAL_VERSION = 1
 
 
@@ -56,7 +55,7 @@ def reporting_refusal(json_path: Path | None) -> Iterator[None]:
                 "version": REFUSAL_VERSION,
                 "ok": False,
                 "problems": error.report(),
-                "unsupported": list(map(asdict, error.problems)),
+                "unsupported": [problem._asdict() for problem in error.problems],
             }
             with suppress(TosaportError):  # the first error is the one to show
                 write_report(json_path, json.dumps(report, indent=2) + "\n")
@@ -77,3 +76,8 @@ def tidying_if_terminated() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def show_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo(printable(f"note: {note}"), err=True)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import tempfile
+import tokenize
 import zipfile
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,13 +19,33 @@ from tosaport.errors import ModelError
 from tosaport.formats.files import reporting, writing
 from tosaport.ir import Array, Shape
 
+# numpy parses a header as Python, so it passes on that parser's errors too.
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+@contextmanager
+def reading_arrays(path: Path) -> Iterator[None]:
+    """Turns whatever a damaged .npy or .npz file raises into our error."""
+    with reporting("read", path):
+        try:
+            yield
+        except _DAMAGE as error:
+            raise ModelError(f"{path} does not hold arrays of numbers: {error}") from None
+
 
 def read_npy(path: Path) -> Array:
-    with reporting("read", path), path.open("rb") as file:
-        try:
-            return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
-        except ValueError as error:
-            raise ModelError(f"{path} is not a .npy file of numbers: {error}") from None
+    # Mapping it first shows that the file is as long as its header says, before any memory is taken.
+    with reading_arrays(path):
+        mapped = np.lib.format.open_memmap(path, mode="r")
+    return np.array(mapped, mapped.dtype.newbyteorder("="))
 
 
 def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -7,26 +7,41 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
-from tosaport.errors import ModelError, printable
-from tosaport.ir import UNKNOWN, Interface, Port
+from tosaport.errors import printable
+from tosaport.ir import UNKNOWN, Interface, Port, TensorType
 
 INTERFACE_VERSION = 1
-_NARROWED = {"int64": "int32", "uint64": "int32", "float64": "float32"}
 
 
-def stored_dtype(port: Port) -> str:
-    """What the saved graph's buffer for `port` holds."""
-    return _NARROWED.get(port.dtype.name, port.dtype.name)
+class _Program(Protocol):
+    interface: Interface
+    input_types: list[TensorType]
+    output_types: list[TensorType]
 
 
-def describe_interface(interface: Interface) -> str:
+def _sides(program: _Program) -> dict[str, list[tuple[Port, np.dtype[Any]]]]:
+    """Each port, with what the saved graph's buffer for it holds."""
+    sides = {
+        "input": zip(program.interface.inputs, program.input_types, strict=True),
+        "output": zip(program.interface.outputs, program.output_types, strict=True),
+    }
+    return {side: [(port, _stored(port, held)) for port, held in ports] for side, ports in sides.items()}
+
+
+def _stored(port: Port, held: TensorType) -> np.dtype[Any]:
+    has_same_bits = port.dtype.kind == "u" and held.dtype.bits == 8 * port.dtype.itemsize
+    return port.dtype if has_same_bits or port.dtype.kind == "c" else held.dtype.numpy
+
+
+def describe_interface(program: _Program) -> str:
     rows = [
-        (role, printable(port.name), _shape_text(port), _type_text(port))
-        for role, ports in (("input", interface.inputs), ("output", interface.outputs))
-        for port in ports
+        (side, printable(port.name), _shape_text(port), _type_text(port, stored))
+        for side, ports in _sides(program).items()
+        for port, stored in ports
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -36,10 +51,12 @@ def _shape_text(port: Port) -> str:
     return "x".join("?" if dim == UNKNOWN else str(dim) for dim in port.shape) or "scalar"
 
 
-def _type_text(port: Port) -> str:
+def _type_text(port: Port, stored: np.dtype[Any]) -> str:
     text = port.dtype.name
-    if stored_dtype(port) != text:
-        text += f", narrowed to {stored_dtype(port)} in the graph"
+    if stored != port.dtype:
+        text += (
+            f", {'narrowed to' if stored.itemsize < port.dtype.itemsize else 'held as'} {stored} in the graph"
+        )
     quantization = port.quantization
     if quantization is None:
         return text
@@ -48,19 +65,16 @@ def _type_text(port: Port) -> str:
     return f"{text}, scale {np.float32(quantization.scale)!s}, zero point {quantization.zero_point}"
 
 
-def interface_text(interface: Interface, path: Path) -> str:
+def interface_text(program: _Program, path: Path) -> str:
     """The content of the interface file `path`, whose extension picks JSON or C."""
     if path.suffix.lower() == ".h":
-        return "\n".join(_header_lines(interface, path.stem)) + "\n"
-    if path.suffix.lower() != ".json":
-        raise ModelError(f"{path}: an interface file is .json or .h")
-    sides = {"inputs": interface.inputs, "outputs": interface.outputs}
-    entries = {side: [_json_entry(port) for port in ports] for side, ports in sides.items()}
+        return "\n".join(_header_lines(program, path.stem)) + "\n"
+    entries = {f"{side}s": [_json_entry(*pair) for pair in ports] for side, ports in _sides(program).items()}
     return json.dumps({"version": INTERFACE_VERSION, **entries}, indent=2) + "\n"
 
 
-def _json_entry(port: Port) -> dict[str, object]:
-    entry: dict[str, object] = {"name": port.name, "shape": port.shape, "dtype": stored_dtype(port)}
+def _json_entry(port: Port, stored: np.dtype[Any]) -> dict[str, object]:
+    entry: dict[str, object] = {"name": port.name, "shape": port.shape, "dtype": stored.name}
     entry |= {"source_dtype": port.dtype.name, "scale": None, "zero_point": None}
     if port.quantization is None:
         return entry
@@ -69,22 +83,24 @@ def _json_entry(port: Port) -> dict[str, object]:
     return entry | port.quantization.to_json()
 
 
-def _header_lines(interface: Interface, stem: str) -> Iterator[str]:
-    prefix = re.sub(r"^(?![A-Z])", "MODEL_", re.sub(r"[^A-Z0-9]+", "_", stem.upper()))
+def _header_lines(program: _Program, stem: str) -> Iterator[str]:
+    words = re.findall(r"[A-Z0-9]+", stem.upper())
+    prefix = "_".join(words if words and words[0][0].isalpha() else ["MODEL", *words])
     yield "/* Written by tosaport. real value = SCALE * (stored value - ZERO_POINT) */"
     yield f"#ifndef {prefix}_INTERFACE_H\n#define {prefix}_INTERFACE_H\n"
     yield f"#define {prefix}_INTERFACE_VERSION {INTERFACE_VERSION}"
-    for role, ports in (("INPUT", interface.inputs), ("OUTPUT", interface.outputs)):
-        yield f"\n#define {prefix}_{role}_COUNT {len(ports)}"
-        for index, port in enumerate(ports):
+    for side, ports in _sides(program).items():
+        start = f"#define {prefix}_{side.upper()}"
+        yield f"\n{start}_COUNT {len(ports)}"
+        for index, (port, stored) in enumerate(ports):
             yield ""
-            yield from (f"#define {prefix}_{role}{index}_{key} {value}" for key, value in _macros(port))
+            yield from (f"{start}{index}_{key} {value}" for key, value in _macros(port, stored))
     yield "\n#endif"
 
 
-def _macros(port: Port) -> Iterator[tuple[str, object]]:
+def _macros(port: Port, stored: np.dtype[Any]) -> Iterator[tuple[str, object]]:
     yield "NAME", _c_string(port.name)
-    yield "TYPE", _c_string(stored_dtype(port))
+    yield "TYPE", _c_string(stored.name)
     yield "RANK", len(port.shape)
     yield "SHAPE", _c_list(port.shape or (1,))
     if UNKNOWN not in port.shape:
@@ -108,5 +124,6 @@ def _c_list(values: Iterable[object]) -> str:
 
 def _c_string(text: str) -> str:
     """Octal escapes have a fixed length, so unlike hex ones they cannot swallow what follows."""
-    escaped = re.sub(rb'[^ -~]|["\\?]', lambda byte: b"\\%03o" % byte[0][0], text.encode())
+    encoded = text.encode(errors="backslashreplace")
+    escaped = re.sub(rb'[^ -~]|["\\?]', lambda byte: b"\\%03o" % byte[0][0], encoded)
     return f'"{escaped.decode()}"'
