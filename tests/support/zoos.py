@@ -5,10 +5,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 import psutil
 
-from tests.support.cli import start_tosaport, tosaport
+from tests.support.cli import heed_interrupts, start_tosaport, tosaport
 from tests.support.onnx_small import parse
 
 MODELS = {
@@ -32,6 +33,22 @@ def wait_until(condition, seconds=120):
     return result
 
 
+def save_with_external_weights(path, weight):
+    """They go in the file "w"."""
+    model = parse("g (float[4] x) => (y) { y = Mul(x, w) }", constants={"w": np.full(4, weight, np.float32)})
+    model.metadata_props.add(key="location", value="Cambridge")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.with_name("w").unlink(missing_ok=True)
+    onnx.save(model, path, save_as_external_data=True, location="w", size_threshold=0)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def model_processes(pid):
     """The processes that run a model under `pid`: those forked by a supervisor."""
     found = []
@@ -47,6 +64,10 @@ def model_processes(pid):
 @dataclass
 class Zoo:
     folder: Path
+
+    @property
+    def report(self):
+        return self.folder / "run.json"
 
     def add(self, name, kind=None):
         path = self.folder / "models" / f"{name}.onnx"
@@ -65,27 +86,21 @@ class Zoo:
         return self.folder / "zoo.toml"
 
     def _arguments(self, source, more):
-        return [
-            "zoo",
-            "run",
-            source,
-            "--cache-dir",
-            self.folder / "cache",
-            "--json",
-            self.folder / "run.json",
-            *more,
-        ]
+        return ["zoo", "run", source, "--cache-dir", self.folder / "cache", "--json", self.report, *more]
 
     def run(self, source, *more, status=0):
         return tosaport(*self._arguments(source, more), status=status)
 
-    def start(self, source, *more):
-        return start_tosaport(*self._arguments(source, more))
+    def start(self, source, *more, **options):
+        return start_tosaport(*self._arguments(source, more), preexec_fn=heed_interrupts, **options)
 
     def models(self):
-        return {
-            model["name"]: model for model in json.loads((self.folder / "run.json").read_text())["models"]
-        }
+        return {model["name"]: model for model in json.loads(self.report.read_text())["models"]}
+
+    def baseline(self):
+        """The names in it."""
+        baseline = json.loads((self.folder / "zoo.baseline.json").read_text())
+        return [model["name"] for model in baseline["models"]]
 
     def statuses(self):
         return {name: model["status"] for name, model in self.models().items()}

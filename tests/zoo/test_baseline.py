@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.cli import tosaport
-from tosaport.zoo.baseline import compare_runs, write_baseline
+from tosaport.zoo.baseline import compare_runs, update_baseline
 from tosaport.zoo.results import ModelResult, StageResult, read_results
 
 
@@ -41,14 +41,15 @@ def test_a_new_model_is_worse_only_if_it_fails():
 
 def test_a_model_that_did_not_run_keeps_its_old_record(tmp_path):
     absent = [ModelResult.not_run(name, ["tosa"], "lost worker") for name in ("old", "new")]
-    write_baseline(tmp_path / "b.json", [result("ok", "old")], absent)
+    update_baseline(tmp_path / "b.json", [result("ok", "old"), result("ok", "deleted")], {"old", "deleted"})
+    update_baseline(tmp_path / "b.json", absent, {"old", "new"})
     assert read_results(tmp_path / "b.json") == [result("ok", "old")]
 
 
 def test_diff_compares_two_files(tmp_path):
     good, bad, newer = (tmp_path / name for name in ("good.json", "bad.json", "newer.json"))
-    write_baseline(good, [], [result("ok")])
-    write_baseline(bad, [], [result("mismatch")])
+    update_baseline(good, [result("ok")], {"m"})
+    update_baseline(bad, [result("mismatch")], {"m"})
     newer.write_text(json.dumps({"version": 2}))
     assert tosaport("zoo", "diff", good, bad, status=1).stdout == "worse: m [tosa]: was ok, now mismatch\n"
     assert tosaport("zoo", "diff", bad, good).stdout.startswith("better: m")

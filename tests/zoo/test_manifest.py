@@ -4,8 +4,8 @@ import random
 import pytest
 
 from tests.support.fuzzing import fuzz_count
-from tests.support.outside import ROOT
 from tosaport.errors import ModelError
+from tosaport.zoo.keys import IDENTITY_KEYS, SHARED_KEYS
 from tosaport.zoo.manifest import read_zoo, select
 
 MANIFEST = """version = 1
@@ -46,6 +46,28 @@ def test_a_manifest_as_people_save_it(tmp_path, saved):
 
 
 @pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ('shapes = { x = "1x3x8" }', {"x": [1, 3, 8]}),
+        ("shapes = { input.1 = [1, 3] }", {"input.1": [1, 3]}),
+        ('stages = "All"', ["all"]),
+        ('tags = "vision"', ["vision"]),
+        ("mean = 127.5", [127.5]),
+        ("resize = 256", "256"),
+        (f'sha256 = "sha256:{"AB" * 32}"', "ab" * 32),
+    ],
+)
+def test_a_value_as_people_type_it(tmp_path, line, value):
+    (entry,) = read(tmp_path, f'[[model]]\npath = "a.onnx"\n{line}')
+    assert entry.settings[line.split()[0]] == value
+
+
+def test_a_default_gate_is_for_the_models_that_have_an_original(tmp_path):
+    entries = read(tmp_path, MANIFEST.replace("samples = 2", "min_sqnr = 20"))
+    assert [entry.settings.get("min_sqnr") for entry in entries] == [None, 20]
+
+
+@pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         (
@@ -53,7 +75,15 @@ def test_a_manifest_as_people_save_it(tmp_path, saved):
             "sample = 5",
             r'model 2 \("nets/b.onnx"\): no key named "sample"; did you mean "samples"',
         ),
-        ("[1, 3]", '"1,3"', r'model 2 .*"shapes" must be a table such as'),
+        ("[1, 3]", '"1,n"', r'model 2 .*"shapes" must be a table such as'),
+        ("samples = 5", 'target = "ethos-u56"', r'model 2 .*"target": no target named'),
+        ("samples = 5", 'resize = "zoom"', r'model 2 .*"resize" must be "stretch"'),
+        ("samples = 5", "std = 0", r'model 2 .*"std" must be .* other than 0'),
+        ("samples = 5", "min_agreement = 99", '"min_agreement" must be a share from 0 to 1'),
+        ('against = "float"', "min_sqnr = 20", '"min_sqnr" needs "against"'),
+        ("samples = 5", 'huggingface = "a/b"\nfile = "c/../../d"', '"file" must be a path in the repository'),
+        ("samples = 5", 'url = "ftp://me:secret@host/a?key=secret"', "found 'ftp://host/a'"),
+        pytest.param("samples = 5", "samples = " + "9" * 5000, "not a TOML manifest", id="huge number"),
         ("samples = 2", "samples = true", r'\[defaults\]: "samples" must be a whole number'),
         ('path = "nets/a.onnx"', "", r'model 1 \("float"\): needs "path", "url" or "huggingface"'),
         ('path = "nets/a.onnx"', 'url = "https://example.invalid/a"', '"url" needs "sha256"'),
@@ -87,6 +117,15 @@ def test_a_folder_is_a_zoo(tmp_path):
     assert [entry.name for entry in read_zoo(tmp_path)] == ["b.ONNX", "sub/a.tflite"]
 
 
+def test_a_folder_may_link_to_others_and_to_itself(tmp_path):
+    for name in ("zoo/own/a.onnx", "store/b.onnx"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    for name, target in {"linked": "../store", "again": "own", "loop": "."}.items():
+        (tmp_path / "zoo" / name).symlink_to(target)
+    assert [entry.name for entry in read_zoo(tmp_path / "zoo")] == ["linked/b.onnx", "own/a.onnx"]
+
+
 def test_selecting_by_name_pattern_or_tag(tmp_path):
     entries = read(tmp_path, MANIFEST)
     assert [entry.name for entry in select(entries, ["vision"])] == ["float"]
@@ -97,23 +136,9 @@ def test_selecting_by_name_pattern_or_tag(tmp_path):
 
 def test_mutated_manifests_are_read_or_refused(tmp_path):
     seeded, accepted = random.Random(0), 0
-    values = [
-        "1",
-        "-1",
-        "0.5",
-        "nan",
-        "true",
-        '""',
-        '"x"',
-        '"\\u0000"',
-        "[]",
-        "[[]]",
-        "[1]",
-        "{}",
-        "{a=1}",
-        "1979-05-27",
-    ]
-    lines = (MANIFEST + (ROOT / "models/zoo.toml").read_text()[:1500]).splitlines()
+    values = ["1", "-1", "0.5", "nan", "true", '""', '"x"', r'"\u0000"', "1979-05-27"]
+    values += ["[]", "[[]]", "[1]", "{}", "{a=1}", '{a.b="1x"}', "9" * 400]
+    lines = [*MANIFEST.splitlines(), *(f"{key} = 1" for key in IDENTITY_KEYS | SHARED_KEYS)]
     for _ in range(fuzz_count(500)):
         mutated = MANIFEST.splitlines()
         for _ in range(seeded.randint(1, 3)):

@@ -1,23 +1,17 @@
-import functools
-import hashlib
-import http.server
-import json
+import os
 import re
 import shlex
 import signal
 import sys
-import threading
 import urllib.parse
 from xml.etree import ElementTree
 
 import numpy as np
-import onnx
-import psutil
 import pytest
 
-from tests.support.onnx_small import parse
 from tests.support.outside import ROOT, shared
-from tests.support.zoos import model_processes, wait_until
+from tests.support.vulkan_drivers import driver_file
+from tests.support.zoos import has_ended, model_processes, save_with_external_weights, wait_until
 
 
 def test_a_baseline_accepts_known_failures_and_names_what_got_worse(zoo):
@@ -49,10 +43,7 @@ def test_a_record_has_every_stage_with_its_figures(zoo):
 
 def test_changed_weights_data_or_options_are_not_answered_from_the_cache(zoo):
     manifest = zoo.manifest('good\ndata = "x.npy"')
-    model = parse("g (float[4] x) => (y) { y = Mul(x, w) }", constants={"w": np.ones(4, np.float32)})
-    onnx.save(
-        model, zoo.folder / "models/good.onnx", save_as_external_data=True, location="w", size_threshold=0
-    )
+    save_with_external_weights(zoo.folder / "models/good.onnx", 1)
     np.save(zoo.folder / "x.npy", np.arange(4, dtype=np.float32))
     for change, is_cached in [
         (lambda: None, False),
@@ -90,53 +81,83 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(zoo, interruption):
     (hanging,) = wait_until(lambda: model_processes(run.pid))
     run.send_signal(interruption)
     assert "Traceback" not in run.communicate()[1]
-    assert psutil.wait_procs([hanging], timeout=30)[1] == []
+    wait_until(lambda: has_ended(hanging), seconds=30)
     zoo.run(manifest, "--only", "good,fine")
     assert [model["cached"] for model in zoo.models().values()] == [True, False]
 
 
-@pytest.fixture
-def server(tmp_path):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "models")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
-        threading.Thread(target=running.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{running.server_port}"
-        running.shutdown()
+def test_a_killed_supervisor_takes_its_model_along_and_costs_one_row(zoo):
+    run = zoo.start(zoo.manifest("good", "endless", "fine"), "--update")
+    assert "good: tosa ok" in run.stderr.readline()
+    (hanging,) = wait_until(lambda: model_processes(run.pid))
+    hanging.parent().kill()
+    assert "endless: not run: lost worker" in run.communicate(timeout=120)[0]
+    assert (zoo.statuses()["fine"], zoo.baseline()) == ("ok", ["fine", "good"])
+    wait_until(lambda: has_ended(hanging))
 
 
-def test_a_failed_download_or_wrong_hash_costs_one_row_and_stays_out_of_the_baseline(
-    zoo, server, monkeypatch
-):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    digest = hashlib.sha256(zoo.add("good").read_bytes()).hexdigest()
-    later = hashlib.sha256(zoo.add("fine").read_bytes()).hexdigest()
-    manifest = zoo.folder / "zoo.toml"
-    manifest.write_text(f"""model = [
-        {{ name = "fetched", url = "{server}/good.onnx", sha256 = "{digest}" }},
-        {{ name = "absent", url = "{server}/later.onnx", sha256 = "{later}" }},
-        {{ name = "tampered", url = "{server}/good.onnx", sha256 = "{"0" * 64}" }},
-        {{ name = "stale", path = "models/fine.onnx", sha256 = "{digest}" }},
-    ]""")
-    printed = zoo.run(manifest, "--update").stdout
-    assert zoo.statuses() == {"fetched": "ok", "absent": "error", "tampered": "error", "stale": "error"}
-    assert "absent: not run: download failed: 404" in printed and "stale: not run: wrong hash" in printed
-    baseline = json.loads((zoo.folder / "zoo.baseline.json").read_text())
-    assert [model["name"] for model in baseline["models"]] == ["fetched"]
-    zoo.add("later", "fine")
-    (zoo.folder / "models/good.onnx").unlink()
-    zoo.run(manifest, "--only", "fetched,absent")
+def test_weights_linked_into_a_download_cache_are_part_of_the_key(zoo):
+    store, snapshot = zoo.folder / "blobs", zoo.folder / "snapshot"
+    save_with_external_weights(store / "m.onnx", 1)
+    snapshot.mkdir()
+    for name in ("m.onnx", "w"):
+        (snapshot / name).symlink_to(store / name)
+    zoo.run(snapshot)
+    (store / "w").write_bytes(b"cut")
+    zoo.run(snapshot, status=1)
+    assert "download or export that file again" in zoo.models()["m.onnx"]["stages"]["tosa"]["message"]
+
+
+def test_a_result_with_pages_serves_a_run_without_but_not_the_reverse(zoo):
+    manifest, page = zoo.manifest("good"), ["--html", zoo.folder / "zoo.html"]
+    cached = ["from the cache" in zoo.run(manifest, *more).stdout for more in ([], page, page, [])]
+    assert cached == [False, False, True, True]
+
+
+def test_a_new_vulkan_driver_is_not_answered_from_the_cache(zoo):
+    manifest = zoo.manifest('good\ndevice = "vulkan"')
+    driver = os.environ | {"VK_DRIVER_FILES": str(driver_file("debian"))}
+    no_driver = os.environ | {"VK_DRIVER_FILES": str(zoo.folder / "none.json")}
+    assert "no Vulkan" in zoo.start(manifest, env=no_driver).communicate()[0]
+    assert zoo.start(manifest, env=driver).communicate()[0] == "1 model: 1 ok\n"
+    model = zoo.models()["good"]
+    assert (list(model["stages"]), model["versions"]["vulkan"] != "none") == (["spirv"], True)
+
+
+def test_an_exact_model_that_turns_noisy_is_worse(zoo):
+    manifest = zoo.manifest('good\nagainst = "models/original.onnx"')
+    zoo.add("original", "good")
+    zoo.run(manifest, "--update")
+    zoo.add("original", "fine")
+    assert "worse: good [tosa]: sqnr_db was 300" in zoo.run(manifest, status=1).stdout
+
+
+def test_a_killed_next_tool_is_tried_again(zoo):
+    manifest = zoo.manifest("good")
+    zoo.run(manifest, "--then", "sh -c 'kill -9 $$'", status=1)
+    assert "sh was killed by SIGKILL" in zoo.models()["good"]["stages"]["then"]["message"]
+    assert list(zoo.folder.glob("cache/results/*")) == []
+
+
+def test_a_pipe_in_place_of_a_model_costs_one_row(zoo):
+    os.mkfifo(zoo.add("good").with_name("pipe.onnx"))
+    assert "pipe.onnx: it is not a file" in zoo.run(zoo.folder / "models", status=1).stdout
+    assert zoo.statuses() == {"good.onnx": "ok", "pipe.onnx": "error"}
+
+
+def test_a_system_without_fork_is_refused(zoo, monkeypatch):
+    monkeypatch.delattr(os, "fork")
+    assert "use WSL" in zoo.run(zoo.manifest("good"), status=2).stderr
 
 
 def test_the_next_tool_gets_the_saved_program_and_no_shell(zoo):
     zoo.add("good")
     zoo.add("a; touch $HOME {output}", "fine")
-    script = "import sys; data = open(sys.argv[1], 'rb').read(); sys.exit(0 if 'good' in sys.argv[2] else repr((data[4:8], sys.argv[2:])))"  # noqa: E501
-    zoo.run(
-        zoo.folder / "models",
-        "--then",
-        shlex.join([sys.executable, "-c", script]) + " {output} {model} $HOME",
-        status=1,
-    )
+    script = """import sys
+saved, model, *rest = sys.argv[1:]
+sys.exit(0 if "good" in model else repr((open(saved, "rb").read()[4:8], model, *rest)))"""
+    command = shlex.join([sys.executable, "-c", script]) + " {output} {model} $HOME"
+    zoo.run(zoo.folder / "models", "--then", command, status=1)
     odd, good = (model["stages"] for model in zoo.models().values())
     assert (good["then"]["status"], odd["tosa"]["status"], odd["then"]["status"]) == ("ok", "ok", "error")
     assert re.search(r"b'TOSA'.*a; touch \$HOME \{output\}.onnx', '\$HOME'", odd["then"]["message"])
@@ -148,16 +169,8 @@ def test_names_stay_text_in_every_report(zoo):
     zoo.add(name, "refused")
     zoo.add("good #1", "good")
     out = zoo.folder / "out"
-    zoo.run(
-        zoo.folder / "models",
-        "--junit",
-        out / "r.xml",
-        "--html",
-        out / "r.html",
-        "--markdown",
-        out / "r.md",
-        status=1,
-    )
+    reports = ["--junit", out / "r.xml", "--html", out / "r.html", "--markdown", out / "r.md"]
+    zoo.run(zoo.folder / "models", *reports, status=1)
     suite = ElementTree.parse(out / "r.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
     assert suite[0].get("classname") == name.replace("\x01", "\ufffd") + ".onnx"
@@ -165,7 +178,7 @@ def test_names_stay_text_in_every_report(zoo):
     assert "<b>" not in page and "&lt;b&gt;" in page
     (link,) = re.findall(r'href="([^"]*)"', page)
     assert "Tanh" in (out / urllib.parse.unquote(link)).read_text()
-    assert '| \\<b\\>\\&"\\|\x01\\[x\\](y).onnx | unsupported |' in (out / "r.md").read_text()
+    assert r'| \<b\>\&"\|\\x01\[x\](y).onnx | unsupported |' in (out / "r.md").read_text()
 
 
 def test_the_quick_part_of_our_own_zoo_holds_its_baseline(zoo):

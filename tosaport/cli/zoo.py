@@ -5,9 +5,10 @@ from __future__ import annotations
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +19,7 @@ from tosaport.stages import DEVICES, STAGES
 
 if TYPE_CHECKING:
     from tosaport.zoo.baseline import Change
+    from tosaport.zoo.reports import ZooRun
 
 
 @click.group("zoo")
@@ -38,9 +40,10 @@ def _next_tool(_ctx: click.Context, _param: click.Parameter, text: str | None) -
 
 
 def _report_option(name: str, what: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return click.option(f"--{name}", f"{name}_file", type=PATH, metavar="FILE", help=f"Write {what}.")
+    return click.option(f"--{name}", type=PATH, metavar="FILE", help=f"Write {what}.")
 
 
+_REPORTS = ("json", "junit", "markdown", "html")
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 
 
@@ -52,7 +55,13 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
     "--only", metavar="PATTERN,...", multiple=True, callback=split_list, help="Select by name or tag."
 )
 @click.option("--models-dir", type=PATH, metavar="DIR", help="Where the manifest's paths start.")
-@click.option("--stage", "stages", type=click.Choice([*STAGES, "all"]), multiple=True, help="Default: tosa.")
+@click.option(
+    "--stage",
+    "stages",
+    type=click.Choice([*STAGES, "all"]),
+    multiple=True,
+    help="Default: tosa, or spirv on Vulkan.",
+)
 @click.option("--device", type=click.Choice(DEVICES), help="Where SPIR-V kernels run.")
 @click.option("--timeout", type=_POSITIVE, metavar="SECONDS", help="For each model and stage. Default: 600.")
 @click.option("--memory-mb", type=_POSITIVE, metavar="MB", help="For each model. Default: memory / jobs.")
@@ -68,55 +77,72 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 @_report_option("markdown", "a Markdown summary")
 @_report_option("html", "a page that links to each model's report")
 def run(
-    manifest: Path, baseline: Path | None, update: bool, only: list[str], models_dir: Path | None,
-    stages: tuple[str, ...], device: str | None, timeout: float | None, memory_mb: float | None,
-    then: list[str], jobs: int | None, scheduler: str | None, cache_dir: Path | None, no_cache: bool,
-    **report_files: Path | None,
-) -> None:  # fmt: skip
+    manifest: Path,
+    baseline: Path | None,
+    update: bool,
+    only: list[str],
+    models_dir: Path | None,
+    then: list[str],
+    jobs: int | None,
+    scheduler: str | None,
+    cache_dir: Path | None,
+    no_cache: bool,
+    **options: Any,
+) -> None:
     """Check the models of MANIFEST, a TOML file or a folder, against a baseline."""
-    from tosaport.zoo import reports
-    from tosaport.zoo.baseline import compare_runs, default_baseline, write_baseline
-    from tosaport.zoo.live import shown, status_line
+    from tosaport.zoo.baseline import changes_since, default_baseline, update_baseline
+    from tosaport.zoo.live import shown
     from tosaport.zoo.manifest import read_zoo, select
+    from tosaport.zoo.reports import ZooRun
     from tosaport.zoo.results import read_results
     from tosaport.zoo.runner import make_runner
 
+    reports = {kind: path for kind in _REPORTS if (path := options.pop(kind))}
+    overrides = {key: value for key, value in options.items() if value}
     must_exist = baseline is not None and not update
     baseline = baseline or default_baseline(manifest)
-    if report_files["html_file"] == STDOUT:
-        raise click.BadParameter("the page links to files beside it; name a file", param_hint="--html")
-    require_usable_outputs([*report_files.values(), baseline if update else None], [manifest])
-    require_usable_outputs(report_files.values(), [baseline])
     zoo = read_zoo(manifest, models_dir)
-    given = {"stages": stages, "device": device, "timeout": timeout, "memory_mb": memory_mb}
-    overrides = {key: value for key, value in given.items() if value}
+    _check_places(reports, baseline, update, inputs=[manifest, *(entry.path for entry in zoo)])
     entries = [replace(entry, settings={**entry.settings, **overrides}) for entry in select(zoo, only)]
     before = read_results(baseline) if must_exist or baseline.exists() else []
 
     runner = make_runner(jobs, scheduler, cache_dir)
-    runner = replace(runner, then=then, wants_pages=bool(report_files["html_file"]), reuse=not no_cache)
-    outcomes = {outcome.result.name: outcome for outcome in shown(runner.run(entries), len(entries))}
+    runner = replace(runner, then=then, wants_pages="html" in reports, reuse=not no_cache)
+    with closing(runner.run(entries)) as running:
+        outcomes = {outcome.result.name: outcome for outcome in shown(running, len(entries))}
 
     models = [outcomes[entry.name].result for entry in entries]
     in_zoo = {entry.name for entry in zoo}
-    changes = compare_runs([old for old in before if old.name in outcomes or old.name not in in_zoo], models)
     if update:
-        write_baseline(baseline, [old for old in before if old.name in in_zoo], models)
-    # With no baseline, a pass is no news; nor is a failure, if this run becomes the baseline.
-    is_news = {"new": False, "worse": not update}
-    shown_changes = [c for c in changes if before or not c.stage or is_news[c.direction]]
+        update_baseline(baseline, models, in_zoo)
     pages = {name: outcome.pages for name, outcome in outcomes.items()}
-    finished = reports.ZooRun(models, shown_changes, pages, is_new_baseline=update)
-    # Files come first, since whoever reads stdout may stop early.
-    for kind, text_of in reports.TEXTS.items():
-        if path := report_files[f"{kind}_file"]:
-            write_report(path, text_of(finished))
-    if path := report_files["html_file"]:
-        reports.write_html(finished, path)
-    lines = [status_line(model) for model in models if model.status != "ok"] + _change_lines(shown_changes)
-    lines.append(finished.tally() + (f"; recorded in {baseline}" if update else ""))
-    click.echo("\n".join(lines), err=STDOUT in report_files.values())
+    finished = ZooRun(models, changes_since(before, models, in_zoo, update), pages, is_new_baseline=update)
+    _report(finished, reports, footnote=f"; recorded in {baseline}" if update else "")
     raise SystemExit(0 if finished.ok else 1)
+
+
+def _check_places(reports: dict[str, Path], baseline: Path, update: bool, inputs: list[Path | None]) -> None:
+    if reports.get("html") == STDOUT:
+        raise click.BadParameter("the page links to files beside it; name a file", param_hint="--html")
+    if baseline == STDOUT:
+        raise click.BadParameter("name a file", param_hint="--baseline")
+    require_usable_outputs(reports.values(), [baseline, *inputs])
+    require_usable_outputs([baseline] if update else [], inputs)
+
+
+def _report(finished: ZooRun, reports: dict[str, Path], footnote: str) -> None:
+    from tosaport.zoo.live import status_line
+    from tosaport.zoo.reports import TEXTS, write_html
+
+    # Files come first, since whoever reads stdout may stop early.
+    for kind, path in sorted(reports.items(), key=lambda report: report[1] == STDOUT):
+        if kind == "html":
+            write_html(finished, path)
+        else:
+            write_report(path, TEXTS[kind](finished))
+    failures = [status_line(model) for model in finished.models if model.status != "ok"]
+    lines = [*failures, *_change_lines(finished.changes), finished.tally() + footnote]
+    click.echo("\n".join(lines), err=STDOUT in reports.values())
 
 
 @command.command("diff")

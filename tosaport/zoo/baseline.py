@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from tosaport.formats.files import write_text
-from tosaport.zoo.results import SEVERITY, ModelResult, StageResult, to_text
+from tosaport.zoo.results import SEVERITY, ModelResult, StageResult, read_results, to_text
 
 QUALITY_MARGINS = {"sqnr_db": 0.5, "agreement": 0.005, "accuracy": 0.005}
 """How far a figure may move before it counts. Float sums differ a little between machines."""
@@ -45,16 +45,30 @@ def compare_runs(before: Sequence[ModelResult], after: Sequence[ModelResult]) ->
     return changes + [Change("gone", name, "", "not in this run") for name in known if name not in present]
 
 
+def changes_since(
+    baseline: Sequence[ModelResult], results: Sequence[ModelResult], in_zoo: Container[str], updating: bool
+) -> list[Change]:
+    """What a run has to tell. A model that is still in the zoo but was not selected has not gone."""
+    selected = {model.name for model in results}
+    changes = compare_runs(
+        [old for old in baseline if old.name in selected or old.name not in in_zoo], results
+    )
+    if baseline:
+        return changes
+    # With no baseline, a pass is no news. Nor is a failure that is being recorded.
+    return [
+        change for change in changes if not change.stage or (change.direction == "worse" and not updating)
+    ]
+
+
 def _moves(old: StageResult | None, new: StageResult) -> Iterator[tuple[Direction, str]]:
     now = f"{new.status}: {new.message}" if new.message else new.status
     if old is None:
         yield "new" if new.status == "ok" else "worse", now
         return
     if SEVERITY[new.status] != SEVERITY[old.status]:
-        yield (
-            "worse" if SEVERITY[new.status] > SEVERITY[old.status] else "better",
-            f"was {old.status}, now {now}",
-        )
+        is_worse = SEVERITY[new.status] > SEVERITY[old.status]
+        yield "worse" if is_worse else "better", f"was {old.status}, now {now}"
     elif new.status == "ok" and old.bit_exact and new.bit_exact is False:
         yield "worse", "no longer bit-exact"
     for name, margin in QUALITY_MARGINS.items():
@@ -71,11 +85,13 @@ def default_baseline(zoo: Path) -> Path:
     return zoo / "zoo.baseline.json" if zoo.is_dir() else zoo.with_suffix(".baseline.json")
 
 
-def write_baseline(path: Path, before: Sequence[ModelResult], results: Sequence[ModelResult]) -> None:
-    """Records `results`, and keeps what `before` says of the models and stages that did not run.
+def update_baseline(path: Path, results: Sequence[ModelResult], in_zoo: Container[str]) -> None:
+    """Records `results`, and keeps what the file says of the zoo's models and stages that did not run.
 
     It holds only what `compare_runs` reads, so that an update with no change makes no diff.
     """
+    # Read afresh, since a run of another part of the zoo may have updated it meanwhile.
+    before = [model for model in read_results(path) if model.name in in_zoo] if path.exists() else []
     stages: dict[str, dict[str, StageResult]] = {}
     for model in (*before, *results):
         if model.ran:

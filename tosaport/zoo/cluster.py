@@ -23,9 +23,11 @@ _worker_pool = LocalPool()
 
 def run_in_place(task: Task) -> Outcome | None:
     """None if this worker does not see the same files at the same paths."""
-    if all(path.is_file() and sha256_of(path) == digest for path, digest in task.hashes.items()):
-        return _worker_pool.run(task)
-    return None
+    try:
+        sees_them = all(sha256_of(path) == digest for path, digest in task.hashes.items())
+    except ModelError:  # one is absent, or is not this user's to read
+        return None
+    return _worker_pool.run(task) if sees_them else None
 
 
 def run_with_files(task: Task, contents: Mapping[Path, bytes]) -> Outcome:
@@ -68,10 +70,9 @@ class Cluster:
 
     def run(self, task: Task) -> Outcome:
         try:
-            outcome = self._result(run_in_place, task)
-            return outcome or self._result(
-                run_with_files, task, {path: path.read_bytes() for path in task.hashes}
-            )
+            if outcome := self._result(run_in_place, task):
+                return outcome
+            return self._result(run_with_files, task, {path: path.read_bytes() for path in task.hashes})
         except (Exception, CancelledError) as error:  # Dask passes on whatever went wrong on the way
             return lost(task, f"{type(error).__name__}: {error}")
 

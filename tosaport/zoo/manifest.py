@@ -3,113 +3,47 @@
 from __future__ import annotations
 
 import fnmatch
-import re
+import os
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from tosaport.errors import ModelError, unknown_name
-from tosaport.formats.files import real_path, reporting
-from tosaport.stages import DEVICES, STAGES
+from tosaport.formats.detect import MODEL_SUFFIXES
+from tosaport.formats.files import map_file, real_path, reporting
+from tosaport.zoo.keys import FILE_KEYS, IDENTITY_KEYS, SHARED_KEYS, read_settings
+from tosaport.zoo.urls import without_secrets
 
 MANIFEST_VERSION = 1
-MODEL_SUFFIXES = (".onnx", ".tflite")
+
+_TOP_LEVEL_KEYS = ("version", "defaults", "model")
+_NEEDS = {
+    "huggingface": "file",
+    "file": "huggingface",
+    "revision": "huggingface",
+    "url": "sha256",
+    "labels": "data",
+    "min_sqnr": "against",
+    "min_agreement": "against",
+}
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One model. `settings` holds its other keys, checked but as the manifest spells them."""
+    """One model. `settings` holds its other keys."""
 
     name: str
     path: Path | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.name, *self.settings.get("tags", ()))
+
     def matches(self, pattern: str) -> bool:
-        labels = (self.name, *self.settings.get("tags", ()))
-        return any(pattern == label or fnmatch.fnmatchcase(label, pattern) for label in labels)
-
-
-class _Kind(NamedTuple):
-    description: str
-    accepts: Callable[[Any], object]
-
-
-def _list_of(description: str, item: _Kind) -> _Kind:
-    return _Kind(description, lambda value: isinstance(value, list) and all(map(item.accepts, value)))
-
-
-def _table_of(description: str, item: _Kind) -> _Kind:
-    return _Kind(
-        description, lambda value: isinstance(value, dict) and all(map(item.accepts, value.values()))
-    )
-
-
-def _text_like(description: str, pattern: str) -> _Kind:
-    return _Kind(description, lambda value: isinstance(value, str) and re.fullmatch(pattern, value))
-
-
-def _one_of(*choices: str) -> _Kind:
-    return _text_like(" or ".join(f'"{choice}"' for choice in choices), "|".join(choices))
-
-
-def _is_numbers(value: Any) -> bool:
-    return all(map(_is_numbers, value)) if isinstance(value, list) else isinstance(value, int | float)
-
-
-_TEXT = _text_like("a string", r"[^\0]+")
-_PATH = _text_like("a path", r"[^\0]+")
-_FLAG = _Kind("true or false", lambda value: isinstance(value, bool))
-_NUMBER = _Kind("a number", lambda value: type(value) in (int, float))
-_POSITIVE = _Kind("a number above 0", lambda value: _NUMBER.accepts(value) and value > 0)
-_COUNT = _Kind("a whole number above 0", lambda value: type(value) is int and value > 0)
-_SIZE = _Kind("a whole number", lambda value: type(value) is int and value >= 0)
-_TEXTS = _list_of("a list of strings", _TEXT)
-_NUMBERS = _list_of("a list of numbers", _NUMBER)
-_STAGE = _one_of(*STAGES, "all")
-
-_IDENTITY_KEYS = {
-    "name": _TEXT,
-    "path": _PATH,
-    "url": _text_like("an http or https URL", r"https?://\S+"),
-    "huggingface": _text_like('a repository such as "Xenova/all-MiniLM-L6-v2"', r"[\w.-]+(/[\w.-]+)?"),
-    "file": _PATH,
-    "revision": _TEXT,
-    "sha256": _text_like("64 hexadecimal digits", "[0-9a-fA-F]{64}"),
-}
-LOAD_KEYS = {
-    "shapes": _table_of("a table such as { x = [1, 3, 224, 224] }", _list_of("", _SIZE)),
-    "dims": _table_of("a table such as { batch = 1 }", _SIZE),
-    "constants": _table_of("a table such as { sr = 16000 }", _Kind("", _is_numbers)),
-    "inputs": _TEXTS,
-    "outputs": _TEXTS,
-    "signature": _TEXT,
-    "target": _TEXT,
-    "match": _one_of("litert", "tflite-micro"),
-    "quantized_io": _FLAG,
-    "layout": _one_of("source", "nhwc"),
-}
-IMAGE_KEYS = {"mean": _NUMBERS, "std": _NUMBERS, "bgr": _FLAG, "resize": _TEXT}
-FILE_KEYS = ("data", "labels", "against")
-_SHARED_KEYS = {
-    **LOAD_KEYS,
-    **IMAGE_KEYS,
-    **dict.fromkeys(FILE_KEYS, _PATH),
-    "license": _TEXT,
-    "source": _TEXT,
-    "tags": _TEXTS,
-    "stages": _Kind(
-        f"a list of {_STAGE.description}", lambda value: value and _list_of("", _STAGE).accepts(value)
-    ),
-    "device": _one_of(*DEVICES),
-    "samples": _COUNT,
-    "seed": _SIZE,
-    "min_sqnr": _NUMBER,
-    "min_agreement": _NUMBER,
-    "timeout": _POSITIVE,
-    "memory_mb": _POSITIVE,
-}
+        return any(pattern == label or fnmatch.fnmatchcase(label, pattern) for label in self.labels)
 
 
 def read_zoo(source: Path, models_dir: Path | None = None) -> list[Entry]:
@@ -117,12 +51,16 @@ def read_zoo(source: Path, models_dir: Path | None = None) -> list[Entry]:
     if models_dir is not None and not models_dir.is_dir():
         raise ModelError(f"--models-dir {models_dir} is not a folder")
     if source.is_dir():
-        return _folder_entries(source)
-    with reporting("read", source):
-        content = source.read_bytes()
+        if models_dir is not None:
+            raise ModelError(f"--models-dir relocates a manifest's paths, and {source} is a folder")
+        return _folder_entries(real_path(source))
+    if source.suffix.lower() in MODEL_SUFFIXES:
+        raise ModelError(f"{source}: a zoo is a folder or a manifest; for one model, use `tosaport check`")
+    content = map_file(source)
     try:
-        return _manifest_entries(tomllib.loads(content.decode("utf-8-sig")), models_dir or source.parent)
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        manifest = tomllib.loads(str(content, "utf-8-sig"))
+        return _manifest_entries(manifest, _Root(models_dir or source.parent))
+    except (ValueError, RecursionError) as error:
         raise ModelError(f"{source}: not a TOML manifest in UTF-8: {error}") from None
     except ModelError as error:
         error.file = source
@@ -133,7 +71,7 @@ def select(entries: Sequence[Entry], patterns: Sequence[str]) -> list[Entry]:
     """Those with a name or tag that matches any of `patterns`; all of them, with no patterns."""
     for pattern in patterns:
         if not any(entry.matches(pattern) for entry in entries):
-            labels = [label for entry in entries for label in (entry.name, *entry.settings.get("tags", ()))]
+            labels = (label for entry in entries for label in entry.labels)
             raise unknown_name("model or tag", pattern, dict.fromkeys(labels))
     if not entries:
         raise ModelError("the zoo has no models: add [[model]] entries, or .onnx and .tflite files")
@@ -141,24 +79,59 @@ def select(entries: Sequence[Entry], patterns: Sequence[str]) -> list[Entry]:
 
 
 def _folder_entries(folder: Path) -> list[Entry]:
-    found = (
-        path for path in folder.rglob("*") if path.suffix.lower() in MODEL_SUFFIXES and not path.is_dir()
-    )
-    names = {path.relative_to(folder).as_posix(): path.absolute() for path in found}
-    # Hidden files include the "._" twins that macOS leaves in archives.
-    return [Entry(name, names[name]) for name in sorted(names) if not re.search(r"(^|/)\.", name)]
+    paths = {path.relative_to(folder).as_posix(): path for path in _models_under(folder, set())}
+    return [Entry(name, paths[name]) for name in sorted(paths)]
 
 
-def _manifest_entries(manifest: dict[str, Any], root: Path) -> list[Entry]:
+def _models_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Follows links, but enters each folder once. Hidden files include the "._" twins that macOS makes."""
+    seen.add(real_path(folder))
+    with reporting("read", folder):
+        visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
+        for path in sorted(visible, key=lambda path: (path.is_symlink(), path)):
+            if not path.is_dir():
+                if path.suffix.lower() in MODEL_SUFFIXES:
+                    yield path
+            elif real_path(path) not in seen:
+                yield from _models_under(path, seen)
+
+
+class _Root:
+    """The folder that a manifest's paths start from, and may not leave."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = real_path(folder)
+        self._checked: set[Path] = set()  # many models may share one folder of data
+
+    def path(self, text: str, where: str) -> Path:
+        path = Path(os.path.normpath(self._folder / text.replace("\\", "/")))
+        if path not in self._checked:
+            self._require_inside(path, text, where)
+            with reporting("read", path):
+                for link in filter(Path.is_symlink, path.rglob("*")):
+                    self._require_inside(link, str(link), where)
+            self._checked.add(path)
+        return path
+
+    def _require_inside(self, path: Path, text: str, where: str) -> None:
+        if not real_path(path).is_relative_to(self._folder):
+            advice = "Use --models-dir to start from another folder"
+            raise ModelError(f'{where} leaves {self._folder}; found "{text}". {advice}')
+
+
+def _manifest_entries(manifest: dict[str, Any], root: _Root) -> list[Entry]:
+    version = manifest.get("version", MANIFEST_VERSION)
+    if version != MANIFEST_VERSION:
+        raise ModelError(
+            f"version {version!r} is not one that this release reads; it reads {MANIFEST_VERSION}"
+        )
     for key in manifest:
-        if key not in ("version", "defaults", "model"):
-            raise unknown_name("top-level key", key, ("version", "defaults", "model"))
-    if manifest.get("version", MANIFEST_VERSION) != MANIFEST_VERSION:
-        raise ModelError(f"version {manifest['version']!r} is not one that this release reads; it reads 1")
+        if key not in _TOP_LEVEL_KEYS:
+            raise unknown_name("top-level key", key, _TOP_LEVEL_KEYS)
     tables = manifest.get("model", [])
     if not isinstance(tables, list):
         raise ModelError("each model needs its own [[model]] heading, with double brackets")
-    defaults = _checked(manifest.get("defaults", {}), _SHARED_KEYS, "[defaults]")
+    defaults = read_settings(manifest.get("defaults", {}), SHARED_KEYS, "[defaults]")
     entries: dict[str, Entry] = {}
     for number, table in enumerate(tables, start=1):
         entry = _entry(number, table, defaults, root)
@@ -167,62 +140,38 @@ def _manifest_entries(manifest: dict[str, Any], root: Path) -> list[Entry]:
     return [_with_files(entry, entries, root) for entry in entries.values()]
 
 
-def _checked(table: Any, kinds: Mapping[str, _Kind], where: str) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        raise ModelError(f"{where} must be a table; found {table!r}")
-    settings = {"license" if key == "licence" else key: value for key, value in table.items()}
-    for key, value in settings.items():
-        if key not in kinds:
-            raise ModelError(f"{where}: {unknown_name('key', key, kinds)}")
-        if not kinds[key].accepts(value):
-            raise ModelError(f'{where}: "{key}" must be {kinds[key].description}; found {value!r}')
-    return settings
-
-
-def _entry(number: int, table: Any, defaults: Mapping[str, Any], root: Path) -> Entry:
-    identity = table if isinstance(table, dict) else {}
-    name = next((identity[key] for key in ("name", "path", "huggingface", "url") if key in identity), None)
+def _entry(number: int, table: Any, defaults: Mapping[str, Any], root: _Root) -> Entry:
+    name = _name(table)
     where = f'model {number} ("{name}")' if name else f"model {number}"
-    settings = {**defaults, **_checked(table, _IDENTITY_KEYS | _SHARED_KEYS, where)}
+    own = read_settings(table, IDENTITY_KEYS | SHARED_KEYS, where)
+    settings = {**defaults, **own}
     if not {"path", "url", "huggingface"} & settings.keys():
         raise ModelError(f'{where}: needs "path", "url" or "huggingface"')
     if {"url", "huggingface"} <= settings.keys():
         raise ModelError(f'{where}: has both "url" and "huggingface"; keep one')
-    for key, needed in (("huggingface", "file"), ("url", "sha256"), ("labels", "data")):
+    for key, needed in _NEEDS.items():
         if key in settings and needed not in settings:
-            raise ModelError(f'{where}: "{key}" needs "{needed}" too')
-    if "file" in settings:
-        _inside(root, settings["file"], f'{where}: "file"')
-    path = _inside(root, settings["path"], f'{where}: "path"') if "path" in settings else None
-    return Entry(str(name), path, settings)
+            if key in own:
+                raise ModelError(f'{where}: "{key}" needs "{needed}" too')
+            del settings[key]  # a default is for the models that it can apply to
+    path = root.path(settings["path"], f'{where}: "path"') if "path" in settings else None
+    return Entry(name, path, settings)
 
 
-def _with_files(entry: Entry, entries: Mapping[str, Entry], root: Path) -> Entry:
+def _name(table: Any) -> str:
+    if not isinstance(table, dict):
+        return ""
+    given = (str(table[key]) for key in ("name", "path", "huggingface") if key in table)
+    return next(given, without_secrets(str(table.get("url", ""))))
+
+
+def _with_files(entry: Entry, entries: Mapping[str, Entry], root: _Root) -> Entry:
     """With `data` and `labels` as paths, and `against` as the entry that it names or a new one."""
     settings = dict(entry.settings)
     for key in FILE_KEYS:
         if key == "against" and settings.get(key) in entries:
             settings[key] = entries[settings[key]]
         elif key in settings:
-            path = _inside(root, settings[key], f'model "{entry.name}": "{key}"')
+            path = root.path(settings[key], f'model "{entry.name}": "{key}"')
             settings[key] = Entry(settings[key], path) if key == "against" else path
-    return Entry(entry.name, entry.path, settings)
-
-
-def _inside(root: Path, text: str, where: str) -> Path:
-    root = real_path(root)
-    path = root / PurePosixPath(text.replace("\\", "/"))
-    for place in _with_links_below(path):
-        if not real_path(place).is_relative_to(root):
-            found = text if place == path else place
-            raise ModelError(
-                f'{where} leaves {root}; found "{found}". Use --models-dir to start from another folder'
-            )
-    return path
-
-
-def _with_links_below(path: Path) -> Iterator[Path]:
-    yield path
-    with reporting("read", path):
-        if path.is_dir():
-            yield from (found for found in path.rglob("*") if found.is_symlink())
+    return replace(entry, settings=settings)

@@ -26,9 +26,8 @@ class Backend(Protocol):
 
 
 def lost(task: Task, reason: str) -> Outcome:
-    return Outcome(
-        ModelResult.not_run(task.name, task.steps, f"lost worker: {reason}"), {}, is_repeatable=False
-    )
+    result = ModelResult.not_run(task.name, task.steps, f"lost worker: {reason}")
+    return Outcome(result, {}, is_repeatable=False)
 
 
 class LocalPool:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from tosaport.errors import printable
 from tosaport.formats.files import write_text
 from tosaport.stages import STAGES
 from tosaport.zoo.baseline import Change, has_regression
-from tosaport.zoo.results import STATUSES, ModelResult, to_text
-from tosaport.zoo.task import THEN, tool_versions
+from tosaport.zoo.results import STATUSES, ModelResult, StageResult, to_text
+from tosaport.zoo.task import THEN
+from tosaport.zoo.versions import tool_versions
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -52,31 +54,36 @@ def json_text(run: ZooRun) -> str:
 
 def junit_text(run: ZooRun) -> str:
     """A case fails where it got worse. A failure that the baseline knows of is skipped, with its reason."""
-    worse = {(change.model, change.stage): change for change in run.changes if change.direction == "worse"}
+    worse: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for change in run.changes:
+        if change.direction == "worse" and not run.is_new_baseline:
+            worse[change.model, change.stage].append(change.description.splitlines()[0])
     suite = ElementTree.Element("testsuite", name="tosaport zoo")
     for model in run.models:
         for stage, result in model.stages.items():
-            seconds = f"{sum(result.seconds.values()):.3f}"
-            case = ElementTree.SubElement(suite, "testcase", classname=model.name, name=stage, time=seconds)
-            change = worse.get((model.name, stage if model.ran else ""))
-            if change is not None and not run.is_new_baseline:
-                kind = "error" if result.status == "error" else "failure"
-                first_line = change.description.splitlines()[0]
-                ElementTree.SubElement(
-                    case, kind, type=result.status, message=first_line
-                ).text = result.message
-            elif result.status != "ok":
-                ElementTree.SubElement(
-                    case, "skipped", message=f"known: {result.status}"
-                ).text = result.message
+            suite.append(
+                _junit_case(model.name, stage, result, worse[model.name, stage if model.ran else ""])
+            )
     for name, kind in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(name, str(len(suite.findall(f"testcase/{kind}"))))
     suite.set("tests", str(len(suite)))
+    suite.set("time", f"{sum(model.seconds for model in run.models):.3f}")
     root = ElementTree.Element("testsuites")
     root.append(suite)
     ElementTree.indent(root)
     text = ElementTree.tostring(root, encoding="unicode")
     return '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_IN_XML.sub("\ufffd", text) + "\n"
+
+
+def _junit_case(model: str, stage: str, result: StageResult, worse: Sequence[str]) -> ElementTree.Element:
+    seconds = f"{sum(result.seconds.values()):.3f}"
+    case = ElementTree.Element("testcase", classname=model, name=stage, time=seconds)
+    if worse:
+        kind = "error" if result.status == "error" else "failure"
+        ElementTree.SubElement(case, kind, type=result.status, message="; ".join(worse)).text = result.message
+    elif result.status != "ok":
+        ElementTree.SubElement(case, "skipped", message=f"known: {result.status}").text = result.message
+    return case
 
 
 def markdown_text(run: ZooRun) -> str:
@@ -93,7 +100,7 @@ def markdown_text(run: ZooRun) -> str:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~#!$@:])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_\[\]<>|&~#!$@:])", r"\\\1", printable(" ".join(text.split())))
 
 
 def write_html(run: ZooRun, path: Path) -> None:

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from tosaport.errors import ModelError
-from tosaport.formats.files import reporting
+from tosaport.formats.files import map_file
 
 RUN_VERSION = 1
 
 STATUSES = ("ok", "unsupported", "timeout", "out of memory", "error", "mismatch")
 SEVERITY = {"ok": 0, "unsupported": 1, "timeout": 2, "out of memory": 2, "error": 3, "mismatch": 4}
 """A refusal is better than a failure, and a wrong answer is worst."""
+
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+"""What reading a result from JSON of another form raises."""
 
 
 @dataclass
@@ -73,6 +76,8 @@ class ModelResult:
     def from_json(cls, data: Mapping[str, Any]) -> ModelResult:
         fields = {key: value for key, value in data.items() if key != "status"}
         stages = {str(name): StageResult(**stage) for name, stage in data["stages"].items()}
+        if not stages:
+            raise ValueError(f"the model {data['name']!r} has no stages")
         fields |= {"name": str(data["name"]), "stages": stages}
         return cls(**fields)
 
@@ -83,8 +88,7 @@ def to_text(models: Iterable[Mapping[str, Any]], **summary: Any) -> str:
 
 def read_results(path: Path) -> list[ModelResult]:
     """The models of a JSON report or a baseline."""
-    with reporting("read", path):
-        content = path.read_bytes()
+    content = bytes(map_file(path))
     try:
         data = json.loads(content)
         if data["version"] != RUN_VERSION:
@@ -92,5 +96,5 @@ def read_results(path: Path) -> list[ModelResult]:
                 f"{path} has version {data['version']}; this release reads version {RUN_VERSION}"
             )
         return [ModelResult.from_json(model) for model in data["models"]]
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except DAMAGE as error:
         raise ModelError(f"{path} is not a zoo report or baseline: {type(error).__name__}: {error}") from None

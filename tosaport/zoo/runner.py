@@ -1,10 +1,12 @@
-"""Runs a zoo's entries on a backend, and keeps each finished result so that a rerun can skip it."""
+"""Runs a zoo's entries on a backend, several at a time, and skips those whose result is in the cache."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,13 +14,15 @@ from pathlib import Path
 import platformdirs
 import psutil
 
-from tosaport.errors import TosaportError
-from tosaport.formats.files import write_text
+from tosaport.errors import ModelError, TosaportError
+from tosaport.formats.files import real_path
+from tosaport.zoo.cache import CacheEntry
 from tosaport.zoo.cluster import Cluster
 from tosaport.zoo.manifest import Entry
 from tosaport.zoo.pool import Backend, LocalPool
 from tosaport.zoo.results import ModelResult
-from tosaport.zoo.task import THEN, Outcome, Task, make_task, stages_of, tool_versions
+from tosaport.zoo.task import THEN, Outcome, make_task, stages_of
+from tosaport.zoo.versions import tool_versions
 
 
 @dataclass(frozen=True)
@@ -34,52 +38,54 @@ class Runner:
     wants_pages: bool = False
     reuse: bool = True
 
-    def run(self, entries: Sequence[Entry]) -> Iterator[Outcome]:
+    def run(self, entries: Sequence[Entry]) -> Generator[Outcome, None, None]:
         """Outcomes as they finish. Closes the backend, which stops any model that is still running."""
         tool_versions()  # once, before the threads each would
-        threads = ThreadPoolExecutor(self.jobs)
+        waiting = deque(entries)
+        finished: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+
+        def work() -> None:
+            with suppress(IndexError):
+                while entry := waiting.popleft():
+                    finished.put(self._outcome(entry))
+
         try:
-            for future in as_completed([threads.submit(self._outcome, entry) for entry in entries]):
-                yield future.result()
+            for _ in range(min(self.jobs, len(entries))):
+                # Python waits for an executor's threads as it exits, so a download would outlast Ctrl-C.
+                threading.Thread(target=work, daemon=True).start()
+            for _ in entries:
+                yield finished.get()
         finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+            waiting.clear()
             self.backend.close()
 
     def _outcome(self, entry: Entry) -> Outcome:
         try:
-            task = make_task(entry, self.cache / "downloads", self.then, self.wants_pages)
-        except TosaportError as error:
-            steps = [*stages_of(entry.settings), *[THEN] * bool(self.then)]
-            outcome = Outcome(ModelResult.not_run(entry.name, steps, str(error)), {})
-        else:
-            outcome = self._stored_or_run(task)
+            outcome = self._stored_or_run(entry)
+        except Exception as error:  # whatever keeps one model from its turn costs only its row
+            reason = str(error) if isinstance(error, TosaportError) else f"{type(error).__name__}: {error}"
+            steps = [*stages_of(entry.settings), *([THEN] if self.then else [])]
+            outcome = Outcome(ModelResult.not_run(entry.name, steps, reason), {})
         outcome.result.license = entry.settings.get("license", "")
         return outcome
 
-    def _stored_or_run(self, task: Task) -> Outcome:
-        path = self.cache / "results" / f"{task.cache_key()}.json"
-        # An absent or damaged cache entry only means doing the work again.
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            if self.reuse:
-                stored = json.loads(path.read_bytes())
-                return Outcome(ModelResult.from_json(stored["result"] | {"cached": True}), stored["pages"])
+    def _stored_or_run(self, entry: Entry) -> Outcome:
+        task = make_task(entry, self.cache / "downloads", self.then, self.wants_pages)
+        cached = CacheEntry(self.cache / "results", task)
+        if self.reuse and (outcome := cached.read()):
+            return outcome
         outcome = self.backend.run(replace(task, memory_mb=task.memory_mb or self.memory_mb))
-        statuses = {stage.status for stage in outcome.result.stages.values()}
-        # A cluster's worker may have other versions than the key names.
-        if (
-            outcome.is_repeatable
-            and "out of memory" not in statuses
-            and outcome.result.versions == tool_versions()
-        ):
-            with suppress(TosaportError):
-                write_text(path, json.dumps({"result": outcome.result.to_json(), "pages": outcome.pages}))
+        cached.write(outcome)
         return outcome
 
 
 def make_runner(jobs: int | None, scheduler: str | None, cache: Path | None) -> Runner:
-    cache = (cache or platformdirs.user_cache_path("tosaport") / "zoo").absolute()
+    if not hasattr(os, "fork"):
+        raise ModelError("zoo runs need Linux or macOS; on Windows, use WSL")
+    cache = real_path(cache or platformdirs.user_cache_path("tosaport") / "zoo")
     if scheduler is None:
-        return Runner(LocalPool(), cache, jobs or 1, psutil.virtual_memory().total / (jobs or 1) / (1 << 20))
+        jobs = jobs or 1
+        return Runner(LocalPool(), cache, jobs, psutil.virtual_memory().total // (jobs * 2**20))
     cluster = Cluster(scheduler)
     # Twice the workers' threads, so that none waits while its next model is fetched and hashed.
     return Runner(cluster, cache, jobs or 2 * cluster.threads)

@@ -4,28 +4,44 @@ from __future__ import annotations
 
 import math
 import re
+import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from subprocess import DEVNULL, PIPE, STDOUT
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tosaport.errors import Refusal, TosaportError, UnsupportedError
+from tosaport.formats.files import reporting
 from tosaport.loading import load
 from tosaport.program import Program
 from tosaport.summary import op_counts
 from tosaport.validate.checking import check
 from tosaport.validate.images import ImageOptions
 from tosaport.validate.report import Report
-from tosaport.zoo.manifest import IMAGE_KEYS, LOAD_KEYS
+from tosaport.zoo.keys import IMAGE_KEYS, LOAD_KEYS
 from tosaport.zoo.results import StageResult
 from tosaport.zoo.task import THEN, Task
 
 MESSAGE_LIMIT = 2000
+SQNR_LIMIT_DB = 300.0
+"""Stands in for an infinite figure, which JSON cannot hold and a baseline must still compare."""
+
 _PLACEHOLDER = re.compile(r"\{(output|model|scratch)\}")
 _SAVED_AS = {"tosa": "model.tosa", "linalg": "model.mlir", "spirv": "model", "spirv-graph": "model.vgf"}
+
+
+class StepOutcome(NamedTuple):
+    """One step's part of an `Outcome`."""
+
+    result: StageResult
+    page: str = ""
+    is_repeatable: bool = True
 
 
 class Steps:
@@ -33,24 +49,18 @@ class Steps:
         self.task, self.scratch = task, scratch
         self._program: Program | None = None
 
-    def run(self, step: str) -> tuple[StageResult, str]:
-        """The result of a stage or of "then", and its page if the task wants one."""
+    def run(self, step: str) -> StepOutcome:
+        """`step` is a stage, or "then"."""
         seconds: dict[str, float] = {}
-        page = ""
         try:
-            result, page = (self._next_tool(seconds), "") if step == THEN else self._check(step, seconds)
-        except (UnsupportedError, Refusal) as error:
-            result = StageResult("unsupported", "\n".join(error.messages()))
-        except TosaportError as error:
-            result = StageResult("error", "\n".join(error.messages()))
-        except MemoryError:
-            result = StageResult("out of memory", "an allocation failed")
-        except Exception as error:  # a fault of ours must cost one row, not the run
-            result = StageResult("error", f"{type(error).__name__}: {error}")
-        result.seconds, result.message = seconds, result.message[:MESSAGE_LIMIT]
-        return result, page
+            outcome = self._next_tool(seconds) if step == THEN else self._check(step, seconds)
+        except Exception as error:  # even a fault of ours must cost one row, not the run
+            outcome = StepOutcome(_failure(error), is_repeatable=not _comes_from_the_machine(error))
+        outcome.result.seconds = seconds
+        outcome.result.message = outcome.result.message[:MESSAGE_LIMIT]
+        return outcome
 
-    def _options(self, keys: Any) -> dict[str, Any]:
+    def _options(self, keys: Container[str]) -> dict[str, Any]:
         return {key: value for key, value in self.task.options.items() if key in keys}
 
     def _converted(self) -> Program:
@@ -58,7 +68,7 @@ class Steps:
             self._program = load(self.task.paths["model"], **self._options(LOAD_KEYS))
         return self._program
 
-    def _check(self, stage: str, seconds: dict[str, float]) -> tuple[StageResult, str]:
+    def _check(self, stage: str, seconds: dict[str, float]) -> StepOutcome:
         with _timed(seconds, "convert"):
             program = self._converted().lower(stage)
         options = {key: value for key, value in self.task.options.items() if key not in IMAGE_KEYS}
@@ -70,9 +80,9 @@ class Steps:
             report = check(self.task.paths["model"], program=program, images=images, **files, **options)
         result = _stage_result(report, stage)
         result.ops = op_counts(program)
-        return result, report.to_html() if self.task.wants_pages else ""
+        return StepOutcome(result, report.to_html() if self.task.wants_pages else "")
 
-    def _next_tool(self, seconds: dict[str, float]) -> StageResult:
+    def _next_tool(self, seconds: dict[str, float]) -> StepOutcome:
         """Runs on the first stage's saved form, with no shell."""
         stage = self.task.stages[0]
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
@@ -81,21 +91,39 @@ class Steps:
                 self._converted().lower(stage).save(output)
             places = {"{output}": str(output), "{model}": str(self.task.paths["model"]), "{scratch}": folder}
             words = [_PLACEHOLDER.sub(lambda found: places[found[0]], word) for word in self.task.then]
-            with _timed(seconds, "run"):
-                try:
-                    done = subprocess.run(
-                        words,
-                        stdin=subprocess.DEVNULL,
-                        stdout=subprocess.PIPE,
-                        stderr=subprocess.STDOUT,
-                        check=False,
-                    )
-                except OSError as error:
-                    return StageResult("error", f"cannot run {words[0]}: {error.strerror}")
+            with _timed(seconds, "run"), reporting("run", Path(words[0])):
+                done = subprocess.run(words, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, check=False)
         if done.returncode == 0:
-            return StageResult("ok")
+            return StepOutcome(StageResult("ok"))
         said = done.stdout.decode(errors="replace").strip()[-MESSAGE_LIMIT // 2 :]
-        return StageResult("error", f"{Path(words[0]).name} exited with {done.returncode}\n{said}".strip())
+        message = f"{Path(words[0]).name} {ending(done.returncode)}\n{said}".strip()
+        return StepOutcome(StageResult("error", message), is_repeatable=done.returncode > 0)
+
+
+def ending(status: int) -> str:
+    """How a process ended, by its exit status."""
+    if status >= 0:
+        return f"exited with {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    hint = ", as happens when the machine runs out of memory" if -status == signal.SIGKILL else ""
+    return f"was killed by {names.get(-status, f'signal {-status}')}{hint}"
+
+
+def _failure(error: Exception) -> StageResult:
+    if isinstance(error, UnsupportedError | Refusal):
+        return StageResult("unsupported", "\n".join(error.messages()))
+    if isinstance(error, TosaportError):
+        return StageResult("error", "\n".join(error.messages()))
+    if isinstance(error, MemoryError):
+        return StageResult("out of memory", "an allocation failed")
+    return StageResult("error", f"{type(error).__name__}: {error}")
+
+
+def _comes_from_the_machine(error: BaseException | None) -> bool:
+    """Such as a full disk, however many of our own errors wrap it."""
+    if error is None:
+        return False
+    return isinstance(error, OSError | MemoryError) or _comes_from_the_machine(error.__context__)
 
 
 @contextmanager
@@ -124,9 +152,14 @@ def _stage_result(report: Report, stage: str) -> StageResult:
 
 
 def _quality(report: Report) -> dict[str, float]:
-    figures = {
-        "sqnr_db": min(report.against.outputs.values(), default=None) if report.against else None,
-        "agreement": report.scores.agreement if report.scores else None,
-        "accuracy": report.scores.accuracy if report.scores else None,
-    }
-    return {name: figure for name, figure in figures.items() if figure is not None and math.isfinite(figure)}
+    figures = {}
+    if report.against and report.against.outputs:
+        least = np.min(list(report.against.outputs.values()))  # a NaN, if there is one
+        limit = SQNR_LIMIT_DB
+        figures["sqnr_db"] = float(np.nan_to_num(least, nan=-limit, posinf=limit, neginf=-limit))
+    if report.scores:
+        shares = {"agreement": report.scores.agreement, "accuracy": report.scores.accuracy}
+        figures |= {
+            name: share for name, share in shares.items() if share is not None and math.isfinite(share)
+        }
+    return figures

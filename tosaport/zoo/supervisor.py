@@ -15,6 +15,7 @@ import resource
 import signal
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from importlib import import_module
@@ -24,8 +25,8 @@ from pathlib import Path
 import psutil
 
 from tosaport.zoo.results import ModelResult, StageResult
-from tosaport.zoo.steps import Steps
-from tosaport.zoo.task import Outcome, Task, tool_versions
+from tosaport.zoo.steps import StepOutcome, Steps, ending
+from tosaport.zoo.task import Outcome, Task
 
 POLL_SECONDS = 0.05
 _MEGABYTE = 1 << 20
@@ -34,23 +35,34 @@ _PRELOADED_PACKAGES = ("formats", "frontends", "lowering", "runtime", "transform
 
 def _work(task: Task, steps: list[str], scratch: Path, results: Connection) -> None:
     os.setpgid(0, 0)  # so that a kill takes the user's next tool with it
+    threading.Thread(target=_end_with_supervisor, daemon=True).start()
     worker = Steps(task, scratch)
     for step in steps:
-        result, page = worker.run(step)
-        unit = 1 if sys.platform == "darwin" else 1024
-        result.peak_memory_mb = round(
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / _MEGABYTE, 1
-        )
-        results.send((result, page))
+        outcome = worker.run(step)
+        outcome.result.peak_memory_mb = _peak_mb()
+        results.send(outcome)
+
+
+def _end_with_supervisor() -> None:
+    """With none, nothing would hold this process to its limits."""
+    supervisor = multiprocessing.parent_process()
+    assert supervisor is not None
+    supervisor.join()
+    os.killpg(0, signal.SIGKILL)
+
+
+def _peak_mb() -> float:
+    """Of this process so far, or of the user's next tool."""
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    unit = 1 if sys.platform == "darwin" else 1024
+    return round(peak * unit / _MEGABYTE, 1)
 
 
 def _resident_mb(pid: int) -> float:
     with suppress(psutil.Error):
         process = psutil.Process(pid)
-        return (
-            sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
-            / _MEGABYTE
-        )
+        family = [process, *process.children(recursive=True)]
+        return round(sum(member.memory_info().rss for member in family) / _MEGABYTE, 1)
     return 0.0
 
 
@@ -60,16 +72,22 @@ class _Child:
     def __init__(self, task: Task, steps: list[str], scratch: Path) -> None:
         self.task = task
         self.results, sender = multiprocessing.Pipe(duplex=False)
-        self.process = multiprocessing.get_context("fork").Process(
-            target=_work, args=(task, steps, scratch, sender)
-        )
+        fork = multiprocessing.get_context("fork")
+        self.process = fork.Process(target=_work, args=(task, steps, scratch, sender))
         self.process.start()
         self.pid = self.process.pid or 0
         sender.close()
 
-    def next_result(self) -> tuple[StageResult, str] | StageResult:
-        """The next step's result and page, or what stopped the process."""
-        deadline = time.monotonic() + self.task.timeout
+    def next_outcome(self) -> StepOutcome:
+        started = time.monotonic()
+        outcome = self._received(deadline=started + self.task.timeout)
+        if isinstance(outcome, StepOutcome):
+            return outcome
+        outcome.seconds = {"check": round(time.monotonic() - started, 4)}
+        return StepOutcome(outcome, is_repeatable=False)
+
+    def _received(self, deadline: float) -> StepOutcome | StageResult:
+        """What the process sent, or else what stopped it."""
         limit = self.task.memory_mb
         while self.results not in (ready := wait([self.results, sys.stdin.fileno()], POLL_SECONDS)):
             if ready:  # the parent sends nothing during a task, so it has gone
@@ -79,20 +97,17 @@ class _Child:
             if limit is not None and (used := _resident_mb(self.pid)) > limit:
                 return self._out_of_memory(used)
         try:
-            result, page = self.results.recv()
-        except EOFError:
+            outcome: StepOutcome = self.results.recv()
+        except (EOFError, OSError):  # the latter, halfway through a message
             self.process.join()
-            code = self.process.exitcode or 0
-            ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-            return StageResult("error", f"the model's process {ending}")
-        if limit is not None and result.peak_memory_mb > limit:
-            return self._out_of_memory(result.peak_memory_mb)
-        return result, page
+            return StageResult("error", f"the model's process {ending(self.process.exitcode or 0)}")
+        if limit is not None and (peak := outcome.result.peak_memory_mb or 0) > limit:
+            return self._out_of_memory(peak)
+        return outcome
 
     def _out_of_memory(self, used: float) -> StageResult:
-        return StageResult(
-            "out of memory", f"over the limit of {self.task.memory_mb:g} MB", peak_memory_mb=used
-        )
+        message = f"over the limit of {self.task.memory_mb:g} MB, which --memory-mb sets"
+        return StageResult("out of memory", message, peak_memory_mb=used)
 
     def stop(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -104,20 +119,18 @@ class _Child:
 
 def supervise(task: Task) -> Outcome:
     """After a crash or a limit, the steps that remain go on in a new process."""
-    outcome = Outcome(
-        ModelResult(task.name, {}, task.hashes[task.paths["model"]], versions=tool_versions()), {}
-    )
-    stages = outcome.result.stages
+    stages: dict[str, StageResult] = {}
+    result = ModelResult(task.name, stages, task.hashes[task.paths["model"]], versions=task.versions())
+    outcome = Outcome(result, {})
     while remaining := [step for step in task.steps if step not in stages]:
         with tempfile.TemporaryDirectory(prefix="tosaport-zoo-") as scratch:
             child = _Child(task, remaining, Path(scratch))
             try:
                 for step in remaining:
-                    answer = child.next_result()
-                    if isinstance(answer, StageResult):
-                        stages[step], outcome.is_repeatable = answer, False
+                    stages[step], outcome.pages[step], is_repeatable = child.next_outcome()
+                    if not is_repeatable:
+                        outcome.is_repeatable = False
                         break
-                    stages[step], outcome.pages[step] = answer
             finally:
                 child.stop()
     return outcome
