@@ -1,14 +1,15 @@
 """MLIR and IREE as judges of linalg, and comparisons between stages."""
 
-import io
 import pickle
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
+from tests.support.mlir_text import parsed
+from tests.support.mlir_text import written as to_text  # noqa: F401
 from tests.support.outside import judge, run_tool, system_tool
-from tosaport.formats.mlir import read_functions, read_mlir, write_functions
+from tosaport.formats.mlir import read_functions
 from tosaport.lowering.linalg import lower_to_linalg, verify_linalg
 from tosaport.runtime.linalg import LinalgExecutor
 from tosaport.runtime.tosa import TosaExecutor
@@ -33,16 +34,8 @@ pickle.dump(results, open(sys.argv[1], "wb"))
 """
 
 
-def to_text(*modules):
-    """One function for each module: `main` if there is one, else f0, f1 and so on."""
-    names = ["main"] if len(modules) == 1 else [f"f{number}" for number in range(len(modules))]
-    stream = io.BytesIO()
-    write_functions(dict(zip(names, modules, strict=True)), stream)
-    return stream.getvalue().decode()
-
-
 def from_text(text, function=None):
-    module = read_mlir(memoryview(text.encode()), function)
+    module = parsed(text, function)
     verify_linalg(module)
     return module
 

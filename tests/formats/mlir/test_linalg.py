@@ -6,20 +6,17 @@ import numpy as np
 import pytest
 
 import tosaport
-from tests.support.linalg_judges import assert_same
+from tests.support.linalg_judges import assert_same, functions_from_text
 from tests.support.mlir_text import parsed, reprinted, structure, written
-from tests.support.outside import shared_model
+from tests.support.outside import judge, run_tool, shared_model
 from tests.support.tosa_generated import cases
+from tests.support.tosa_strategies import random_graph
 from tosaport.errors import ModelError, UnsupportedError
-from tosaport.formats.mlir import read_functions
-from tosaport.ir import F32, Module, Variable
-from tosaport.lowering.linalg import lower_to_linalg, verify_linalg
+from tosaport.ir import F32, I8, I32, Module, Variable
+from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.runtime.linalg import LinalgExecutor
+from tosaport.runtime.tosa import TosaExecutor
 from tosaport.tosa_builder import Builder
-
-
-def functions(text):
-    return list(read_functions(memoryview(text.encode())).values())
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +33,7 @@ def generated():
 def test_lowered_graphs_come_back(generated, flags):
     modules = [module for module, _, _ in generated]
     text = written(*modules) if flags is None else reprinted(written(*modules), 22, *flags)
-    for module, again in zip(modules, functions(text), strict=True):
+    for module, again in zip(modules, functions_from_text(text), strict=True):
         assert structure(again, nodes=False) == structure(module, nodes=False)
 
 
@@ -51,10 +48,40 @@ def test_lowered_graphs_come_back(generated, flags):
     ids=lambda flags: flags[-1],
 )
 def test_what_mlirs_passes_make_gives_the_same_results(generated, flags):
-    text = reprinted(written(*(module for module, _, _ in generated)), 22, *flags)
-    for (module, inputs, name), again in zip(generated, functions(text), strict=True):
-        verify_linalg(again)
+    assert_same_results(generated, reprinted(written(*(module for module, _, _ in generated)), 22, *flags))
+
+
+@pytest.mark.parametrize("form", [[], ["--mlir-print-op-generic"]], ids=["custom", "generic"])
+def test_llvm_24s_elementwise_and_contract_give_the_same_results(generated, form):
+    passes = ["--linalg-generalize-named-ops", "--linalg-morph-ops=generic-to-category"]
+    text = written(*(module for module, _, _ in generated))
+    text = run_tool(judge("iree", "bin/iree-opt"), "--mlir-disable-threading", *passes, *form, input=text)
+    assert "linalg.elementwise" in text and "linalg.contract" in text
+    assert_same_results(generated, text)
+
+
+def assert_same_results(generated, text):
+    for (module, inputs, name), again in zip(generated, functions_from_text(text), strict=True):
         assert_same(LinalgExecutor(again).run(inputs), LinalgExecutor(module).run(inputs), name)
+
+
+# Those that MLIR lowers, and lowers rightly, whatever their attributes.
+LOWERED_BY_MLIR = (
+    "add", "avg_pool2d", "concat", "conv2d", "depthwise_conv2d", "gather", "matmul", "max_pool2d", "mul",
+    "pad", "reduce_max", "reshape", "reverse", "scatter", "slice", "tile", "transpose",
+)  # fmt: skip
+
+
+@pytest.mark.parametrize("later", ["", ",tosa-to-arith,tosa-to-tensor"], ids=["partly", "wholly"])
+def test_mlirs_own_lowering_of_tosa_gives_the_same_results(later):
+    graphs = [random_graph(seed, operators=LOWERED_BY_MLIR, dtypes=(I8, I32, F32)) for seed in range(60)]
+    passes = f"tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg{later}"
+    pipeline = f"--pass-pipeline=builtin.module(func.func({passes}))"
+    text = reprinted(written(*(graph.module for graph in graphs)), 22, pipeline)
+    assert "tosa.apply_scale" in text and "tensor.pad" in text
+    for graph, lowered in zip(graphs, functions_from_text(text), strict=True):
+        expected = TosaExecutor(graph.module).run(graph.inputs)
+        assert_same(LinalgExecutor(lowered).run(graph.inputs), expected, repr(graph))
 
 
 def test_a_generalized_model_keeps_its_origins():
@@ -93,7 +120,7 @@ def test_state_comes_back():
 
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
-T = "tensor<2x3xf32>"
+T, DYNAMIC = "tensor<2x3xf32>", "tensor<?x?xf32>"
 HANDWRITTEN = {
     "generic": (
         f"""%0 = linalg.generic #traits ins(%x : {T}) outs(%e : {T}) attrs = {{note = "any"}} {{
@@ -109,6 +136,43 @@ HANDWRITTEN = {
     ),
     "map": (f"%0 = linalg.map {{ arith.mulf }} ins(%x, %x : {T}, {T}) outs(%e : {T})", X * X),
     "named": (f"%0 = linalg.abs ins(%x : {T}) outs(%e : {T}) -> {T}", abs(X)),
+    "square, then reciprocal": (
+        f"""%square = linalg.square ins(%x : {T}) outs(%e : {T}) -> {T}
+            %c = arith.constant dense<1.0> : {T}
+            %sum = linalg.add ins(%square, %c : {T}, {T}) outs(%e : {T}) -> {T}
+            %0 = linalg.reciprocal ins(%sum : {T}) outs(%e : {T}) -> {T}""",
+        1 / (X * X + 1),
+    ),
+    "integer powers and the index dialect": (
+        f"""%two = arith.constant 2 : i64
+            %three = arith.constant 3 : i32
+            %0 = linalg.generic #traits ins(%x : {T}) outs(%e : {T}) {{
+            ^bb0(%a: f32, %out: f32):
+              %i = linalg.index 1 : index
+              %five = index.constant 5
+              %j = index.mul %i, %five
+              %n = index.casts %j : index to i32
+              %f = arith.sitofp %n : i32 to f32
+              %square = math.fpowi %f, %two : f32, i64
+              %cube = math.fpowi %a, %three : f32, i32
+              %sum = arith.addf %square, %cube : f32
+              linalg.yield %sum : f32
+            }} -> {T}""",
+        X**3 + np.float32([0, 25, 100]),
+    ),
+    "sizes that are only written as unknown": (
+        f"""%fill = arith.constant 9.0 : f32
+            %columns = tensor.dim %x, %c1 : {T}
+            %padded = tensor.pad %x low[%c1, 0] high[0, %columns] {{
+              ^bb0(%i: index, %j: index):
+                tensor.yield %fill : f32
+            }} : {T} to {DYNAMIC}
+            %part = tensor.extract_slice %padded[0, 1] [2, %columns] [1, 1] : {DYNAMIC} to tensor<2x?xf32>
+            %init = tensor.empty(%columns) : tensor<2x?xf32>
+            %copy = linalg.copy ins(%part : tensor<2x?xf32>) outs(%init : tensor<2x?xf32>) -> tensor<2x?xf32>
+            %0 = tensor.cast %copy : tensor<2x?xf32> to {T}""",
+        np.pad(X, ((1, 0), (0, 3)), constant_values=9)[:2, 1:4],
+    ),
     "on tensors": (
         f"""%zero = arith.constant dense<0.0> : {T}
             %positive = arith.cmpf ogt, %x, %zero : {T}
@@ -180,11 +244,29 @@ def test_handwritten_linalg_runs_in_every_spelling(name):
             "linalg.softmax at line 7",
         ),
         (f"%0 = math.atan %x : {T}", f"%x: {T}", "math.atan at line 7"),
+        (f"%0 = math.clampf %x to [%x, %x] : {T}", f"%x: {T}", "math.clampf at line 7"),
+        (
+            "scf.for unsigned %i = %c1 to %c1 step %c1 {}\n" + f"%0 = tensor.empty() : {T}",
+            "",
+            "its bounds are unsigned",
+        ),
     ],
 )
 def test_what_the_stage_lacks_is_refused(body, arguments, message):
     with pytest.raises(UnsupportedError, match=re.escape(message)):
         parsed(function(body, arguments))
+
+
+def test_unsigned_bounds_are_refused_in_the_generic_form_too():
+    body = f"scf.for unsigned %i = %c1 to %c1 step %c1 {{}} %0 = tensor.empty() : {T}"
+    with pytest.raises(UnsupportedError, match="its bounds are unsigned"):
+        parsed(reprinted(function(body), 22, "--mlir-print-op-generic"))
+
+
+def test_an_elementwise_op_computes_the_body_that_it_spells_out():
+    body = f"%0 = linalg.add ins(%x, %x : {T}, {T}) outs(%e : {T}) -> {T}"
+    text = reprinted(function(body), 22, "--mlir-print-op-generic").replace("arith.addf", "arith.mulf")
+    np.testing.assert_array_equal(tosaport.load(text.encode()).run({"input0": X})["output0"], X * X)
 
 
 def test_a_map_that_is_not_affine_is_reported():

@@ -236,6 +236,18 @@ def test_everything_unsupported_is_listed_at_once():
     assert "tensor<2xf4E2M1FN>" in problems["tosa.cast at line 5"]
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        '%0 = "tosa.const"() <{value = dense<1.0> : tensor<2xf32>}> : () -> tensor<2xf32>',
+        ABS.replace("abs %x", "reshape %x {new_shape = array<i64: 2>}"),
+    ],
+)
+def test_an_older_tosa_is_named_as_such(body):
+    with pytest.raises(UnsupportedError, match=r"the file is TOSA 0\.80"):
+        parsed(function(body))
+
+
 @pytest.mark.parametrize("name", ["dtype", "scale", "zero_point", "shape", "source"])
 def test_aliases_that_double_each_other_are_never_expanded(name):
     aliases = "#a0 = [1, 1]\n" + "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(200))

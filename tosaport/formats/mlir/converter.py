@@ -12,6 +12,7 @@ from tosaport.formats.mlir import elements, metadata
 from tosaport.formats.mlir.parser import Parser
 from tosaport.formats.mlir.syntax import Elements, Location, Number, Operation, Region, Type
 from tosaport.ir import DTYPES, Array, Graph, SourceNode, TensorType, Value, Variable
+from tosaport.ir.rewrite import inherit
 
 MAX_LIST_LENGTH = 64
 """Of a shape or strides, which a splat could make any length."""
@@ -42,10 +43,22 @@ class Converter:
         self.problems: list[Problem] = []
         self._lines_as_origins = lines_as_origins
         self._resources: dict[str, memoryview] = {}
+        self._replacements: dict[Value, Value] = {}
 
     def convert(self, op: Operation, origin: SourceNode | None, graph: Graph) -> None:
         """Appends what `op` becomes to `graph`, with `op.results` as the results. May raise Refusal."""
         raise NotImplementedError
+
+    def replace(self, op: Operation, *values: Value) -> None:
+        """Later ops take `values`, whose types may be more exact, in place of the results of `op`."""
+        for result, value in zip(op.results, values, strict=True):
+            if not can_be(value, result.type):
+                raise self.error(op, f"the result must be {value.type}; found {result.type}")
+            inherit(value, result)
+            self._replacements[result] = value
+
+    def _replaced(self, values: list[Value]) -> list[Value]:
+        return [self._replacements.get(value, value) for value in values] if self._replacements else values
 
     def graph(self, region: Region, owner: Operation) -> Graph:
         graph, operations = Graph(region.arguments), region.operations
@@ -62,10 +75,12 @@ class Converter:
             origin = metadata.origin_of(location)
             if origin is None and self._lines_as_origins:
                 origin = SourceNode(f"line {self.parser.line_of(op.position)}")
+            op.operands = self._replaced(op.operands)
             try:
                 self._convert(op, origin, graph)
             except Refusal as refusal:
                 self.note_problem(op, refusal)
+        graph.outputs = self._replaced(graph.outputs)
         return graph
 
     def note_problem(self, op: Operation, refusal: Refusal) -> None:
@@ -189,6 +204,15 @@ def refuse_foreign(types: Iterable[Type]) -> None:
     for type in types:
         if type.foreign:
             raise Refusal(f"the type {type.foreign}; values must be tensors of {', '.join(DTYPES)}")
+
+
+def can_be(value: Value, declared: TensorType) -> bool:
+    """Whether `value` has the type `declared`, but for sizes which that leaves unknown."""
+    type = value.type
+    is_exact_form = (
+        type.is_static and not type.scalar and not declared.scalar and type.dtype is declared.dtype
+    )
+    return type == declared or (is_exact_form and declared.admits_shape_of(type))
 
 
 def types_of(values: Sequence[Value]) -> str:

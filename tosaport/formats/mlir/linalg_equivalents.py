@@ -6,87 +6,156 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tosaport.errors import Refusal
+from tosaport.formats.mlir.converter import can_be, types_of
 from tosaport.formats.mlir.syntax import Operation
-from tosaport.ir import INDEX, Graph, Op, Value
+from tosaport.ir import I32, INDEX, UNKNOWN, Graph, Op, Value
 from tosaport.lowering.linalg.affine import AffineExpr, AffineMap, Division
+from tosaport.lowering.linalg.body import Body, Term
 from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
 from tosaport.lowering.linalg.emitter import LinalgEmitter
+from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale
 from tosaport.lowering.linalg.scalars import SCALAR_OPS, scalar, scalar_type
+from tosaport.lowering.linalg.shapes import STATIC_SHAPES
+from tosaport.lowering.linalg.structured import arithmetic_name, named_body
 
 if TYPE_CHECKING:
     from tosaport.formats.mlir.linalg_reader import LinalgConverter
 
 Equivalent: TypeAlias = Callable[["LinalgConverter", Operation, LinalgEmitter], None]
 
+_COMBINERS = {
+    "add": "sum",
+    "sub": "difference",
+    "mul": "product",
+    "square": "product",
+    **{kind: kind for kind in ("max", "min", "max_unsigned", "min_unsigned")},
+}
+_FUNCTIONS = ("ceil", "cos", "erf", "exp", "floor", "log", "powf", "round", "rsqrt", "sin", "sqrt", "tanh")
+
 # The scalar op for floats, and for integers.
-_NAMED_ELEMENTWISE = {
-    **{f"linalg.{stem}": (f"arith.{stem}f", f"arith.{stem}i") for stem in ("add", "sub", "mul")},
-    **{f"linalg.{stem}": (f"arith.{stem}imumf", f"arith.{stem}si") for stem in ("max", "min")},
-    **{
-        f"linalg.{stem}": (f"math.{stem}",) * 2
-        for stem in ("ceil", "erf", "exp", "floor", "log", "powf", "round", "rsqrt", "sqrt", "tanh")
-    },
-    "linalg.abs": ("math.absf", "math.absi"),
-    "linalg.div": ("arith.divf", "arith.divsi"),
-    "linalg.div_unsigned": ("arith.divui",) * 2,
-    "linalg.negf": ("arith.negf",) * 2,
-    "linalg.select": ("arith.select",) * 2,
+_OTHER_KINDS = {
+    **{kind: (f"math.{kind}",) * 2 for kind in _FUNCTIONS},
+    "abs": ("math.absf", "math.absi"),
+    "div": ("arith.divf", "arith.divsi"),
+    "div_unsigned": ("arith.divui",) * 2,
+    "negf": ("arith.negf",) * 2,
+    "reciprocal": ("arith.divf",) * 2,
+    "select": ("arith.select",) * 2,
 }
 
 
-def equivalent_for(op: Operation) -> Equivalent | None:
-    if op.name in SCALAR_OPS:
-        return _on_tensors if op.results and not op.results[0].type.scalar else None
-    return _named_elementwise if op.name in _NAMED_ELEMENTWISE else _EQUIVALENTS.get(op.name)
-
-
-def _elementwise(emitter: LinalgEmitter, operands: Sequence[Value], result: Value, body: Graph) -> None:
-    """The last of `operands` is the init."""
+def _generic(
+    emitter: LinalgEmitter,
+    operands: Sequence[Value],
+    result: Value,
+    body: Graph,
+    maps: tuple[AffineMap, ...] = (),
+) -> None:
+    """The last of `operands` is the init, and a loop that it lacks is a reduction."""
     rank = result.rank
-    maps = tuple(AffineMap.projection(rank, () if v.type.scalar else range(rank)) for v in operands)
-    attrs = {"indexing_maps": maps, "iterator_types": ("parallel",) * rank}
+    maps = maps or tuple(AffineMap.projection(rank, () if v.type.scalar else range(rank)) for v in operands)
+    kept = maps[-1].loops
+    iterators = tuple("parallel" if loop in kept else "reduction" for loop in range(maps[-1].loop_count))
+    attrs = {"indexing_maps": maps, "iterator_types": iterators}
     emitter.append(Op("linalg.generic", list(operands), [result], attrs, (body,)))
 
 
-def _body_of(name: str, operands: Sequence[Value], attrs: dict[str, Any], emitter: LinalgEmitter) -> Graph:
+def _body_of(name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Graph:
     arguments = [Value(scalar_type(operand.dtype)) for operand in operands]
-    op = Op(name, arguments[:-1], [Value(arguments[-1].type)], attrs, origin=emitter.origin)
+    op = Op(name, arguments[:-1], [Value(arguments[-1].type)], attrs)
     return Graph(arguments, [op], list(op.outputs))
 
 
-def _on_tensors(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
+def on_tensors(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
+    """For a scalar op whose result is a tensor."""
     converter.check_counts(op, SCALAR_OPS[op.name].arity, 1)
     (result,) = op.results
     operands = [*op.operands, emitter.empty(result.shape, result.dtype)]
     attrs = converter.attributes(op, SIGNATURES[op.name].attrs)
-    _elementwise(emitter, operands, result, _body_of(op.name, operands, attrs, emitter))
+    _generic(emitter, operands, result, _body_of(op.name, operands, attrs))
 
 
-def _named_elementwise(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
-    names = _NAMED_ELEMENTWISE[op.name]
-    converter.check_counts(op, SCALAR_OPS[names[0]].arity + 1, 1, len(op.regions))
-    (result,) = op.results
-    if result.dtype.kind == "bool" and op.name != "linalg.select":
-        raise Refusal("it computes on i1", "run mlir-opt --linalg-generalize-named-ops first")
-    body = _body_of(names[0 if result.dtype.is_float else 1], op.operands, {}, emitter)
-    _elementwise(emitter, op.operands, result, body)
+def _elementwise_body(converter: LinalgConverter, op: Operation) -> Graph:
+    is_named = op.name != "linalg.elementwise"
+    kind = op.name.removeprefix("linalg.") if is_named else converter.attribute(op, "kind", str)
+    kind, dtype = kind.removesuffix("_signed"), op.results[0].dtype
+    if kind not in _COMBINERS and kind not in _OTHER_KINDS:
+        raise Refusal(f"the linalg stage has no {kind}")
+    name = (
+        arithmetic_name(_COMBINERS[kind], dtype)
+        if kind in _COMBINERS
+        else _OTHER_KINDS[kind][not dtype.is_float]
+    )
+    body = _body_of(name, op.operands, {})
+    if kind in ("square", "reciprocal"):
+        body.ops[0].inputs.insert(0, body.inputs[0] if kind == "square" else scalar(1, dtype))
+    return body
 
 
-def _map(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
-    converter.check_counts(op, None, 1, 1)
-    (body,), (result,) = converter.regions(op), op.results
-    if len(body.inputs) < len(op.operands):  # before LLVM 22, the init has no argument
-        body.inputs.append(Value(scalar_type(result.dtype)))
-    _elementwise(emitter, op.operands, result, body)
+def _implied_body(converter: LinalgConverter, op: Operation) -> Graph:
+    if op.name != "linalg.contract":
+        return _elementwise_body(converter, op)
+    converter.check_counts(op, 3, 1)
+    return named_body("product", op.operands, op.attrs.get("cast") == "cast_unsigned")
+
+
+def _structured(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
+    """`linalg.map`, `linalg.contract` and the elementwise ops. A body that is spelled out decides."""
+    converter.check_counts(op, None, 1, 1 if op.regions or op.name == "linalg.map" else 0)
+    converter.check_inits(op)
+    body = converter.regions(op)[0] if op.regions else _implied_body(converter, op)
+    if len(body.inputs) < len(op.operands):  # before LLVM 22, the init of a map has no argument
+        body.inputs.append(Value(scalar_type(op.results[0].dtype)))
+    has_maps = "indexing_maps" in op.attrs or op.name == "linalg.contract"
+    maps = converter.stage_attribute(op, "indexing_maps") if has_maps else ()
+    _generic(emitter, op.operands, op.results[0], body, maps)
 
 
 def _retype(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
     converter.check_counts(op, 1, 1)
-    source, result = op.operands[0].type, op.results[0].type
-    keeps_bits = source.dtype is result.dtype or (source.dtype.is_integer and result.dtype.is_integer)
-    if source.scalar or source.with_dtype(result.dtype) != result or not keeps_bits:
-        raise Refusal(f"it changes {source} to {result}, and only a tensor's signedness may change")
-    emitter.append(Op("tensor.bitcast", op.operands, op.results))
+    (source,), (result,) = op.operands, op.results
+    is_same_integer = (
+        source.dtype.is_integer and result.dtype.is_integer and source.dtype.bits == result.dtype.bits
+    )
+    if not can_be(source, result.type.with_dtype(source.dtype if is_same_integer else result.dtype)):
+        raise Refusal(f"it changes {source.type} to {result.type}, and only a tensor's signedness may change")
+    converter.replace(op, emitter.bitcast(source, result.dtype))
+
+
+def _dim(converter: LinalgConverter, op: Operation, _: LinalgEmitter) -> None:
+    converter.check_counts(op, 2, 1)
+    tensor, axis = op.operands
+    size = UNKNOWN
+    if axis.data is not None and axis.type == scalar_type(INDEX) and 0 <= axis.data < tensor.rank:
+        size = tensor.shape[int(axis.data)]
+    if size == UNKNOWN:
+        raise Refusal("a size is known only at run time", STATIC_SHAPES)
+    converter.replace(op, scalar(size, INDEX))
+
+
+def _integer_power(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
+    converter.check_counts(op, 2, 1)
+    (base, exponent), dtype = op.operands, op.results[0].dtype
+    if not (exponent.type.scalar and exponent.dtype.is_integer and dtype.is_float) or exponent.data is None:
+        raise Refusal("its exponent is not a constant scalar", "try mlir-opt --math-expand-ops")
+    power = scalar(exponent.data, dtype)
+    if power.data != exponent.data:
+        raise Refusal(f"{dtype} cannot hold its exponent")
+    name, other = ("arith.mulf", base) if exponent.data == 2 else ("math.powf", power)
+    emitter.append(Op(name, [base, other], op.results))
+
+
+def _apply_scale(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
+    converter.check_counts(op, 3, 1)
+    body, is_double = Body(()), converter.attribute(op, "rounding_mode", str) == "DOUBLE_ROUND"
+    is_integers = all(value.type.scalar and value.dtype.kind == "int" for value in op.operands)
+    if not is_integers or (is_double and op.operands[0].dtype is not I32):
+        raise Refusal(f"it takes {types_of(op.operands)}, and not the integers that RESCALE would")
+    value, multiplier, shift = (Term(body, operand.dtype, operand) for operand in op.operands)
+    result = body.value(apply_scale(value, multiplier, shift, is_double))
+    for step in body.ops:
+        emitter.append(step)
+    converter.replace(op, result)
 
 
 def _splat(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
@@ -132,7 +201,7 @@ def _apply(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) ->
             total = arithmetic("addi", total, arithmetic("muli", term, factor))
         return total
 
-    emitter.append(Op("arith.addi", [evaluate(indexing.results[0]), scalar(0, INDEX)], op.results))
+    converter.replace(op, evaluate(indexing.results[0]))
 
 
 def _as_index(number: int) -> int:
@@ -141,12 +210,20 @@ def _as_index(number: int) -> int:
     return number
 
 
-_EQUIVALENTS: dict[str, Equivalent] = {
+EQUIVALENTS: dict[str, Equivalent] = {
+    **{
+        f"linalg.{kind}": _structured
+        for kind in ("map", "contract", "elementwise", *_COMBINERS, *_OTHER_KINDS)
+    },
     "affine.apply": _apply,
     "builtin.unrealized_conversion_cast": _retype,
-    "linalg.map": _map,
+    "index.constant": lambda converter, op, _: converter.define_constant(op, "value"),
+    "math.fpowi": _integer_power,
+    "quant.scast": _retype,
     "tensor.cast": _retype,
+    "tensor.dim": _dim,
     "tensor.from_elements": _splat,
     "tensor.insert": _insert,
     "tensor.splat": _splat,
+    "tosa.apply_scale": _apply_scale,
 }

@@ -4,26 +4,36 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from tosaport.errors import ModelError, UnsupportedError
 from tosaport.formats.mlir import forms
+from tosaport.formats.mlir.linalg_reader import is_known, lacking
 from tosaport.formats.mlir.linalg_writer import MLIR_DYNAMIC, PREDICATES
 from tosaport.formats.mlir.parser import Argument, CustomForm, Parser
 from tosaport.formats.mlir.syntax import Number, Operation, Region, Type
 from tosaport.ir import BOOL, I64, INDEX, TensorType, Value
 
 _INDEX = Type(TensorType((), INDEX, scalar=True))
-_IRREGULAR_OPS = ("linalg.softmax", "linalg.pack", "linalg.unpack", "linalg.winograd")
 _STRUCTURED_KEYWORD = re.compile(r"(indexing_maps|permutation|dimensions|kind|attrs)\s*+=")
 _ROUNDING_MODE = re.compile(r"to_nearest_even|to_nearest_away|toward_zero|downward|upward")
 _PROMISE = re.compile(r"(?:overflow|fastmath)(?=\s*+<)|exact\b|nneg\b")
 
 
 def find_linalg_form(name: str) -> CustomForm | None:
-    if name.startswith(_IRREGULAR_OPS):
-        return None
-    by_dialect = {"linalg": _structured, "arith": _scalar_op, "math": _scalar_op}
-    return _FORMS.get(name) or by_dialect.get(name.partition(".")[0])
+    by_dialect = {"linalg": _structured, "arith": _scalar_op, "math": _scalar_op, "index": _index_op}
+    form = _FORMS.get(name) or by_dialect.get(name.partition(".")[0])
+    return form if form is None or name in _FORMS or is_known(name) else partial(_if_regular, form)
+
+
+def _if_regular(form: CustomForm, parser: Parser, op: Operation) -> None:
+    """Reads on past an op that the stage lacks if it is written as most are, so that all can be listed."""
+    with suppress(ModelError):
+        form(parser, op)
+    if not op.result_types:
+        raise UnsupportedError([parser.problem(op.name, op.position, *lacking(op.name))])
 
 
 def _element(value: Value) -> TensorType:
@@ -46,13 +56,23 @@ def _scalar_op(parser: Parser, op: Operation) -> None:
         op.attrs |= {"overflowFlags": flags} if promise[0] == "overflow" else {}
     parser.attributes(op)
     parser.expect(":")
-    position, type = parser.position, parser.types()[-1]
-    parser.check_types(op.operands[-1:], [type], position)
+    position, types = parser.position, parser.types()
+    parser.check_types(op.operands[-1:], types[-1:], position)
+    type = types[-1] if op.name == "arith.select" else types[0]
     if parser.accept_word("to"):
         type = parser.type()
     elif op.name in PREDICATES:
         type = Type(type.tensor.with_dtype(BOOL))
     op.result_types = (type,) * (2 if op.name.endswith("_extended") else 1)
+
+
+def _index_op(parser: Parser, op: Operation) -> None:
+    if op.name == "index.constant":
+        op.attrs["value"] = Number(parser.integer(), INDEX)
+    else:
+        op.operands = parser.separated(parser.operand)
+    parser.attributes(op)
+    op.result_types = (_INDEX,)
 
 
 def _operand_group(parser: Parser, keyword: str) -> list[Value]:
@@ -75,12 +95,14 @@ def _structured_operands(parser: Parser, op: Operation) -> None:
     inputs, inits = _operand_group(parser, "ins"), _operand_group(parser, "outs")
     op.operands = [*inputs, *inits]
     op.attrs = op.attrs | {"operandSegmentSizes": (len(inputs), len(inits))}
-    op.result_types = tuple(Type(init.type) for init in inits)
     _structured_keywords(parser, op)
+    op.result_types = tuple(Type(init.type) for init in inits)
 
 
 def _structured(parser: Parser, op: Operation) -> None:
     """`linalg.generic` and the named ops."""
+    if parser.sees("<"):  # as LLVM 24 gives it for linalg.elementwise
+        op.attrs["kind"] = parser.bracketed()
     _structured_keywords(parser, op)
     if parser.sees("#"):
         traits = parser.attribute()
@@ -246,6 +268,7 @@ def _condition(parser: Parser, op: Operation) -> None:
 
 
 def _for(parser: Parser, op: Operation) -> None:
+    op.attrs["unsignedCmp"] = parser.accept_word("unsigned")
     position, counter = parser.position, parser.value_name()
     parser.expect("=")
     op.operands = [parser.operand()]
@@ -286,6 +309,8 @@ def _apply(parser: Parser, op: Operation) -> None:
 _FORMS: dict[str, CustomForm] = {
     "affine.apply": _apply,
     "cf.assert": _assert,
+    "index.casts": forms.cast,
+    "index.castu": forms.cast,
     "linalg.index": _index,
     "linalg.map": _map_or_reduce,
     "linalg.reduce": _map_or_reduce,

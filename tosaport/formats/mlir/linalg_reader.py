@@ -2,63 +2,116 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tosaport.errors import Refusal
-from tosaport.formats.mlir.converter import Converter
-from tosaport.formats.mlir.linalg_equivalents import equivalent_for
+from tosaport.formats.mlir.linalg_equivalents import EQUIVALENTS, on_tensors
 from tosaport.formats.mlir.linalg_writer import MLIR_DYNAMIC, PREDICATES
-from tosaport.formats.mlir.syntax import Operation, Type
-from tosaport.ir import INDEX, Graph, Op, SourceNode
+from tosaport.formats.mlir.syntax import Number, Operation, Type
+from tosaport.formats.mlir.tosa_reader import TosaConverter
+from tosaport.formats.mlir.type_parser import MAX_ELEMENTS
+from tosaport.ir import I32, INDEX, UNKNOWN, Graph, Interface, Module, Op, Shape, SourceNode, Value
+from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.affine import AffineMap
 from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
 from tosaport.lowering.linalg.emitter import LinalgEmitter
 from tosaport.lowering.linalg.named import NAMED_OPS
-from tosaport.lowering.linalg.scalars import scalar_type
+from tosaport.lowering.linalg.scalars import SCALAR_OPS, scalar_type
+from tosaport.lowering.linalg.shapes import STATIC_SHAPES
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
 from tosaport.lowering.linalg.undefined import MAY_OVERFLOW, NO_OVERFLOW
+from tosaport.tosa.verifier import verify
 
-STATIC_SHAPES = "give every tensor a static shape, and run mlir-opt --canonicalize"
 _TO_DO = {
-    "linalg": "run mlir-opt --linalg-generalize-named-ops first",
-    "tosa": "lower it with mlir-opt --tosa-to-arith=include-apply-rescale",
+    "linalg": "try mlir-opt --linalg-generalize-named-ops",
+    "math": "try mlir-opt --math-expand-ops",
+    "arith": "try mlir-opt --arith-expand",
+}
+
+_SYNONYMS = {
+    "ml_program.global_load_const": "ml_program.global_load",
+    "index.casts": "arith.index_cast",
+    "index.castu": "arith.index_castui",
+    **{f"index.{stem}": f"arith.{stem}i" for stem in ("add", "sub", "mul", "and", "or", "xor", "shl")},
+    **{
+        f"index.{stem}{sign}": f"arith.{stem}{sign}i"
+        for stem in ("div", "rem", "max", "min")
+        for sign in "su"
+    },
 }
 
 _SIZE_LISTS = {
+    "tensor.empty": ("sizes",),
     "tensor.pad": ("static_low", "static_high"),
     "tensor.expand_shape": ("static_output_shape",),
     "tensor.extract_slice": ("static_sizes", "static_strides"),
     "tensor.insert_slice": ("static_sizes", "static_strides"),
 }
+_STATES_ITS_SHAPE = ("tensor.empty", "tensor.expand_shape", "tensor.extract_slice")
+_NEAREST_EVEN = ("to_nearest_even", Number(0, I32))
 
 
-class LinalgConverter(Converter):
+def is_known(name: str) -> bool:
+    return name in SIGNATURES or name in EQUIVALENTS or name in _SYNONYMS
+
+
+def lacking(name: str) -> tuple[str, str]:
+    """What is found, and what to do, about an op that is not known."""
+    return "this op is not one that the linalg stage has", _TO_DO.get(name.partition(".")[0], "")
+
+
+class LinalgConverter(TosaConverter):
     terminators = frozenset({"func.return", "linalg.yield", "tensor.yield", "scf.yield", "scf.condition"})
 
     def convert(self, op: Operation, origin: SourceNode | None, graph: Graph) -> None:
-        if op.name == "ml_program.global":
-            return self.declare_variable(op, self.attribute(op, "type", Type).tensor, "value")
-        equivalent = equivalent_for(op)
-        if equivalent is not None:
-            return equivalent(self, op, LinalgEmitter(graph, origin))
-        name = op.name.removesuffix("_const")  # of ml_program.global_load
-        if name not in SIGNATURES:
-            todo = STATIC_SHAPES if name == "tensor.dim" else _TO_DO.get(name.partition(".")[0], "")
-            raise Refusal("this op is not one that the linalg stage has", todo)
-        signature = SIGNATURES[name]
-        if name == "tensor.empty" and op.operands:
-            raise Refusal("a size is known only at run time", STATIC_SHAPES)
+        op.name = _SYNONYMS.get(op.name, op.name)
+        if op.name in EQUIVALENTS:
+            EQUIVALENTS[op.name](self, op, LinalgEmitter(graph, origin))
+        elif op.name in SCALAR_OPS and op.results and not op.results[0].type.scalar:
+            on_tensors(self, op, LinalgEmitter(graph, origin))
+        elif op.name in SIGNATURES:
+            graph.ops.append(self._stage_op(op, origin))
+        elif op.name == "ml_program.global":
+            self.declare_variable(op, self.attribute(op, "type", Type).tensor, "value")
+        elif op.name.startswith("tosa."):
+            self._lower_tosa(op, origin, graph)
+        else:
+            raise Refusal(*lacking(op.name))
+
+    def _lower_tosa(self, op: Operation, origin: SourceNode | None, graph: Graph) -> None:
+        """MLIR's own lowering leaves constants, reshapes and more to later passes."""
+        if op.regions:
+            raise Refusal("TOSA's control flow, among linalg ops", "run mlir-opt --tosa-to-scf first")
+        alone = Graph(outputs=op.results)
+        super().convert(op, origin, alone)
+        if not alone.ops:
+            return
+        alone.inputs = alone.captures()
+        module = Module(alone, Interface.of(alone), self.variables)
+        verify(module)
+        lowered = lower_to_linalg(module).graph
+        lowered = lowered.copy(dict(zip(lowered.inputs, alone.inputs, strict=True)))
+        graph.ops += lowered.ops
+        self.replace(op, *lowered.outputs)
+
+    def _stage_op(self, op: Operation, origin: SourceNode | None) -> Op:
+        name, signature = op.name, SIGNATURES[op.name]
+        if op.attrs.get("unsignedCmp"):
+            raise Refusal("its bounds are unsigned")
         if name in STRUCTURED_OPS:
-            self._check_inits(op)
+            self.check_inits(op)
         if name in _SIZE_LISTS:
             self._fold_sizes(op, _SIZE_LISTS[name])
         spells_out_body = name in STRUCTURED_OPS and not signature.regions and bool(op.regions)
         operands = None if signature.variadic else signature.operands
         self.check_counts(op, operands, signature.results, signature.regions + spells_out_body)
         attrs = self.attributes(op, signature.attrs) | self._optional_attributes(op)
+        if len(op.results) == 1 and not op.results[0].type.is_static:
+            _refine(op.results[0], _result_shape(op, attrs))
         has_effect = name.startswith(("ml_program.", "cf."))
         converted = Op(name, op.operands, op.results, attrs, self.regions(op), origin, has_effect)
-        return graph.ops.append(self._by_its_body(op, converted) if spells_out_body else converted)
+        return self._by_its_body(op, converted) if spells_out_body else converted
 
     def _by_its_body(self, op: Operation, named: Op) -> Op:
         """The generic form gives a named op's body, and MLIR computes what that says, whatever the name."""
@@ -69,39 +122,45 @@ class LinalgConverter(Converter):
             raise self.error(op, f"its attributes do not fit its operands: {named.attrs}") from None
         if _outline(body) == _outline(view.body):
             return named
-        attrs = {"indexing_maps": view.maps, "iterator_types": view.iterators}
-        return Op("linalg.generic", named.inputs, named.outputs, attrs, (body,), named.origin)
+        return Op("linalg.generic", named.inputs, named.outputs, view.attrs, (body,), named.origin)
 
     def _fold_sizes(self, op: Operation, names: tuple[str, ...]) -> None:
         """Moves the sizes that the last operands give, which must be constants, into the attributes."""
-        folded = {}
+        folded, tensors = {}, int(op.name != "tensor.empty")
+        if not tensors:
+            self.check_counts(op, None, 1)
+            op.attrs = {
+                "sizes": tuple(MLIR_DYNAMIC if size == UNKNOWN else size for size in op.results[0].shape)
+            }
         for name in reversed(names):
             sizes = list(self.integers(op, name))
             for axis in reversed(range(len(sizes))):
                 if sizes[axis] != MLIR_DYNAMIC:
                     continue
-                if len(op.operands) < 2 or op.operands[-1].type != scalar_type(INDEX):
+                if len(op.operands) <= tensors or op.operands[-1].type != scalar_type(INDEX):
                     raise self.error(op, f"{name} needs more operands of type index")
                 size = op.operands.pop().data
                 if size is None:
-                    raise Refusal(
-                        f"its {name.removeprefix('static_')} is known only at run time", STATIC_SHAPES
-                    )
+                    raise Refusal("a size is known only at run time", STATIC_SHAPES)
                 sizes[axis] = int(size)
             folded[name] = tuple(sizes)
         op.attrs = op.attrs | folded
 
-    def _check_inits(self, op: Operation) -> None:
+    def check_inits(self, op: Operation) -> None:
+        """The results take from the inits any sizes that they leave unknown."""
         counts = self.integers(op, "operandSegmentSizes") if "operandSegmentSizes" in op.attrs else None
         if not op.results or counts not in (None, (len(op.operands) - len(op.results), len(op.results))):
             raise self.error(op, f"needs one result for each of its outs; found {len(op.results)}")
+        for result, init in zip(reversed(op.results), reversed(op.operands), strict=False):
+            if not result.type.is_static:
+                _refine(result, init.shape)
 
     def attributes(self, op: Operation, names: tuple[str, ...]) -> dict[str, Any]:
-        if op.attrs.get("roundingmode", "to_nearest_even") != "to_nearest_even":
+        if op.attrs.get("roundingmode", _NEAREST_EVEN[0]) not in _NEAREST_EVEN:
             raise Refusal("it has a rounding mode, and only rounding to nearest even is known")
         flags = op.attrs.get("overflowFlags")
         is_checked = op.name in MAY_OVERFLOW and isinstance(flags, str) and "nsw" in flags
-        return {name: self._attribute(op, name) for name in names} | (NO_OVERFLOW if is_checked else {})
+        return {name: self.stage_attribute(op, name) for name in names} | (NO_OVERFLOW if is_checked else {})
 
     def _optional_attributes(self, op: Operation) -> dict[str, Any]:
         """Only those that differ from the default, as the lowering leaves them."""
@@ -112,11 +171,11 @@ class LinalgConverter(Converter):
         if named is not None and named.has_strides:
             attrs |= {name: self.integers(op, name) for name in ("strides", "dilations") if name in op.attrs}
         elif named is not None and "indexing_maps" in op.attrs:
-            maps = self._attribute(op, "indexing_maps")
+            maps = self.stage_attribute(op, "indexing_maps")
             attrs |= {} if maps == named.maps() else {"indexing_maps": maps}
         return attrs
 
-    def _attribute(self, op: Operation, name: str) -> Any:
+    def stage_attribute(self, op: Operation, name: str) -> Any:
         match name:
             case "indexing_maps":
                 maps = self.attribute(op, name, tuple)
@@ -147,6 +206,24 @@ class LinalgConverter(Converter):
                     raise self.error(op, "an offset must not be negative")
                 return tuple(DYNAMIC if offset == MLIR_DYNAMIC else offset for offset in offsets)
         return self.integers(op, name)
+
+
+def _refine(result: Value, shape: Shape | None) -> None:
+    if shape is not None and min(shape, default=0) >= 0 and math.prod(shape) <= MAX_ELEMENTS:
+        exact = result.type.with_shape(shape)
+        result.type = exact if result.type.admits_shape_of(exact) else result.type
+
+
+def _result_shape(op: Operation, attrs: dict[str, Any]) -> Shape | None:
+    """MLIR writes `?` for a size that an operand gives, even a constant one."""
+    if op.name == "tensor.insert_slice":
+        return op.operands[1].shape if len(op.operands) > 1 else None
+    if op.name == "tensor.pad" and op.operands[0].type.is_static:
+        return tuple(
+            map(sum, zip(op.operands[0].shape, attrs["static_low"], attrs["static_high"], strict=False))
+        )
+    given: Shape | None = op.attrs[_SIZE_LISTS[op.name][0]] if op.name in _STATES_ITS_SHAPE else None
+    return given
 
 
 def _outline(body: Graph) -> object:

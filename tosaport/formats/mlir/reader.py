@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tosaport.errors import ModelError, Refusal, UnsupportedError, unknown_name
 from tosaport.formats.mlir import metadata
-from tosaport.formats.mlir.converter import Converter, refuse_foreign, types_of
+from tosaport.formats.mlir.converter import Converter, can_be, refuse_foreign, types_of
 from tosaport.formats.mlir.forms import find_form
 from tosaport.formats.mlir.parser import Parser
 from tosaport.formats.mlir.syntax import FunctionType, Operation, Region
@@ -15,6 +15,7 @@ from tosaport.ir import Module
 
 _VARIABLES = ("tosa.variable", "ml_program.global")
 _IN_EITHER_STAGE = ("func.", "arith.constant", "tensor.cast", "quant.scast", "builtin.")
+_FROM_LOWERING = ("linalg.", "scf.", "tensor.")
 _LIT_SEPARATOR = "// -----"
 
 
@@ -73,7 +74,9 @@ class MlirFile:
 
     def _stage(self, functions: Sequence[Operation]) -> str:
         names = {op.name for op in _walk([*self._variables, *functions])}
-        if any(name.startswith("tosa.") for name in names - {"tosa.apply_scale"}):
+        if any(name.startswith(_FROM_LOWERING) for name in names - {"tensor.cast"}):
+            return "linalg"
+        if any(name.startswith("tosa.") for name in names):
             return "tosa"
         is_neutral = all(name.startswith(_IN_EITHER_STAGE) for name in names)
         return (self._saved_stage or "tosa") if is_neutral else "linalg"
@@ -105,7 +108,7 @@ def _module(converter: Converter, function: Operation, stage: str) -> Module:
         ("takes", graph.inputs, signature.inputs),
         ("returns", graph.outputs, signature.results),
     ):
-        if [value.type for value in values] != [type.tensor for type in types]:
+        if len(values) != len(types) or not all(map(can_be, values, (type.tensor for type in types))):
             declared = ", ".join(map(str, types))
             raise converter.error(function, f"its type says ({declared}), but it {verb} {types_of(values)}")
     interface = metadata.interface_of(function.attrs, graph)

@@ -13,6 +13,8 @@ from tosaport.ir import INDEX, UNKNOWN, Graph, Op, Shape, SourceNode, TensorType
 from tosaport.tosa import OPS, Attr, AttrKind, OpDef
 
 _LATER_OPS = re.compile(r"\w+_(shape|block_scaled|adaptive)|dim|row_gather|matmul_t")
+_EARLIER_OPS = {"div", "int_div", "fully_connected"}
+_EARLIER_ATTRIBUTES = {"value", "new_shape", "quantization_info", "min_int", "double_round"}
 _RETYPING_OPS = ("tensor.cast", "quant.scast", "builtin.unrealized_conversion_cast")
 
 
@@ -21,6 +23,11 @@ class TosaConverter(Converter):
 
     def convert(self, op: Operation, origin: SourceNode | None, graph: Graph) -> None:
         name = op.name.removeprefix("tosa.")
+        if name != op.name and (name in _EARLIER_OPS or not _EARLIER_ATTRIBUTES.isdisjoint(op.attrs)):
+            found = "the file is TOSA 0.80, as LLVM wrote it before version 21"
+            raise self.parser.unsupported(
+                op.name, op.position, found, "convert the source model with tosaport"
+            )
         if name in ("const", "const_shape"):
             return self.define_constant(op, "values")
         if name == "variable":
@@ -48,7 +55,7 @@ class TosaConverter(Converter):
 
     def _definition(self, op: Operation, name: str) -> OpDef:
         if name == "apply_scale" or not op.name.startswith("tosa."):
-            todo = "a function must be all TOSA or all linalg; convert the source model with tosaport instead"
+            todo = "convert the source model with tosaport instead"
             raise Refusal("this op is not TOSA 1.0, and stands among ops that are", todo)
         if name in OPS:
             return OPS[name]

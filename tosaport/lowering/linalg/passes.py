@@ -34,9 +34,8 @@ def generalize(module: Module) -> None:
         if op.name not in STRUCTURED_OPS or op.name == "linalg.generic":
             return None
         view = generic_view(op)
-        attrs = {"indexing_maps": view.maps, "iterator_types": view.iterators}
         results = [Value(output.type) for output in op.outputs]
-        generic = Op("linalg.generic", view.operands, results, attrs, (view.body,))
+        generic = Op("linalg.generic", view.operands, results, view.attrs, (view.body,))
         return LinalgEmitter(graph, op.origin).append(generic)
 
     _rewrite(module, "generalize", rewrite)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from tosaport.ir import BOOL, DType, Graph, Op, Shape, Value
 from tosaport.lowering.linalg.affine import AffineMap
@@ -31,6 +32,10 @@ class Generic:
     @property
     def operands(self) -> list[Value]:
         return [*self.inputs, *self.inits]
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {"indexing_maps": self.maps, "iterator_types": self.iterators}
 
     @property
     def reduction_loops(self) -> tuple[int, ...]:
@@ -64,7 +69,7 @@ def generic_view(op: Op) -> Generic:
         return Generic(inputs, inits, (_source_map(op), AffineMap.identity(rank)), ("parallel",) * rank, body)
     named = NAMED_OPS[op.name]
     maps = op.attrs.get("indexing_maps") or named.maps(op.attrs.get("strides"), op.attrs.get("dilations"))
-    return Generic(inputs, inits, maps, named.iterators, _named_body(named.combiner, op.inputs, unsigned))
+    return Generic(inputs, inits, maps, named.iterators, named_body(named.combiner, op.inputs, unsigned))
 
 
 def _without(rank: int, dropped: Sequence[int]) -> AffineMap:
@@ -123,7 +128,7 @@ def arithmetic_name(operation: str, dtype: DType) -> str:
     return _ARITHMETIC[operation][2 if dtype is BOOL else dtype.is_float]
 
 
-def _named_body(combiner: Combiner, operands: Sequence[Value], unsigned: bool) -> Graph:
+def named_body(combiner: Combiner, operands: Sequence[Value], unsigned: bool) -> Graph:
     body = _empty_body(operands)
     *arguments, out = body.inputs
 
