@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,7 +15,10 @@ from tests.support.linalg_judges import assert_same
 from tests.support.outside import shared_model
 from tests.support.scenario_runner import convert_with_arm, run_scenario, validate_spirv
 from tosaport.formats.vgf import write_vgf
+from tosaport.ir import F32, Module
+from tosaport.lowering.spirv_graph import encode_graph
 from tosaport.runtime.boundary import graph_inputs, user_outputs
+from tosaport.tosa_builder import Builder
 from tosaport.validate.generate import generate_inputs
 
 QUICK = ["hello_world_int8", "tiny_ad_int8", "tiny_resnet_f32", "micro_speech_int8"]
@@ -92,6 +96,20 @@ def test_a_file_that_is_cut_short_is_reported(kept, tmp_path):
     saved("hello_world_int8", tmp_path / "model.vgf")
     with pytest.raises(tosaport.ModelError, match="cut short or damaged"):
         tosaport.load((tmp_path / "model.vgf").read_bytes()[:kept])
+
+
+def test_saving_does_not_hold_a_copy_of_the_weights(tmp_path):
+    b = Builder()
+    total = b.input((1 << 18,), F32)
+    for number in range(16):
+        total = b.add(total, np.arange(1 << 18, dtype=np.float32) + number)
+    graph = encode_graph(Module.of(b.finish(total)))
+    tracemalloc.start()
+    with (tmp_path / "model.vgf").open("wb") as stream:
+        write_vgf(graph, stream)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < (tmp_path / "model.vgf").stat().st_size / 4
 
 
 def test_a_full_disk_is_reported():

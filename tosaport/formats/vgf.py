@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -27,7 +29,7 @@ from tosaport.ir import (
     Array,
     TensorType,
     dtype_of,
-)  # fmt: skip
+)
 from tosaport.lowering.spirv_graph import Binding, SpirvGraph
 from tosaport.lowering.spirv_graph.declarations import MAX_RANK
 
@@ -39,6 +41,10 @@ _FORMATS = {
 }  # fmt: skip
 """The VkFormat of each element type."""
 _DTYPES = {format: dtype for dtype, format in _FORMATS.items()}
+
+_SECTION_ENTRY = struct.Struct("<QQ")  # offset, size
+_CONSTANT_ENTRY = struct.Struct("<IiQQ")  # resource, sparse axis, size, offset
+_CONSTANTS_IN_HEADER, _CONSTANT_ALIGNMENT, _NOT_SPARSE = 64, 8, -1
 
 
 def _library() -> Any:
@@ -57,6 +63,7 @@ def write_vgf(graph: SpirvGraph, stream: BinaryIO) -> None:
     words = np.frombuffer(graph.binary, "<u4").tolist()
     module = encoder.AddModule(vgf.ModuleType.Graph, graph.entry_point, graph.entry_point, words)
 
+    arrays = list(graph.constants.values())
     sets: dict[int, dict[int, Any]] = {}
 
     def bind(binding: Binding, add_resource: Any) -> Any:
@@ -66,21 +73,45 @@ def write_vgf(graph: SpirvGraph, stream: BinaryIO) -> None:
             slots[binding.number] = encoder.AddBindingSlot(binding.number, resource)
         return slots[binding.number]
 
-    def add_constant(number: int, data: Array) -> Any:
-        dtype = dtype_of(data.dtype)
-        resource = encoder.AddConstantResource(_FORMATS[I48 if dtype is I64 else dtype], data.shape, [])
-        raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-        return vgf.GraphConstantBindingRef(number, encoder.AddConstant(resource, raw))
-
     inputs = [bind(binding, encoder.AddInputResource) for binding in graph.inputs]
     outputs = [bind(binding, encoder.AddOutputResource) for binding in graph.outputs]
-    constants = [add_constant(number, data) for number, data in graph.constants.items()]
+    resources = [encoder.AddConstantResource(_format_of(data), data.shape, []) for data in arrays]
+    constants = [
+        vgf.GraphConstantBindingRef(number, vgf.ConstantRef(index))
+        for index, number in enumerate(graph.constants)
+    ]
     descriptors = [encoder.AddDescriptorSetInfo(list(slots.values()), index) for index, slots in sets.items()]
     encoder.AddSegmentInfo(module, graph.entry_point, descriptors, inputs, outputs, constants)
     encoder.AddModelSequenceInputsOutputs(inputs, _names(graph.inputs), outputs, _names(graph.outputs))
     encoder.Finish()
-    if not encoder.WriteTo(stream):
+    tables = io.BytesIO()
+    if not encoder.WriteTo(tables):
         raise OSError("Arm's library could not write it")
+    _write_with_constants(tables.getbuffer(), [resource.reference for resource in resources], arrays, stream)
+
+
+def _write_with_constants(
+    tables: memoryview, resources: Sequence[int], arrays: Sequence[Array], stream: BinaryIO
+) -> None:
+    """The library would hold three copies of the data. So it is given none, and its last section, which
+    is then empty, is replaced here."""
+    section = bytearray(b"CONST00\0" + struct.pack("<Q", len(arrays)))
+    data_size = 0
+    for resource, data in zip(resources, arrays, strict=True):
+        section += _CONSTANT_ENTRY.pack(resource, _NOT_SPARSE, data.nbytes, data_size)
+        data_size += data.nbytes + -data.nbytes % _CONSTANT_ALIGNMENT
+    start, _ = _SECTION_ENTRY.unpack_from(tables, _CONSTANTS_IN_HEADER)
+    _SECTION_ENTRY.pack_into(tables, _CONSTANTS_IN_HEADER, start, len(section) + data_size)
+    stream.write(tables[:start])
+    stream.write(section)
+    for data in arrays:
+        stream.write(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
+        stream.write(bytes(-data.nbytes % _CONSTANT_ALIGNMENT))
+
+
+def _format_of(data: Array) -> int:
+    dtype = dtype_of(data.dtype)
+    return _FORMATS[I48 if dtype is I64 else dtype]
 
 
 def _names(bindings: Sequence[Binding]) -> list[bytes]:

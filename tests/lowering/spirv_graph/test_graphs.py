@@ -9,7 +9,7 @@ from tests.support.scenario_runner import run_scenario, validate_spirv
 from tosaport.errors import ModelError, UnsupportedError
 from tosaport.formats.vgf import write_vgf
 from tosaport.ir import BOOL, F32, I8, I32, U8, UNKNOWN, Module, SourceNode, SourceTensor, Variable
-from tosaport.lowering.spirv.binary import read_module
+from tosaport.lowering.spirv.binary import Instruction, read_module
 from tosaport.lowering.spirv.opcodes import Decoration, Opcode
 from tosaport.lowering.spirv_graph import decode_graph, encode_graph
 from tosaport.lowering.spirv_graph.instruction_set import INSTRUCTIONS
@@ -79,11 +79,11 @@ def test_origins_survive_in_any_amount():
 
 def rewritten(graph, opcode, change):
     """`graph`, with `change` applied to the operands of each instruction that has `opcode`."""
-    words = np.frombuffer(graph.binary, "<u4")[:5].tolist()
-    for instruction in read_module(graph.binary).instructions:
-        operands = change(instruction.operands) if instruction.opcode == opcode else instruction.operands
-        words += [len(operands) + 1 << 16 | instruction.opcode, *operands]
-    return dataclasses.replace(graph, binary=np.array(words, "<u4").tobytes())
+    module = read_module(graph.binary)
+    changed = [
+        Instruction(own, change(words) if own == opcode else words) for own, words in module.instructions
+    ]
+    return dataclasses.replace(graph, binary=module._replace(instructions=changed).to_bytes())
 
 
 def sum_graph():
@@ -130,6 +130,13 @@ def test_everything_that_a_graph_cannot_hold_is_listed():
         ("cell", "state, which a SPIR-V graph cannot hold"),
         ("branch", "control flow, which a SPIR-V graph cannot hold"),
     ]
+
+
+def test_a_zero_point_known_only_at_run_time_is_refused():
+    b = Builder()
+    module = Module.of(b.finish(b.op("negate", b.input((2,), I8), b.input((1,), I8), b.const([0], I8))))
+    with pytest.raises(UnsupportedError, match="input1_zp is known only at run time"):
+        encode_graph(module)
 
 
 def test_unknown_sizes_are_refused():

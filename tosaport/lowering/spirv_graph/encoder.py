@@ -61,9 +61,23 @@ def _problems(module: Module) -> Iterator[Problem]:
         if op.name in _MISSING:
             feature, todo = _MISSING[op.name]
             yield Problem(*node, f"{feature}, which a SPIR-V graph cannot hold", todo)
-        elif has_static_inputs:  # or every op would repeat what its input's message says
+            continue
+        for name in _varying_constants(op):
+            found = f"its {name} is known only at run time, and a SPIR-V graph needs a constant"
+            yield Problem(*node, found, "convert without +dynamic, or give the value with --const")
+        if has_static_inputs:  # or every op would repeat what its input's message says
             faults = filter(None, (_type_fault(value.type) for value in (*op.inputs, *op.outputs)))
             yield from (Problem(*node, *fault) for fault in faults)
+
+
+def _varying_constants(op: Op) -> Iterator[str]:
+    """The instruction set lacks TOSA's dynamic extension."""
+    tensors = [(name, operand) for name, operand in OPS[op.name].operands.items() if not operand.is_shape]
+    for (name, operand), value in zip(tensors, op.inputs, strict=False):
+        while value.producer is not None and value.producer.name == "identity":
+            value = value.producer.inputs[0]
+        if operand.constant and value.data is None:
+            yield name
 
 
 def _type_fault(type: TensorType) -> tuple[str, str] | None:

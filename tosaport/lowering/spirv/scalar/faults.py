@@ -72,7 +72,7 @@ def _has_no_quotient(op: Op, operands: Sequence[Any], _: Scalar) -> Node:
     return equals(divisor, 0) | (equals(dividend, op.output.dtype.min) & equals(divisor, -1))
 
 
-def _has_no_integer(op: Op, operands: Sequence[Any], _: Scalar) -> Node:
+def _has_no_integer(op: Op, operands: Sequence[Node], _: Scalar) -> Node:
     (x,), bits = operands, op.output.dtype.bits
     low, high = (0, (1 << bits) - 1) if op.name == "arith.fptoui" else (-1 << bits - 1, (1 << bits - 1) - 1)
     too_large = (x.as_kind(INT) < 0).select(_least_float_from(1 - low), _least_float_from(high + 1))
