@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tosaport
-from tests.support.faults import FAULTS, plant_live
+from tests.support.faults import FAULTS, plant, plant_live
 from tests.support.onnx_small import parse
 from tests.support.outside import shared, shared_model, shared_names
 from tosaport.ir import constant
@@ -113,6 +113,44 @@ def test_a_huge_mask_does_not_hide_a_fault():
         return unary("m = Add (x, mask)  y = Softmax (m)", mask=mask)
 
     assert not check_as(masked(0.0), masked(0.01)).ok
+
+
+@pytest.mark.parametrize("figures", [False, True])
+def test_a_mask_does_not_widen_the_tolerance_of_the_values_beside_it(figures):
+    def masked(factor):
+        mask = np.where(np.arange(64) % 2, -1e9, 0).astype(np.float32)
+        return unary("m = Mul (x, k)  y = Add (m, mask)", k=np.float32(factor), mask=mask)
+
+    program = tosaport.load(masked(3.3))
+    for value in (value for op in program.module.graph.ops[:-1] for value in op.outputs):
+        value.origins = ()
+    assert not tosaport.check(masked(3), program=program, figures=figures).ok
+
+
+def test_a_row_that_is_all_mask_does_not_excuse_the_other_rows():
+    def softmax(body):
+        return parse(f"g (float[2,8] x) => (float[2,8] y) {{ {body} }}", constants={"k": np.float32(1.1)})
+
+    x = np.float32([np.linspace(-2, 2, 8), np.full(8, -1e9)])
+    assert not check_as(softmax("y = Softmax (x)"), softmax("m = Mul (x, k)  y = Softmax (m)"), data=x).ok
+
+
+@pytest.mark.parametrize("figures", [False, True])
+def test_swapped_outputs_do_not_hide_behind_rounding(figures):
+    model = parse("g (float[64] x) => (float[64] a, float[64] b) { a = Erf (x)  b = Tanh (x) }")
+    module = tosaport.load(model).module
+    assert all(layer.accumulated.differing for layer in tosaport.check(model).stages[0].layers)
+    module.graph.outputs.reverse()
+    assert not tosaport.check(model, program=TosaProgram(module), figures=figures).ok
+
+
+@pytest.mark.parametrize("name", ["tiny_kws_int8", "tiny_resnet_f32", "yunet_qdq_i8"])
+def test_the_verdict_is_the_same_without_figures(name):
+    path = shared_model(name)
+    program = tosaport.load(path)
+    for candidate in (program, plant(program, "padding", np.random.default_rng(0))[0]):
+        brief, full = (tosaport.check(path, program=candidate, samples=1, figures=on) for on in (False, True))
+        assert (brief.ok, str(brief)) == (candidate is program, str(full))
 
 
 def test_the_ill_conditioned_model_passes():

@@ -17,6 +17,7 @@ from tosaport import ModelError
 from tosaport.loading import load_options, open_model
 from tosaport.validate.sources import Cut, open_source
 from tosaport.validate.sources.model import RuntimeRefusal
+from tosaport.validate.sources.tflite_model import TfliteModel
 
 
 def checked_tensors(model, **keywords):
@@ -141,6 +142,61 @@ def test_a_runtime_that_refuses_only_when_it_runs_gives_way_to_the_next():
     )
     report = tosaport.check(model)
     assert (report.ok, "reference evaluator" in report.reference) == (True, True)
+
+
+def test_a_dilated_pool_is_judged_by_onnx_since_onnxruntime_pads_it_wrongly():
+    pool = 'MaxPool <kernel_shape = [3,3], dilations = [2,2], auto_pad = "SAME_UPPER">'
+    report = tosaport.check(parse(f"g (float[1,2,9,9] x) => (float[1,2,9,9] y) {{ y = {pool} (x) }}"))
+    assert (report.ok, "reference evaluator" in report.reference) == (True, True)
+
+
+def test_an_attention_row_that_is_masked_with_the_lowest_float():
+    mask = np.zeros((3, 3), np.float32)
+    mask[1] = mask[2, 0] = np.finfo(np.float32).min
+    text = "g (float[1,2,3,4] q, float[1,2,3,4] v) => (float[1,2,3,4] y) { y = Attention (q, q, v, mask) }"
+    report = tosaport.check(parse(text, opset=23, constants={"mask": mask}))
+    assert (report.ok, report.reference.split()[0]) == (True, "onnxruntime"), report
+
+
+def test_a_division_that_would_crash_onnxruntime():
+    model = parse("g (int32[2] a, int32[2] b) => (int32[2] y) { y = Mod (a, b) }")
+    assert tosaport.check(model, data={"a": np.int32([-(2**31), 7]), "b": np.int32([-1, 4])}).ok
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_large_weights_anywhere_in_a_file_of_a_download_cache(external, tmp_path):
+    table = onnx.numpy_helper.from_array(np.linspace(-1, 1, 2048, dtype=np.float32))
+    model = parse(
+        "g (float[2048] x) => (float[2,1024] y) { m = Mul (x, w)  a = Add (m, c)  y = Reshape (a, shape) }",
+        constants={"w": np.linspace(1, 2, 2048, dtype=np.float32), "shape": np.int64([2, 1024])},
+    )
+    model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["c"], value=table))
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    stored = {"save_as_external_data": external, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, tmp_path / "blobs/m.onnx", **stored)
+    for blob in (tmp_path / "blobs").iterdir():
+        (tmp_path / "snapshot" / blob.name).symlink_to(blob)
+    report = tosaport.check(tmp_path / "snapshot/m.onnx")
+    assert (report.ok, report.reference.split()[0]) == (True, "onnxruntime"), report
+
+
+def test_a_saved_program_that_lacks_an_output_is_named():
+    model = parse("g (float[8] x) => (float[8] a, float[8] b) { a = Abs (x)  b = Neg (x) }")
+    part = tosaport.load(model, outputs=["a"])
+    assert 'lacks the model\'s output "b"' in str(tosaport.check(model, program=part))
+    assert "lacks" not in str(tosaport.check(model, program=part, outputs=["a"]))
+
+
+def test_other_kernels_may_be_a_step_off_only_in_quantized_values(monkeypatch):
+    def model(op):
+        m = ModelBuilder()
+        a, b = m.input((1, 32), name="a"), m.input((1, 32), name="b")
+        return m.build(m.op(op, [a, b], Spec("bool", shape=(1, 32), name="y")))
+
+    monkeypatch.setattr(TfliteModel, "references", TfliteModel.kernel_sets)
+    assert tosaport.check(model("LESS")).ok
+    assert not tosaport.check(model("LESS"), program=tosaport.load(model("GREATER"))).ok
 
 
 def test_data_that_no_runtime_takes_is_bad_input():

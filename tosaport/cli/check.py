@@ -6,12 +6,13 @@ import functools
 import json
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tosaport.cli.options import PATH, device_option, load_options, model_argument
+from tosaport.cli.options import PATH, device_option, load_options
 from tosaport.cli.outputs import STDOUT, reporting_refusal, require_usable_outputs, write_report
 from tosaport.cli.progress import progress
 from tosaport.stages import STAGES
@@ -65,11 +66,29 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_images
 
 
+def _start_runtime(_ctx: click.Context, _param: click.Parameter, model: Path) -> Path:
+    """LiteRT's process takes as long to start as this one, so it starts first."""
+    with suppress(OSError, ValueError):  # reported when the model is opened
+        if model.is_file():
+            with model.open("rb") as file:
+                is_tflite = file.read(8).endswith(b"TFL3")
+            if is_tflite:
+                from tosaport.validate.tflite_host import start_worker
+
+                start_worker()
+    return model
+
+
+model_argument = click.argument("model", type=PATH, callback=_start_runtime)
+
+
 def run_options(command: Callable[..., None]) -> Callable[..., None]:
     """What to run, and on which samples. `check` and `reduce` share these."""
     options = (
         click.option(
-            "--stage", type=click.Choice([*STAGES, "all"]), help="Default: the program's own stage."
+            "--stage",
+            type=click.Choice([*STAGES, "all"], case_sensitive=False),
+            help="Default: the program's own stage.",
         ),
         device_option,
         click.option("--program", type=PATH, metavar="SAVED", help="Check this saved program against MODEL."),
@@ -143,7 +162,9 @@ def command(
     require_usable_outputs([json_path, html_path], [model, *files, *options["data"]])
     options["data"] = options["data"] or None
     with reporting_refusal(json_path):
-        report = check(model, progress=progress, **options, **load)
+        report = check(
+            model, figures=bool(layers or json_path or html_path), progress=progress, **options, **load
+        )
     if not report.ok:
         report.repeat = _repeat_command(click.get_current_context().meta["arguments"], report, options)
     # Files come first, since whoever reads stdout may stop early.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tosaport.cli.check import run_options
-from tosaport.cli.options import PATH, load_options, model_argument
-from tosaport.cli.outputs import require_usable_outputs
+from tosaport.cli.check import model_argument, run_options
+from tosaport.cli.options import PATH, load_options
+from tosaport.cli.outputs import STDOUT, require_usable_outputs
 from tosaport.cli.progress import progress
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ def command(model: Path, output: Path, load: LoadKeywords, **options: Any) -> No
     """Cut a failing MODEL to the smallest one that still fails, and save it with its inputs."""
     from tosaport.validate.reduction import reduce
 
+    if output == STDOUT:
+        raise click.UsageError("reduce writes the model and its inputs as files; name a file in place of -")
     require_usable_outputs([output], [model, options["program"], *options["data"]])
     options["data"] = options["data"] or None
     with progress(f"Reducing {model.name}"):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -23,8 +22,7 @@ _ACCUMULATOR_BITS = {1: 32, 2: 48}
 _NO_ARITHMETIC = kinds.MOVEMENT | kinds.CONVERSIONS | kinds.CONCATENATIONS | {"Cast", "CAST"}
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """`kind` is "headroom", "bias_scale", "dead_channels" or "float"."""
 
     kind: str
@@ -33,8 +31,7 @@ class Finding:
     detail: str
 
 
-@dataclass(frozen=True)
-class Headroom:
+class Headroom(NamedTuple):
     """`worst_case` is the largest sum that any input can drive an accumulator to."""
 
     layer: str
@@ -44,13 +41,12 @@ class Headroom:
     bits: float
 
 
-@dataclass
-class Audit:
-    headroom: list[Headroom] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+class Audit(NamedTuple):
+    headroom: list[Headroom]
+    findings: list[Finding]
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: [entry._asdict() for entry in entries] for key, entries in self._asdict().items()}
 
 
 def audit(model: ModelLike, **load: Unpack[LoadKeywords]) -> Audit | None:
@@ -64,11 +60,11 @@ def audit_subject(subject: Subject) -> Audit | None:
     names = (name for node in nodes for name in (*node.reads, *node.outputs))
     if not subject.file.is_source or not any(map(source.quantization, names)):
         return None
-    result, varying, in_float = Audit(), source.varying(subject.inputs), _converted_to_float(subject)
+    result, varying, in_float = Audit([], []), source.varying(subject.inputs), _converted_to_float(subject)
     for node in nodes:
         layer = source.weighted(node)
         if layer is not None and layer.weight.quantization is not None:
-            result.findings += _audit_layer(source, layer, result.headroom)
+            result.findings.extend(_audit_layer(source, layer, result.headroom))
         if varying.intersection(node.outputs) and _is_left_in_float(source, node, in_float):
             result.findings.append(Finding("float", node.name, node.op, _why_float(layer)))
     return result

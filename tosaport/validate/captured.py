@@ -15,6 +15,7 @@ from tosaport.ir import Array, Port
 from tosaport.validate.cases import Reference
 from tosaport.validate.data import DataLike, count_samples
 from tosaport.validate.lanes import Case
+from tosaport.validate.ledger import Ledger
 from tosaport.validate.ports import output_view, source_name
 from tosaport.validate.report import StageReport
 from tosaport.validate.rules import Rule, find_fault
@@ -23,7 +24,7 @@ from tosaport.validate.sources.model import is_float
 from tosaport.validate.stats import distance, finite_sizes, identical
 from tosaport.validate.stored import Stored, in_memory, open_npy, open_npz, open_tensor_proto
 from tosaport.validate.subject import Subject
-from tosaport.validate.trial import Ledger, StageTrial
+from tosaport.validate.trial import StageTrial
 
 _POSITIONAL = ("out{}", "output{}", "output_{}", "arr_{}")
 _DRIFT_MARGIN = 2
@@ -52,15 +53,17 @@ class CapturedTrial:
         tosa: StageTrial | None,
         stored: Mapping[str, Stored],
         count: int,
+        notes: list[str],
     ) -> None:
         self.report = StageReport("actual")
         self._subject, self._reference, self._tosa = subject, reference, tosa
-        self._stored, self._count = stored, count
-        self._ledger = Ledger(subject.source, subject.inputs, self.report)
+        self._stored, self._count, self._notes = stored, count, notes
+        self._ledger = Ledger(subject.source, subject.program, self.report, figures=True)
         self._streams: dict[str, Iterator[Array]] = {}
         self._forced: Runtime | None = None
 
-    def _open(self, expected: Tensors) -> None:
+    def _open(self, case: Case) -> None:
+        expected = case.expected
         ports: dict[str, Port] = {}
         for index, port in enumerate(self._subject.program.outputs):
             names = (port.name, *(pattern.format(index) for pattern in _POSITIONAL))
@@ -72,8 +75,11 @@ class CapturedTrial:
                 self._streams[name] = self._stream(key, stored, expected[name], ports.get(key))
         if not self._streams:
             raise unknown_name("tensor", next(iter(self._stored), ""), expected)
-        origins = self._tosa.lanes.origins if self._tosa else {}
-        self._ledger.open(self._streams, expected, {name: each.max_steps for name, each in origins.items()})
+        self._ledger.open(self._streams, case, self._tosa.lanes.origins if self._tosa else {})
+        known = {*ports, *expected, *(port.name for port in self._subject.program.inputs)}
+        if strays := [key for key in self._stored if key not in known]:
+            listed = ", ".join(f'"{key}"' for key in strays[:3]) + (", ..." if len(strays) > 3 else "")
+            self._notes.append(f"not compared, since the reference has no such tensor: captured {listed}")
 
     def _stream(self, key: str, stored: Stored, like: Array, port: Port | None) -> Iterator[Array]:
         shape = port.shape if port else like.shape
@@ -90,7 +96,7 @@ class CapturedTrial:
 
     def judge(self, case: Case) -> bool:
         if not self._streams:
-            self._open(case.expected)
+            self._open(case)
         captured = {name: next(stream) for name, stream in self._streams.items()}
         local = self._local_reference(case, captured)
         self._ledger.measure(case, captured, captured, local)
@@ -99,7 +105,6 @@ class CapturedTrial:
         found = ((name, self._fault(case, rule, captured, local, witness)) for name, rule in rules)
         faults = {name: fault for name, fault in found if fault}
         self._ledger.blame(case, faults)
-        self._ledger.show_outputs(self._subject.program.outputs)
         return not faults
 
     def _local_reference(self, case: Case, captured: Tensors) -> dict[str, Array]:
@@ -108,7 +113,7 @@ class CapturedTrial:
         if not overrides:
             return dict(case.expected)
         self._forced = self._forced or self._reference.start(Cut(cut.inputs, cut.outputs, overrides))
-        return self._forced.run(self._reference.inputs_of(case.sample), overrides)
+        return self._forced.run(case.inputs, overrides)
 
     def _fault(
         self, case: Case, rule: Rule, captured: Tensors, local: dict[str, Array], witness: Tensors

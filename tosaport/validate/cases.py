@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -10,9 +9,8 @@ import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.validate.data import Sample
-from tosaport.validate.generate import Style, example_shape, generate_inputs, styles_for
 from tosaport.validate.lanes import Case
-from tosaport.validate.ports import source_name, source_view
+from tosaport.validate.ports import example_shape, source_name, source_view
 from tosaport.validate.sources import Cut, Runtime, Tensors
 from tosaport.validate.sources.model import RuntimeRefusal, is_float
 from tosaport.validate.stats import as_numbers
@@ -20,12 +18,15 @@ from tosaport.validate.subject import Subject
 
 
 class Reference:
-    """The source runtime, on the part of the model that the program covers."""
+    """The source runtime, on the part of the model that the program covers.
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    `meanwhile` is work that may be done on a case while the runtime is busy with it.
+    """
+
+    def __init__(self, subject: Subject, meanwhile: Callable[[Case], None]) -> None:
+        self._subject, self._meanwhile = subject, meanwhile
         example = {port.name: np.zeros(example_shape(port), port.dtype) for port in subject.program.inputs}
-        self.cut = Cut(self.inputs_of(Sample(example, "")), subject.outputs)
+        self.cut = Cut(self._as_source(example), subject.outputs)
         self._refusals: list[str] = []
         self._runtimes = subject.source.willing_runtimes(self.cut, self._refusals)
         self.runtime = next(self._runtimes)
@@ -35,12 +36,13 @@ class Reference:
         runtimes = self._subject.source.willing_runtimes(cut, [])
         return next(runtime for runtime in runtimes if runtime.name == self.runtime.name)
 
-    def inputs_of(self, sample: Sample) -> Tensors:
-        ports = self._subject.program.inputs
-        return {source_name(port): source_view(port, sample.arrays[port.name]) for port in ports}
+    def _as_source(self, arrays: Tensors) -> Tensors:
+        return {source_name(p): source_view(p, arrays[p.name]) for p in self._subject.program.inputs}
 
     def _case(self, index: int, sample: Sample) -> Case:
-        return Case(index, sample, self.runtime.run(self.inputs_of(sample)), self.runtime.is_exact)
+        case = Case(index, sample, self._as_source(sample.arrays), self.runtime.is_exact)
+        case.expected = self.runtime.run(case.inputs, meanwhile=partial(self._meanwhile, case))
+        return case
 
     def _or_fall_back(self, index: int, attempt: Callable[[], Case], what: str) -> Case:
         """Some kernels refuse only when they run. One verdict has one reference, so only the first sample
@@ -58,16 +60,16 @@ class Reference:
         for index, sample in enumerate(samples):
             yield self._or_fall_back(index, partial(self._case, index, sample), sample.label)
 
-    def generated(
-        self, index: int, seed: int, can_run: Callable[[Case], bool], unusual: bool = False
-    ) -> Case:
+    def generated(self, index: int, seed: int, can_run: Callable[[Case], bool], unusual: bool) -> Case:
         """The first style of input for which the model is defined: nothing out of range, and no NaN."""
-        attempt = partial(self._generated, index, seed, can_run, styles_for(index, unusual))
+        attempt = partial(self._generated, index, seed, can_run, unusual)
         return self._or_fall_back(index, attempt, "the generated inputs (give others with -i)")
 
-    def _generated(self, index: int, seed: int, can_run: Callable[[Case], bool], styles: list[Style]) -> Case:
+    def _generated(self, index: int, seed: int, can_run: Callable[[Case], bool], unusual: bool) -> Case:
+        from tosaport.validate.generate import generate_inputs, styles_for
+
         subject, fallback, refusals = self._subject, None, []
-        for style in styles:
+        for style in styles_for(index, unusual):
             arrays = generate_inputs(subject.program.inputs, seed, subject.source, index, style)
             try:
                 case = self._case(index, Sample(arrays, f"generated sample {index}"))
@@ -89,35 +91,5 @@ class Reference:
         floats = {name: as_numbers(array) for name, array in tensors.items() if is_float(array.dtype)}
         if any(not np.isfinite(floats[name]).all() for name in self._subject.inputs if name in floats):
             return True  # the model tests for these, so it was given some
-        has_nan = any(np.isnan(array).any() for array in floats.values())
+        has_nan = any(np.isnan(array.max(initial=0)) for array in floats.values())
         return not has_nan and all(np.isfinite(floats[n]).all() for n in self._subject.outputs if n in floats)
-
-
-class Evidence:
-    """Tells which tensors follow the data, since agreeing on one that never changes proves nothing."""
-
-    def __init__(self, subject: Subject) -> None:
-        self._inputs = subject.inputs
-        self._computed = subject.source.varying(subject.inputs) - set(subject.inputs)
-        self._computed |= set(subject.inputs) & set(subject.outputs)
-        self._first: dict[str, int] = {}
-        self._changed: set[str] = set()
-        self._uneven: set[str] = set()
-
-    def add(self, case: Case) -> None:
-        for name, array in case.expected.items():
-            if name in self._changed or not array.size:
-                continue
-            # The sign of a zero or of a NaN is no change.
-            plain = np.nan_to_num(as_numbers(array)) + 0 if is_float(array.dtype) else array
-            digest = zlib.crc32(plain.tobytes())
-            if self._first.setdefault(name, digest) != digest:
-                self._changed.add(name)
-            if array.size == 1 or (as_numbers(array) != as_numbers(array.flat[:1])).any():
-                self._uneven.add(name)
-
-    @property
-    def telling(self) -> set[str]:
-        """Those that changed with the inputs or, if the inputs never did, are not one value throughout."""
-        inputs_changed = not self._changed.isdisjoint(self._inputs)
-        return self._computed & (self._changed if inputs_changed else self._uneven | self._changed)

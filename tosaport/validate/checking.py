@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Protocol, TypeAlias, Unpack
 
 from tosaport.errors import ModelError
 from tosaport.loading import LoadKeywords, ModelLike, load_options, naming_file, open_model
 from tosaport.validate.auditing import audit_subject
-from tosaport.validate.captured import read_captured
 from tosaport.validate.data import DataLike, ImageOptions, Samples, read_samples
-from tosaport.validate.kernel_sets import KernelSets
 from tosaport.validate.lanes import Case
-from tosaport.validate.loss import LossMeter
 from tosaport.validate.report import Report
-from tosaport.validate.scoring import Gates, LabelsLike, Scorer, read_labels
 from tosaport.validate.session import Session
 from tosaport.validate.subject import SavedLike, Subject
+
+if TYPE_CHECKING:
+    from tosaport.validate.scoring import LabelsLike
 
 Progress: TypeAlias = Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
 """Takes the name of a phase and its number of steps, and gives a function to call after each step."""
@@ -29,6 +28,9 @@ def _no_progress(_phase: str, _steps: int | None) -> AbstractContextManager[Call
 
 class _Meter(Protocol):
     def add(self, case: Case) -> None: ...
+
+    def finish(self, report: Report) -> None:
+        """Writes what it measured into the report."""
 
 
 def check(
@@ -47,6 +49,7 @@ def check(
     min_sqnr: float | None = None,
     min_agreement: float | None = None,
     runtimes: bool = False,
+    figures: bool = True,
     progress: Progress = _no_progress,
     **load: Unpack[LoadKeywords],
 ) -> Report:
@@ -54,11 +57,11 @@ def check(
 
     `stage` is a stage or "all", and by default that of `program`, a saved program to judge in place of a
     fresh conversion. Without `data`, inputs are generated from `seed`. `actual` holds tensors captured
-    elsewhere, and `against` is the float model that `model` was quantized from. A mismatch gives a report
-    that is not `ok`; a model or data that cannot be used raises ModelError or UnsupportedError.
+    elsewhere, and `against` is the float model that `model` was quantized from. Without `figures` the verdict
+    comes sooner, and errors are measured only at the outputs. A mismatch gives a report that is not `ok`; a
+    model or data that cannot be used raises ModelError or UnsupportedError.
     """
-    gates = Gates(min_sqnr, min_agreement)
-    if gates.are_set and against is None:
+    if against is None and (min_sqnr, min_agreement) != (None, None):
         raise ModelError("--min-sqnr and --min-agreement compare with a float model; add --against")
     if labels is not None and data is None:
         raise ModelError("--labels needs the samples that they belong to; add -i")
@@ -68,27 +71,30 @@ def check(
             raise ModelError("--against and --runtimes need the source model; give this one with --program")
         given = _open_data(subject, data, actual, images, real=against is not None)
         with naming_file(subject.file.path):
-            session = Session(subject, stage, device, given and given.first(samples), samples, seed)
+            session = Session(subject, stage, device, given and given.first(samples), samples, seed, figures)
     report = session.report
-    report.audit = audit_subject(subject)
+    session.chores.append(lambda: setattr(report, "audit", audit_subject(subject)))
+    meters: list[_Meter] = []
     if actual is not None:
-        session.add_captured(read_captured(actual))
-    loss = None if against is None else LossMeter(subject, open_model(against))
-    meters: list[_Meter] = [loss] if loss else []
-    if loss or labels is not None:
+        session.add_captured(actual)
+    if against is not None or labels is not None:
+        from tosaport.validate.loss import LossMeter
+        from tosaport.validate.scoring import Gates, Scorer, read_labels
+
+        loss = None if against is None else LossMeter(subject, open_model(against))
         classes = None if labels is None else read_labels(labels, session.count, samples)
-        meters.append(scorer := Scorer(subject, loss, classes))
-        report.scores = scorer.scores
+        meters += filter(None, [loss, Scorer(subject, loss, classes, Gates(min_sqnr, min_agreement))])
     if runtimes:
-        meters.append(kernel_sets := KernelSets(subject, session.reference))
-        report.runtimes = kernel_sets.reports
+        from tosaport.validate.kernel_sets import KernelSets
+
+        meters.append(KernelSets(subject, session.reference))
     with progress("Checking", session.count) as advance:
         for case in session.run():
             for meter in meters:
                 meter.add(case)
             advance()
-    report.against = loss.report() if loss else None
-    report.unmet += gates.unmet(report)
+    for meter in meters:
+        meter.finish(report)
     return report
 
 

@@ -6,9 +6,9 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,8 +29,7 @@ _SUFFIXES = {".npy", ".npz", ".pb", *IMAGE_SUFFIXES}
 _POSITIONAL = ("in{}", "input{}", "input_{}", "arr_{}")
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """One call's inputs. `real` holds the real values of those that were quantized on the way in.
 
     `path` is the file or folder that repeats this sample by itself, where there is one.
@@ -38,14 +37,13 @@ class Sample:
 
     arrays: dict[str, Array]
     label: str
-    real: dict[str, Array] = field(default_factory=dict)
+    real: Mapping[str, Array] = MappingProxyType({})
     path: Path | None = None
 
 
-@dataclass(frozen=True)
 class Samples:
-    count: int
-    stream: Callable[[], Iterator[Sample]]
+    def __init__(self, count: int, stream: Callable[[], Iterator[Sample]]) -> None:
+        self.count, self.stream = count, stream
 
     def __len__(self) -> int:
         return self.count
@@ -77,7 +75,7 @@ def read_samples(
     reader.require([name for name, _ in named], "the data")
     columns = []
     for port in ports:
-        one_port = replace(reader, ports=(port,))
+        one_port = reader._replace(ports=(port,))
         columns.append(_chained([one_port.open(path) for name, path in named if name == port.name]))
     return _side_by_side(columns)
 
@@ -101,6 +99,8 @@ def count_samples(shape: Shape, stored: Shape) -> int | None:
         return 1
     if stored and stored[0] and shape in (stored[1:], (1, *stored[1:])):
         return stored[0]
+    if stored and shape and stored[1:] == shape[1:] and 0 < shape[0] < stored[0]:
+        return None if stored[0] % shape[0] else stored[0] // shape[0]
     return 1 if shape == (1, *stored) else None
 
 
@@ -148,8 +148,7 @@ def _side_by_side(columns: Sequence[Samples]) -> Samples:
     return Samples(count, stream)
 
 
-@dataclass(frozen=True)
-class _Reader:
+class _Reader(NamedTuple):
     ports: tuple[Port, ...]
     images: ImageOptions
     real: bool

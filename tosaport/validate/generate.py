@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tosaport.errors import ModelError
-from tosaport.ir import UNKNOWN, Array, Port, Shape
+from tosaport.ir import Array, Port, Shape
 from tosaport.validate.images import image_layout
-from tosaport.validate.ports import source_name
+from tosaport.validate.ports import example_shape, source_name
 from tosaport.validate.sources.model import is_float
 from tosaport.validate.sources.op_kinds import CONCATENATIONS, DIVISIONS, MOVEMENT
 
@@ -53,10 +53,6 @@ def styles_for(index: int, unusual: bool = False) -> list[Style]:
     leading = [style for style in STYLES if style.typical or unusual]
     turn = index % len(leading)
     return [*leading[turn:], *leading[:turn], *STYLES[len(leading) :]]
-
-
-def example_shape(port: Port) -> Shape:
-    return tuple(1 if size == UNKNOWN else size for size in port.shape)
 
 
 def generate_inputs(

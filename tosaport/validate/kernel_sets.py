@@ -7,6 +7,7 @@ from typing import Any
 
 from tosaport.validate.cases import Reference
 from tosaport.validate.lanes import Case
+from tosaport.validate.report import Report
 from tosaport.validate.sources import Runtime
 from tosaport.validate.sources.model import RuntimeRefusal
 from tosaport.validate.stats import ErrorStats, identical
@@ -33,7 +34,7 @@ class KernelSetReport:
 
 class KernelSets:
     def __init__(self, subject: Subject, reference: Reference) -> None:
-        self._subject, self._reference = subject, reference
+        self._subject = subject
         self.reports: list[KernelSetReport] = []
         self._running: list[tuple[Runtime, KernelSetReport]] = []
         for start in subject.source.kernel_sets():
@@ -55,9 +56,12 @@ class KernelSets:
                 except RuntimeRefusal as refusal:
                     report.refused = str(refusal).partition(": ")[2]
 
+    def finish(self, report: Report) -> None:
+        report.runtimes = self.reports
+
     def _compare(self, case: Case, runtime: Runtime, report: KernelSetReport) -> None:
         source, expected = self._subject.source, case.expected
-        tensors = runtime.run(self._reference.inputs_of(case.sample))
+        tensors = runtime.run(case.inputs)
         shared = [name for name in source.producers if name in tensors and name in expected]
         for name in shared:
             if name == report.first_differing or not identical(tensors[name], expected[name]):

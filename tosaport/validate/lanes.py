@@ -3,44 +3,50 @@
 from __future__ import annotations
 
 import zlib
+from collections import deque
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.ir import Array, SourceTensor
+from tosaport.ir.interpreter import Probe
 from tosaport.program import Program
 from tosaport.validate.data import Sample
 from tosaport.validate.ports import output_view, port_view, source_name
 from tosaport.validate.rules import precision_of
 from tosaport.validate.sources import Tensors
 from tosaport.validate.sources.model import is_float
-from tosaport.validate.stats import as_numbers, identical
+from tosaport.validate.stats import as_numbers, distance, identical, masked
 
 _Override = Callable[[str, Array], Array | None]
+_Play = Callable[[Probe | None], dict[str, Array]]
+"""Shows a run's tensors to a probe, and gives its outputs."""
 
 
-@dataclass
-class Observation:
-    """The tensors of one run, by source name: as far as it got, if it ended in an `error`."""
+class Observation(NamedTuple):
+    """The tensors of one run, by source name: as far as it got, if it ended in an `error`.
 
-    tensors: dict[str, Array] = field(default_factory=dict)
+    A tensor that equals the reference's is the reference's own array, so `is` tells them apart.
+    """
+
+    tensors: dict[str, Array]
     error: str = ""
 
 
-@dataclass(eq=False)
 class Case:
-    """One sample, what the reference made of it, and the runs on it so far.
+    """One sample as source tensors, what the reference made of it, and the runs on it so far.
 
     `is_exact` is false if the reference had to be kernels that do not define the integer results.
     """
 
-    index: int
-    sample: Sample
-    expected: Tensors
-    is_exact: bool = True
-    runs: dict[Hashable, Observation] = field(default_factory=dict)
+    def __init__(self, index: int, sample: Sample, inputs: Tensors, is_exact: bool) -> None:
+        self.index, self.sample, self.inputs, self.is_exact = index, sample, inputs, is_exact
+        self.expected: Tensors = {}
+        self.runs: dict[Hashable, Observation] = {}
+        self.run_ahead: dict[Lanes, _Play] = {}
 
 
 class Lanes:
@@ -50,6 +56,25 @@ class Lanes:
         self.program, self.device, self.is_stateful = program, device, is_stateful
         self.origins: dict[str, SourceTensor] = {}
         self._twins: dict[Hashable, Program] = {}
+
+    def run_ahead(self, case: Case) -> None:
+        """Makes the free run before the reference has answered, and keeps it to be compared later."""
+        if self.is_stateful:  # the sample may yet be given up
+            return
+        shown: deque[tuple[SourceTensor, Array]] = deque()
+        try:
+            outputs = self._play(
+                "free", case, lambda origin, array: shown.append((origin, self._kept(array)))
+            )
+        except ModelError:  # the free run will meet it again, and report it
+            return
+
+        def replay(probe: Probe | None) -> dict[str, Array]:
+            while probe and shown:
+                probe(*shown.popleft())
+            return outputs
+
+        case.run_ahead[self] = replay
 
     def free(self, case: Case) -> Observation:
         """As the program runs by itself, so that errors accumulate."""
@@ -80,24 +105,36 @@ class Lanes:
     @staticmethod
     def _agrees(case: Case, run: Observation, names: Collection[str] | None) -> bool:
         chosen = [name for name in run.tensors if names is None or name in names]
-        return all(identical(run.tensors[name], case.expected[name]) for name in chosen)
+        return all(run.tensors[name] is case.expected[name] for name in chosen)
 
     def _run(self, lane: Hashable, case: Case, override: _Override | None) -> Observation:
         if (self, lane) not in case.runs:
-            key = lane if self.is_stateful else None
-            if key not in self._twins:
-                self._twins[key] = self.program.twin()
-            case.runs[self, lane] = self._observe(self._twins[key], case.expected, override)
+            play = case.run_ahead.pop(self, None) if lane == "free" else None
+            play = play or partial(self._play, lane, case)
+            case.runs[self, lane] = self._observe(play, case.expected, override)
         return case.runs[self, lane]
 
-    def _observe(self, program: Program, expected: Tensors, override: _Override | None) -> Observation:
-        seen = Observation()
+    def _play(self, lane: Hashable, case: Case, probe: Probe | None) -> dict[str, Array]:
+        key = lane if self.is_stateful else None
+        if key not in self._twins:
+            self._twins[key] = self.program.twin()
+        inputs = {port.name: port_view(port, case.inputs[source_name(port)]) for port in self.program.inputs}
+        return self._twins[key].run(inputs, self.device, probe)
+
+    def _kept(self, array: Array) -> Array:
+        """Only kernels write over a tensor that they have shown."""
+        return np.array(array) if self.program.stage == "spirv" else array
+
+    def _observe(self, play: _Play, expected: Tensors, override: _Override | None) -> Observation:
+        tensors: dict[str, Array] = {}
 
         def record(name: str, array: Array) -> None:
-            # Several values may hold one tensor. A wrong one must not hide behind a right one.
+            """Several values may hold one tensor. A wrong one must not hide behind a better one."""
             theirs = expected[name]
-            if seen.tensors.get(name, theirs) is theirs:
-                seen.tensors[name] = theirs if identical(array, theirs) else np.array(array)
+            if identical(array, theirs):
+                tensors.setdefault(name, theirs)
+            elif _is_further(array, tensors.get(name, theirs), theirs):
+                tensors[name] = self._kept(array)
 
         def probe(origin: SourceTensor, array: Array) -> Array | None:
             if override is None or origin.name not in expected:
@@ -107,18 +144,25 @@ class Lanes:
             record(origin.name, array)
             return override(origin.name, array) if array.shape == expected[origin.name].shape else None
 
-        inputs = {port.name: port_view(port, expected[source_name(port)]) for port in program.inputs}
         try:
-            outputs = program.run(inputs, self.device, probe if override else None)
+            outputs = play(probe if override else None)
         except ModelError as error:
-            if type(error) is ModelError and not seen.tensors and self.device != "numpy":
+            if type(error) is ModelError and not tensors and self.device != "numpy":
                 raise  # no driver, or a device that lacks a feature, says nothing about the program
-            seen.error = str(error)
-            return seen
-        for port in program.outputs:
+            return Observation(tensors, str(error))
+        for port in self.program.outputs:
             if (name := source_name(port)) in expected:
                 record(name, output_view(port, outputs[port.name], expected[name]))
-        return seen
+        return Observation(tensors)
+
+
+def _is_further(array: Array, held: Array, theirs: Array) -> bool:
+    """Whether `array`, which is not `theirs`, is further from that than `held` is."""
+    if held is theirs or array.shape != theirs.shape:
+        return True
+    if held.shape != theirs.shape or identical(array, held):
+        return False
+    return bool(distance(array, theirs).max() > distance(held, theirs).max())
 
 
 def _shake(name: str, array: Array, sign: int, floor: float = 0.0) -> Array:
@@ -131,4 +175,8 @@ def _shake(name: str, array: Array, sign: int, floor: float = 0.0) -> Array:
     with np.errstate(all="ignore"):
         moved = values + sign * signs * np.float32(precision_of([array.dtype]).shake) * values
         moved = np.asarray(moved + np.float32(floor) * np.sign(values)).astype(array.dtype)
-    return np.where(np.isfinite(as_numbers(moved)), moved, array)
+    is_moved = np.isfinite(as_numbers(moved))
+    # A runtime may keep narrower floats in float32 between nodes, and then a mask is not exact.
+    if array.itemsize > 2 and (mask := masked(array)) is not None:
+        is_moved &= ~mask
+    return np.where(is_moved, moved, array)

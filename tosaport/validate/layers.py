@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tosaport.validate.sources import Node, SourceModel
 from tosaport.validate.sources.op_kinds import ACTIVATIONS, CONVERSIONS, MOVEMENT
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     """`nodes` leaves out those that only prepare constants, and is empty for an input or a constant."""
 
     tensor: str

@@ -15,6 +15,7 @@ from tosaport.validate.layer_loss import LayerLoss, LayerMeter, Ratio
 from tosaport.validate.layers import find_layers
 from tosaport.validate.pairing import Pairing, pair_inputs
 from tosaport.validate.ports import source_name, source_view
+from tosaport.validate.report import Report
 from tosaport.validate.sources import Cut, Runtime, Tensors, open_source
 from tosaport.validate.sources.model import is_float
 from tosaport.validate.stats import finite
@@ -152,8 +153,8 @@ class LossMeter:
         local = self._forced.run({name: twins.get(name, array) for name, array in inputs.items()}, overrides)
         return {**local, **inputs}
 
-    def report(self) -> LossReport:
+    def finish(self, report: Report) -> None:
         outputs = {name: ratio.db for name, (_, ratio) in self._outputs.items()}
         layers = [meter.result() for meter in self._meters]
         layers = [layer for layer in layers if layer.op or layer.local_sqnr_db != math.inf]
-        return LossReport(str(self._file.path or "<float model>"), layers, outputs, self._unpaired)
+        report.against = LossReport(str(self._file.path or "<float model>"), layers, outputs, self._unpaired)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from tosaport.ir import Array, Port, TensorType, dtype_of
+from tosaport.ir import UNKNOWN, Array, Port, Shape, TensorType, dtype_of
 
 
 def source_name(port: Port) -> str:
     return port.source.name if port.source else port.name
+
+
+def example_shape(port: Port) -> Shape:
+    return tuple(1 if size == UNKNOWN else size for size in port.shape)
 
 
 def source_view(port: Port, array: Array) -> Array:

@@ -24,7 +24,8 @@ VERSION = 1
 class LayerReport:
     """`local` is the error when fed the reference's inputs, and `accumulated` that from the model's inputs.
 
-    `finding` says how the layer broke its `rule`, first on sample number `sample`.
+    `finding` says how the layer broke its `rule`, first on sample number `sample`. It is `bit_exact` if it
+    never differed from the reference as the program ran by itself.
     """
 
     name: str
@@ -38,6 +39,7 @@ class LayerReport:
     accumulated: ErrorStats = field(default_factory=ErrorStats)
     finding: str = ""
     sample: int | None = None
+    bit_exact: bool = True
 
     @classmethod
     def of(cls, layer: Layer, rule: str, example: Array) -> LayerReport:
@@ -99,7 +101,7 @@ class StageReport:
 
     @property
     def bit_exact(self) -> bool:
-        return self.ok and not any(layer.accumulated.differing for layer in self.layers)
+        return self.ok and all(layer.bit_exact for layer in self.layers)
 
     def to_json(self) -> dict[str, Any]:
         return {

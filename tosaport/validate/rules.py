@@ -13,7 +13,7 @@ from tosaport.validate.layers import Layer
 from tosaport.validate.sources import SourceModel, Tensors
 from tosaport.validate.sources import op_kinds as kinds
 from tosaport.validate.sources.model import is_float
-from tosaport.validate.stats import as_numbers, distance, finite_sizes
+from tosaport.validate.stats import as_numbers, distance, finite_sizes, largest_gap, magnitude, masked
 
 
 class Precision(NamedTuple):
@@ -40,13 +40,19 @@ _EXACT_ON_FLOATS = kinds.DECISIONS | kinds.MOVEMENT | kinds.CONVERSIONS | kinds.
 
 def precision_of(dtypes: Iterable[np.dtype[Any]]) -> Precision:
     """The coarsest. float64 is narrowed to float32, and narrower floats are only ever converted."""
-    return max((_PRECISIONS.get(dtype.name, _SINGLE) for dtype in set(dtypes)), default=_SINGLE)
+    return max((_PRECISIONS.get(dtype.type.__name__, _SINGLE) for dtype in dtypes), default=_SINGLE)
 
 
 def tolerance(theirs: Array, precision: Precision) -> Array:
-    sizes = finite_sizes(theirs)
-    absolute = precision.of_magnitude * float(sizes.max(initial=0)) + precision.least
-    return np.asarray(precision.relative * sizes + absolute)
+    absolute = precision.of_magnitude * magnitude(theirs) + precision.least
+    return np.asarray(precision.relative * finite_sizes(theirs) + absolute)
+
+
+def is_near(ours: Array, theirs: Array) -> bool:
+    """A quick test that every rule passes if it does: equal, or floats well within the tolerance."""
+    if ours is theirs or ours.shape != theirs.shape or not is_float(theirs.dtype):
+        return ours is theirs
+    return largest_gap(ours, theirs) <= precision_of([theirs.dtype]).of_magnitude * magnitude(theirs)
 
 
 def shaken_allowance(steady: Array, shaken: Iterable[Array], is_continuous: bool) -> Array:
@@ -59,7 +65,8 @@ def shaken_allowance(steady: Array, shaken: Iterable[Array], is_continuous: bool
     moved = finite_sizes(moved)
     # One element's inputs may happen to move in ways that cancel, so each also gets what the others show.
     # Where there are jumps, the largest movement is one element's jump and says nothing of the rest.
-    shared = moved.max() if is_continuous else _SHAKE_MARGIN * np.sqrt(np.mean(np.square(moved)))
+    others = moved if (mask := masked(steady)) is None else moved[~mask]
+    shared = others.max() if is_continuous else _SHAKE_MARGIN * np.sqrt(np.mean(np.square(others)))
     return np.asarray(_SHAKE_MARGIN * moved + shared)
 
 

@@ -89,10 +89,10 @@ class Scores:
 
 
 class Scorer:
-    """Must see each case after `loss` has."""
+    """Must see each case, and finish, after `loss`."""
 
-    def __init__(self, subject: Subject, loss: LossMeter | None, labels: Array | None) -> None:
-        self._subject, self._loss, self._labels = subject, loss, labels
+    def __init__(self, subject: Subject, loss: LossMeter | None, labels: Array | None, gates: Gates) -> None:
+        self._subject, self._loss, self._labels, self._gates = subject, loss, labels, gates
         self.scores = Scores()
 
     def add(self, case: Case) -> None:
@@ -117,6 +117,10 @@ class Scorer:
             if float_chosen is not None:
                 scores.float_correct = (scores.float_correct or 0) + int(np.sum(float_chosen == truth))
 
+    def finish(self, report: Report) -> None:
+        report.scores = self.scores
+        report.unmet += self._gates.unmet(report)
+
 
 def _top_classes(source: SourceModel, name: str, real: Array) -> Array:
     """One class for each row of the output's scores. A lone sigmoid chooses between 0 and 1."""
@@ -136,12 +140,8 @@ class Gates(NamedTuple):
     min_sqnr: float | None
     min_agreement: float | None
 
-    @property
-    def are_set(self) -> bool:
-        return self != (None, None)
-
     def unmet(self, report: Report) -> list[str]:
-        if not self.are_set or report.against is None:
+        if self == (None, None) or report.against is None:
             return []
         if report.generated:
             return [

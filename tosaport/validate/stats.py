@@ -16,12 +16,23 @@ FLOAT_BINS = (0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, math.inf)
 """The upper edges of a histogram's bins: in steps, or as a share of the tensor's largest magnitude."""
 
 
+_GLANCE_FROM = 1 << 14
+_GLANCE_STEP = 1021  # a prime, so as to pass through every channel
+_MASKED_FROM = -9000.0
+_MASK_GAP = 100
+
+
 def identical(ours: Array, theirs: Array) -> bool:
-    if ours.shape != theirs.shape:
+    """Equal in every element, with NaN equal to NaN."""
+    if ours is theirs or ours.shape != theirs.shape:
+        return ours is theirs
+    if not is_float(theirs.dtype):
+        return bool((ours == theirs).all())
+    # Floats that differ at all mostly differ everywhere, which a glance shows.
+    if theirs.size >= _GLANCE_FROM and not identical(ours.flat[::_GLANCE_STEP], theirs.flat[::_GLANCE_STEP]):
         return False
-    if ours is theirs or np.array_equal(ours, theirs):
-        return True
-    return is_float(theirs.dtype) and bool(((ours == theirs) | ((ours != ours) & (theirs != theirs))).all())
+    equal = ours == theirs
+    return bool(equal.all() or (equal | ((ours != ours) & (theirs != theirs))).all())
 
 
 def as_numbers(array: Array) -> Array:
@@ -53,9 +64,44 @@ def finite_sizes(array: Array) -> Array:
     return np.asarray(sizes) if np.isfinite(sizes).all() else np.where(np.isfinite(sizes), sizes, 0)
 
 
+def masked(array: Array) -> Array | None:
+    """Where a float tensor holds a mask's stand-in for minus infinity, such as -10000 or -1e9, if it does.
+
+    Those say nothing of how large its real values are, or of how much rounding they carry.
+    """
+    values = as_numbers(array)
+    if values.dtype.kind == "c" or np.fmin.reduce(values, axis=None, initial=0) > _MASKED_FROM:
+        return None
+    found = values <= _MASKED_FROM
+    rest = finite_sizes(values[~found])
+    return found if rest.size and _MASK_GAP * float(rest.max()) < -float(values[found].max()) else None
+
+
+def magnitude(array: Array) -> float:
+    """The largest size of an element that is finite and no mask."""
+    values = as_numbers(array)
+    if values.dtype.kind != "c":
+        low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        if low > _MASKED_FROM and high < math.inf:
+            return max(-low, high)
+    mask = masked(values)
+    return float(finite_sizes(values if mask is None else values[~mask]).max(initial=0))
+
+
+def largest_gap(ours: Array, theirs: Array) -> float:
+    """The largest absolute difference, in few passes. Not finite if any element is not."""
+    with np.errstate(all="ignore"):
+        gaps = np.asarray(as_numbers(ours) - as_numbers(theirs))
+    gaps = np.abs(gaps) if gaps.dtype.kind == "c" else gaps
+    return float(np.maximum(-gaps.min(initial=0), gaps.max(initial=0)))
+
+
 def energy(values: Array) -> float:
-    flat = values.ravel()
-    return float(np.einsum("i,i->", flat, flat, dtype=np.float64))
+    """The sum of squares, in float32 unless that overflows or underflows."""
+    flat = values.ravel("K")
+    with np.errstate(all="ignore"):
+        total = float(np.dot(flat, flat))
+    return total if 1e-25 < total < math.inf else float(np.einsum("i,i->", flat, flat, dtype=np.float64))
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -97,19 +143,19 @@ class ErrorStats:
         zero_point = quantization.zero_points[0] if quantization and self.in_steps else 0
         sizes = as_numbers(theirs) - zero_point if self.in_steps else finite_sizes(theirs)
         self.signal += energy(np.asarray(sizes))
-        errors = np.zeros(0) if identical(ours, theirs) else distance(ours, theirs)
-        errors = errors[errors != 0]
-        self.histogram[0] += theirs.size - errors.size
-        if errors.size:
-            self._add_errors(errors, 1.0 if self.in_steps else float(sizes.max()) or 1.0)
+        if identical(ours, theirs):
+            self.histogram[0] += theirs.size
+        else:
+            self._add_errors(distance(ours, theirs), 1.0 if self.in_steps else float(sizes.max()) or 1.0)
 
     def _add_errors(self, errors: Array, unit: float) -> None:
-        self.differing += errors.size
-        edges = STEP_BINS if self.in_steps else FLOAT_BINS
-        within = [0, *(int(np.count_nonzero(errors <= edge * unit)) for edge in edges[1:])]
-        for index in range(1, len(edges)):
-            self.histogram[index] += within[index] - within[index - 1]
-        if np.isinf(errors).any():
+        largest, counted = float(errors.max()), 0
+        for index, edge in enumerate(STEP_BINS if self.in_steps else FLOAT_BINS):
+            within = errors.size if largest <= edge * unit else int(np.count_nonzero(errors <= edge * unit))
+            self.histogram[index] += within - counted
+            counted = within
+        self.differing = self.elements - self.histogram[0]
+        if largest == math.inf:
             self.misplaced += int(np.isinf(errors).sum())
             errors = errors[np.isfinite(errors)]
         self.max_error = max(self.max_error, float(errors.max(initial=0)))

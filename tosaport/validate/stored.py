@@ -3,39 +3,26 @@
 from __future__ import annotations
 
 import math
-import tokenize
 import weakref
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
 from tosaport.errors import ModelError
-from tosaport.formats.files import reporting
+from tosaport.formats.arrays import reading_arrays
 from tosaport.ir import Array, Shape
 
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
-_DAMAGE = (
-    ValueError,
-    EOFError,
-    RuntimeError,
-    SyntaxError,
-    zipfile.BadZipFile,
-    zlib.error,
-    tokenize.TokenError,
-)
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     """An array whose elements are not read yet. `parts(n)` gives them as n equal, flat runs."""
 
     shape: Shape
@@ -58,7 +45,7 @@ def open_npy(path: Path) -> Stored:
 
 
 def open_npz(path: Path) -> dict[str, Stored]:
-    with _reading(path):
+    with reading_arrays(path):
         archive = zipfile.ZipFile(path)
 
     def open_member(name: str) -> IO[bytes]:
@@ -75,7 +62,7 @@ def open_tensor_proto(path: Path) -> tuple[str, Stored]:
     import onnx
     from google.protobuf.message import DecodeError
 
-    with _reading(path):
+    with reading_arrays(path):
         try:
             tensor = onnx.TensorProto.FromString(path.read_bytes())
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -83,15 +70,6 @@ def open_tensor_proto(path: Path) -> tuple[str, Stored]:
             return tensor.name, in_memory(onnx.numpy_helper.to_array(tensor))
         except (DecodeError, TypeError, KeyError) as error:
             raise ValueError(error) from None
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    with reporting("read", path):
-        try:
-            yield
-        except _DAMAGE as error:
-            raise ModelError(f"{path} does not hold arrays of numbers: {error}") from None
 
 
 def _read_header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
@@ -105,7 +83,7 @@ def _read_header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
 
 
 def _open_array(path: Path, opener: _Opener) -> Stored:
-    with _reading(path), opener() as stream:
+    with reading_arrays(path), opener() as stream:
         shape, fortran, dtype = _read_header(stream)
 
     def read_run(stream: IO[bytes], size: int) -> Array:
@@ -115,7 +93,7 @@ def _open_array(path: Path, opener: _Opener) -> Stored:
         return run.astype(dtype.newbyteorder("="))
 
     def parts(count: int) -> Iterator[Array]:
-        with _reading(path), opener() as stream:
+        with reading_arrays(path), opener() as stream:
             _read_header(stream)
             if fortran:
                 yield from read_run(stream, math.prod(shape)).reshape(shape, order="F").reshape(count, -1)

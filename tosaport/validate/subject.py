@@ -17,8 +17,9 @@ from tosaport.loading import ModelFile, load_file, naming_file, open_model
 from tosaport.program import Program, TosaProgram
 from tosaport.stages import DEVICES, STAGES
 from tosaport.validate.ports import source_name
-from tosaport.validate.sources import SourceModel, open_source, warm_up
-from tosaport.validate.sources.saved_model import SavedModel, label_results
+from tosaport.validate.sources import SourceModel, open_source
+from tosaport.validate.sources.op_kinds import CONVERSIONS
+from tosaport.validate.tflite_host import start_worker
 
 SavedLike: TypeAlias = "Program | str | os.PathLike[str]"
 
@@ -45,16 +46,19 @@ class Subject:
         self._programs: dict[str, Program] = {}
         self.source: SourceModel
         if file.is_source:
-            warm_up(file)
+            if file.format == "tflite":
+                start_worker()  # it loads LiteRT while the model is being converted
             first = saved or load_file(file, options)
             with naming_file(file.path):
                 self.source = open_source(file, options)
         else:
+            from tosaport.validate.sources.saved_model import SavedModel, label_results
+
             first = load_file(file, options)
             if isinstance(first, TosaProgram):
                 label_results(first.module)
             self.source = SavedModel(first)
-        self._programs[first.stage] = first
+        self._programs[first.stage], self._own_stage = first, first.stage
         if saved is not None:
             self._programs[saved.stage] = first = _adopted(saved, self.source)
         self.program, self.has_saved = first, saved is not None
@@ -70,6 +74,20 @@ class Subject:
                     f'the program does not take the model\'s input "{name}"; '
                     f"if it was frozen, add the same --const {name}=VALUE"
                 )
+
+    @property
+    def notes(self) -> list[str]:
+        """The conversion's own, and what a saved program leaves out of the model without being told to."""
+        if not self.has_saved or self.options.outputs:
+            return list(self.program.notes)
+        absent = ", ".join(f'"{name}"' for name in self.source.outputs if not self._gives(name))
+        return [*self.program.notes, *([f"the program lacks the model's output {absent}"] if absent else [])]
+
+    def _gives(self, name: str) -> bool:
+        """Itself, or as the integers that it is dequantized from."""
+        node = self.source.producers.get(name)
+        is_dequantized = node is not None and node.op in CONVERSIONS and node.inputs[0] in self.outputs
+        return name in self.outputs or is_dequantized
 
     def stages(self, stage: str | None, device: str) -> list[str]:
         """The stages that the user asked for."""
@@ -87,9 +105,9 @@ class Subject:
                 f"--stage {stage} would not run the saved program, which is {self.program.stage}"
             )
         stages = list(STAGES) if stage == "all" else [stage]
-        if not isinstance(self.source, SavedModel):
+        if self.file.is_source:
             return stages
-        own = self.source.program.stage
+        own = self._own_stage
         later = [each for each in stages if own in _lineage(each)]
         if not later and stage != "all":
             raise ModelError(f"a {own} program cannot become {stage}; check the source model instead")

@@ -76,15 +76,13 @@ def status(stage: StageReport) -> str:
 def stage_summary(stage: StageReport) -> str:
     if stage.refused:
         return stage.refused
-    layers, verdicts = count(len(stage.layers), "layer"), Counter(layer.verdict for layer in stage.layers)
-    if verdicts["wrong"]:
-        return f"{verdicts['wrong']:,} of {layers} wrong; {_worst_output(stage.outputs)}"
+    layers = count(len(stage.layers), "layer")
+    if wrong := sum(not layer.ok for layer in stage.layers):
+        return f"{wrong:,} of {layers} wrong; {_worst_output(stage.outputs)}"
     if stage.error or stage.bit_exact:
         return stage.error or f"{layers}, every tensor bit-exact"
     amplified = ", which is rounding that the model amplifies" if stage.amplified else ""
-    return (
-        f"{layers}, {verdicts['rounding']:,} off by rounding only; {_worst_output(stage.outputs)}{amplified}"
-    )
+    return f"{layers}, equal but for rounding; {_worst_output(stage.outputs)}{amplified}"
 
 
 def kernels_summary(kernels: KernelSetReport) -> str:

@@ -2,105 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
 
-from tosaport.ir import Array, Port
+from tosaport.ir import Array
 from tosaport.program import Program
 from tosaport.validate.lanes import Case, Lanes, Observation
-from tosaport.validate.layers import find_layers
+from tosaport.validate.ledger import Ledger
 from tosaport.validate.ports import source_name
-from tosaport.validate.report import LayerReport, StageReport
-from tosaport.validate.rules import Rule, find_fault, precision_of, shaken_allowance, tolerance
+from tosaport.validate.report import StageReport
+from tosaport.validate.rules import Rule, find_fault, is_near, precision_of, shaken_allowance, tolerance
 from tosaport.validate.sources import SourceModel, Tensors
 from tosaport.validate.sources.model import is_float
-from tosaport.validate.sources.saved_model import SavedModel
 from tosaport.validate.stats import distance, identical
 
 _AMPLIFICATION_MARGIN = 4
 
 
-class Ledger:
-    """The layers that some candidate shows, each with its rule and its running report."""
-
-    def __init__(self, source: SourceModel, inputs: list[str], report: StageReport) -> None:
-        self.source, self.inputs, self.report = source, inputs, report
-        self.rules: dict[str, Rule] = {}
-        self.entries: dict[str, LayerReport] = {}
-
-    def open(self, visible: Iterable[str], expected: Tensors, bounds: dict[str, int]) -> None:
-        """Adds the tensors that are new, which after the first whole run is none."""
-        names = [*self.rules, *visible]
-        if len(set(names)) == len(self.rules):
-            return
-        layers = find_layers(self.source, self.inputs, names)
-        self.rules = {
-            layer.tensor: Rule(self.source, layer, expected, bounds.get(layer.tensor, 0)) for layer in layers
-        }
-        self.entries = {
-            name: self.entries.get(name) or LayerReport.of(rule.layer, rule.text, expected[name])
-            for name, rule in self.rules.items()
-        }
-        self._list()
-
-    def measure(self, case: Case, free: Tensors, local: Tensors, local_reference: Tensors) -> None:
-        for name, entry in self.entries.items():
-            quantization = self.source.quantization(name)
-            if name in free:
-                entry.accumulated.add(free[name], case.expected[name], quantization)
-            if name in local:
-                entry.local.add(local[name], local_reference[name], quantization)
-
-    def blame(self, case: Case, faults: Mapping[str, str]) -> None:
-        for name, finding in faults.items():
-            entry = self.entries[name]
-            if not entry.finding:
-                entry.finding, entry.sample = finding, case.index
-        self._list()
-
-    def show_outputs(self, ports: Iterable[Port]) -> None:
-        for port in ports:
-            if entry := self.entries.get(source_name(port)):
-                self.report.outputs[port.name] = entry.accumulated
-
-    def _list(self) -> None:
-        """An input is no layer, unless the program takes it in wrongly."""
-        entries = self.entries.items()
-        self.report.layers = [entry for name, entry in entries if name not in self.inputs or entry.finding]
-
-
 class StageTrial:
     """`tosa` is the trial of the TOSA stage that this one was lowered from. It must judge each case first."""
 
-    def __init__(self, source: SourceModel, program: Program, device: str, tosa: StageTrial | None) -> None:
+    def __init__(
+        self, source: SourceModel, program: Program, device: str, tosa: StageTrial | None, figures: bool
+    ) -> None:
         self.report = StageReport(program.stage, device)
         self.lanes = Lanes(program, device, source.is_stateful)
-        self.ledger = Ledger(source, [source_name(port) for port in program.inputs], self.report)
+        self.ledger = Ledger(source, program, self.report, figures)
         self.passed_last = True
-        self._tosa = tosa
+        self._tosa, self._has_rounded = tosa, False
         self._integer_layers: set[str] | None = None
 
     def judge(self, case: Case) -> bool:
-        free, forced = self.lanes.free(case), self.lanes.forced(case)
-        shown = {**free.tensors, **forced.tensors}
-        origins = self.lanes.origins
-        least = 0 if case.is_exact else 1
-        bounds = {n: max(least, origins[n].max_steps if n in origins else 0) for n in shown}
-        self.ledger.open(shown, case.expected, bounds)
+        free = self.lanes.free(case)
+        is_settled = self._is_settled(case, free)
+        forced = free if is_settled else self.lanes.forced(case)
+        self.ledger.open({**free.tensors, **forced.tensors}, case, self.lanes.origins)
         self.ledger.measure(case, free.tensors, forced.tensors, case.expected)
         if self.lanes.is_stateful:
             self._keep_in_step(case)
-        witness = cache(lambda: self._tosa.witness(case, self.ledger.rules) if self._tosa else {})
-        found = ((name, self._fault(case, name, ours, witness)) for name, ours in forced.tensors.items())
+        rules = self.ledger.rules
+        witness = cache(lambda: self._tosa.witness(case, rules) if self._tosa else {})
+        doubted = (name for name in forced.tensors if not (is_settled and rules[name].is_float))
+        found = ((name, self._fault(case, name, forced.tensors[name], witness)) for name in doubted)
         faults = {name: fault for name, fault in found if fault}
         error = forced.error or free.error or self._unwatched_error(case, free)
-        if not faults and not error:
-            faults = self._uncaused_difference(case, free) or self._unexplained_drift(case, free)
+        if not (faults or error or is_settled):
+            faults = self._uncaused_difference(case, free, forced) or self._unexplained_drift(case, free)
         self.ledger.blame(case, faults)
         self.report.error = self.report.error or error or None
-        self.ledger.show_outputs(self.lanes.program.outputs)
         self.passed_last = not (faults or error)
         return self.passed_last
+
+    def _is_settled(self, case: Case, free: Observation) -> bool:
+        """A program that matches at every tensor by itself is fed the reference's only to get figures."""
+        if self.ledger.has_figures or self.lanes.is_stateful or free.error:
+            return False
+        # Errors grow on the way, so one that is too large shows soonest from the end.
+        return all(is_near(ours, case.expected[name]) for name, ours in reversed(free.tensors.items()))
 
     def _keep_in_step(self, case: Case) -> None:
         if any(rule.is_sensitive for rule in self.ledger.rules.values()):
@@ -123,6 +81,8 @@ class StageTrial:
     def is_integer_layer(self, names: Iterable[str]) -> bool:
         """Whether this stage computes all the tensors that it shows among `names` with no float."""
         if self._integer_layers is None:
+            from tosaport.validate.sources.saved_model import SavedModel
+
             layers = SavedModel(self.lanes.program).nodes
             self._integer_layers = {node.outputs[0] for node in layers if not node.hides_floats}
         return all(name in self._integer_layers for name in names if name in self.ledger.rules)
@@ -133,7 +93,7 @@ class StageTrial:
 
     def _fault(self, case: Case, name: str, ours: Array, witness: Callable[[], Tensors]) -> str:
         rule, theirs = self.ledger.rules[name], case.expected[name]
-        fault = "" if identical(ours, theirs) else self._beyond_rule(case, rule, ours, theirs)
+        fault = "" if is_near(ours, theirs) else self._beyond_rule(case, rule, ours, theirs)
         if self._tosa is None or (rule.is_float and not fault):
             return fault
         baseline = witness().get(name)
@@ -170,13 +130,14 @@ class StageTrial:
                 return f'output "{name}" changes when no layer is looked at: {fault}'
         return unwatched.error
 
-    def _uncaused_difference(self, case: Case, free: Observation) -> dict[str, str]:
+    def _uncaused_difference(self, case: Case, free: Observation, forced: Observation) -> dict[str, str]:
         """If every layer is exact by itself, the whole must be, unless overriding tensors hid a fault."""
-        entries = self.ledger.entries
-        if any(entry.local.differing for entry in entries.values()):
-            return {}
-        for name in (name for name, entry in entries.items() if entry.accumulated.differing):
-            if fault := find_fault(free.tensors[name], case.expected[name], 0):
+        is_exact = all(ours is case.expected[name] for name, ours in forced.tensors.items())
+        # State carries a rounding on to later calls.
+        self._has_rounded = not is_exact or (self._has_rounded and self.lanes.is_stateful)
+        for name, ours in () if self._has_rounded else free.tensors.items():
+            if ours is not case.expected[name]:
+                fault = find_fault(ours, case.expected[name], 0)
                 return {name: f"right when fed the reference's inputs, but by itself {fault}"}
         return {}
 
@@ -187,6 +148,8 @@ class StageTrial:
         precision = precision_of(expected[name].dtype for name in rules)
 
         def drift(name: str) -> str:
+            if name not in free.tensors or is_near(free.tensors[name], expected[name]):
+                return ""
             is_real = is_float(expected[name].dtype)
             allowed = tolerance(expected[name], precision) + rules[name].floor if is_real else 0
             return find_fault(free.tensors[name], expected[name], allowed)

@@ -6,19 +6,11 @@ from tosaport.frontends.options import LoadOptions
 from tosaport.loading import ModelFile
 from tosaport.validate.sources.model import Cut, Node, Runtime, SourceModel, Tensors, Weighted
 
-__all__ = ["Cut", "Node", "Runtime", "SourceModel", "Tensors", "Weighted", "open_source", "warm_up"]
-
-
-def warm_up(file: ModelFile) -> None:
-    """Lets LiteRT's process start while the model is being converted."""
-    if file.format == "tflite":
-        from tosaport.validate.sources.tflite_runtimes import start_worker
-
-        start_worker()
+__all__ = ["Cut", "Node", "Runtime", "SourceModel", "Tensors", "Weighted", "open_source"]
 
 
 def open_source(file: ModelFile, options: LoadOptions) -> SourceModel:
-    """Reads an ONNX or TFLite model with its own library, apart from the frontend that is under test."""
+    """Reads an ONNX or TFLite model's graph, without converting it."""
     if file.format == "tflite":
         from tosaport.validate.sources.tflite_model import TfliteModel
 

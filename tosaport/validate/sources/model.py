@@ -6,9 +6,10 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from tosaport.ir import Array, Quantization, Shape
 Tensors: TypeAlias = Mapping[str, Array]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Node:
     """An absent optional input is "". `captures` are what its subgraphs read from outside.
 
@@ -36,13 +37,12 @@ class Node:
     rounds: bool = False
     hides_floats: bool = False
 
-    @property
+    @cached_property
     def reads(self) -> list[str]:
         return [name for name in (*self.inputs, *self.captures) if name]
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     """A weight or bias as the file stores it."""
 
     name: str
@@ -54,8 +54,7 @@ class Parameter:
         return self.quantization.dequantize(self.stored) if self.quantization else self.stored
 
 
-@dataclass(frozen=True)
-class Weighted:
+class Weighted(NamedTuple):
     """A convolution or a dense layer. `input` and `output` are the quantized tensors, if it has them."""
 
     node: Node
@@ -66,8 +65,7 @@ class Weighted:
     channel_axis: int
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(NamedTuple):
     """The part of a model between `inputs` and `outputs`. The arrays give types and shapes.
 
     An `overridden` tensor is computed and reported, but its readers get the value given to `run`. `edit` may
@@ -76,7 +74,7 @@ class Cut:
 
     inputs: Tensors
     outputs: Sequence[str]
-    overridden: Tensors = field(default_factory=dict)
+    overridden: Tensors = MappingProxyType({})
     edit: Callable[[Any], None] | None = None
 
 
@@ -86,8 +84,13 @@ class Runtime(Protocol):
     name: str
     is_exact: bool
 
-    def run(self, inputs: Tensors, overrides: Tensors | None = None) -> dict[str, Array]:
-        """Every tensor that depends on the inputs, and the outputs, by name. Raises RuntimeRefusal."""
+    def run(
+        self, inputs: Tensors, overrides: Tensors | None = None, meanwhile: Callable[[], object] | None = None
+    ) -> dict[str, Array]:
+        """Every tensor that depends on the inputs, and the outputs, by name. Raises RuntimeRefusal.
+
+        A runtime in another process calls `meanwhile` before it waits for that.
+        """
 
     def reset(self) -> None: ...
 

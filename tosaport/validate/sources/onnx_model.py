@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.decoding import declared_types
 from tosaport.frontends.onnx.input_shapes import InputShapes
+from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import Declared
 from tosaport.frontends.onnx.weights import WeightReader
+from tosaport.frontends.onnx.wire import split_model
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Array, Quantization, Shape
 from tosaport.loading import ModelFile
+from tosaport.validate.sources import onnx_protos as protos
 from tosaport.validate.sources import onnx_quantization as quantized
 from tosaport.validate.sources.model import Cut, Node, Runtime, SourceModel, Tensors, Weighted, frozen_value
+from tosaport.validate.sources.onnx_departures import with_softer_mask
 from tosaport.validate.sources.onnx_runtimes import OnnxEvaluator, OnnxRuntime, override_name
 
 _GATHERS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
@@ -35,16 +38,15 @@ class OnnxModel(SourceModel):
     channel_axis = 1
 
     def __init__(self, file: ModelFile, options: LoadOptions) -> None:
-        try:
-            self.proto = file.proto or onnx.ModelProto.FromString(bytes(file.data))
-        except DecodeError as error:
-            raise ModelError(f"the file is not a whole ONNX model: {error}") from None
-        self.folder = file.path.parent if file.path else None
-        self._weights = WeightReader(memoryview(b""), file.path)
+        self.proto = file.proto or _without_weights(file.data)
+        self._weights = WeightReader(file.data, file.path)
         self._options = options
         graph = self.proto.graph
-        self._protos = _in_order(graph.node)
-        self.nodes = [_node(index, proto) for index, proto in enumerate(self._protos)]
+        self._protos = list(graph.node)
+        self.nodes = list(itertools.starmap(_node, enumerate(self._protos)))
+        if order := _other_order(self.nodes):
+            self._protos = [self._protos[index] for index in order]
+            self.nodes = list(itertools.starmap(_node, enumerate(self._protos)))
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._declared = {entry.name: entry for entry in (*graph.value_info, *graph.output, *graph.input)}
         _require_text([*self._initializers, *self._declared])
@@ -61,19 +63,19 @@ class OnnxModel(SourceModel):
         self._free_inputs = inputs
         for name, given in self._frozen.items():
             value = frozen_value(given, self.dtype(name), self.shape(name))
-            self._initializers[name] = numpy_helper.from_array(value, name)
+            self._initializers[name] = protos.make_tensor(value, name)
 
     def attribute(self, node: Node, name: str, default: Any = None) -> Any:
         found = (entry for entry in self._protos[node.index].attribute if entry.name == name)
-        return next(map(helper.get_attribute_value, found), default)
+        return next(map(protos.attribute_value, found), default)
 
     def constant(self, name: str) -> Array | None:
-        tensor = self._initializers.get(name)
-        if tensor is None and (node := self.producers.get(name)) and node.op == "Constant":
-            tensor = helper.get_attribute_value(self._protos[node.index].attribute[0])
-        if isinstance(tensor, onnx.TensorProto):
-            return self._read(tensor)
-        return np.array(tensor) if isinstance(tensor, int | float | list) else None
+        value = self._initializers.get(name)
+        if value is None and (node := self.producers.get(name)) and node.op == "Constant":
+            value = next(map(protos.attribute_value, self._protos[node.index].attribute), None)
+        if isinstance(value, pb.TensorProto):
+            return self._weights.array(value)
+        return None if value is None or isinstance(value, bytes) else np.array(value)
 
     def quantization(self, name: str) -> Quantization | None:
         return self._quantizations.get(name)
@@ -89,13 +91,10 @@ class OnnxModel(SourceModel):
         return quantized.unrounded(self, name, tensors)
 
     def dtype(self, name: str) -> np.dtype[Any] | None:
-        if name in self._initializers:
-            code = self._initializers[name].data_type
-        else:
-            code = self._type(name).elem_type
-        if not code and (zero_point := quantized.zero_point_of(self, name)) in self._initializers:
-            code = self._initializers[zero_point].data_type  # inference stops at onnxruntime's own operators
-        return helper.tensor_dtype_to_np_dtype(code) if code else None
+        # Inference is slow to import, and stops at onnxruntime's own operators.
+        typed = self._initializers.get(name) or self._initializers.get(quantized.zero_point_of(self, name))
+        code = typed.data_type if typed else self._type(name).elem_type
+        return protos.dtype_coded(code) if code else None
 
     def shape(self, name: str) -> Shape | None:
         if name in self._shapes:
@@ -106,20 +105,23 @@ class OnnxModel(SourceModel):
         sizes = tuple(dim.dim_value or self._options.dims.get(dim.dim_param, 0) for dim in declared.shape.dim)
         return sizes if declared.HasField("shape") and all(sizes) else None
 
-    def _type(self, name: str) -> onnx.TypeProto.Tensor:
+    def _type(self, name: str) -> pb.TypeProto.Tensor:
         entry = self._declared.get(name) or self._inferred.get(name)
-        return entry.type.tensor_type if entry else onnx.TypeProto.Tensor()
+        return entry.type.tensor_type if entry else pb.TypeProto.Tensor()
 
     @cached_property
-    def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
+    def _inferred(self) -> dict[str, pb.ValueInfoProto]:
         """Inference copies the model, so large weights go in as inputs."""
-        small = [t for t in self._initializers.values() if np.prod(t.dims) < _LARGE_WEIGHT]
-        large = [t for t in self._initializers.values() if np.prod(t.dims) >= _LARGE_WEIGHT]
-        inputs = [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in large]
+        import onnx
+
+        small = [t for t in self._initializers.values() if not _is_large(t)]
+        large = [t for t in self._initializers.values() if _is_large(t)]
+        inputs = [protos.make_input(t.name, t.data_type, t.dims) for t in large]
         for name in (name for name in self._free_inputs if name not in self._initializers):
             code = self._declared[name].type.tensor_type.elem_type
-            inputs.append(helper.make_tensor_value_info(name, code, self._shapes.get(name)))
-        model = self._model(helper.make_graph(self._protos, "types", inputs, [], small))
+            inputs.append(protos.make_input(name, code, self._shapes.get(name)))
+        model = self._model(node=self._protos, input=inputs, initializer=small)
+        self.embed_weights(model.graph.initializer)
         try:
             return {e.name: e for e in onnx.shape_inference.infer_shapes(model).graph.value_info}
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
@@ -151,61 +153,105 @@ class OnnxModel(SourceModel):
         return super().between({*inputs, *self._frozen}, outputs)
 
     def extract(self, inputs: Tensors, outputs: Sequence[str]) -> bytes:
+        import onnx
+
         model = self.cut(Cut(inputs, outputs), exposed=False)
-        self.embed_weights(model)
-        model = onnx.shape_inference.infer_shapes(model)
+        self.embed_weights(model.graph.initializer)
+        model = onnx.shape_inference.infer_shapes(model)  # a graph's outputs must have types
         del model.graph.value_info[:]
         return bytes(model.SerializeToString())
 
-    def embed_weights(self, model: onnx.ModelProto) -> None:
-        for tensor in model.graph.initializer:
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                tensor.CopyFrom(numpy_helper.from_array(self._read(tensor), tensor.name))
+    def embed_weights(self, tensors: Iterable[pb.TensorProto]) -> None:
+        for tensor in filter(_is_external, tensors):
+            tensor.raw_data = bytes(self._weights.external_bytes(tensor))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
 
-    def _read(self, tensor: onnx.TensorProto) -> Array:
-        return np.asarray(self._weights.dense(tensor).array)
+    def detach_weights(self, model: pb.ModelProto) -> dict[str, Array]:
+        """Views of the large initializers, which stay external. The others are embedded."""
+        tensors = model.graph.initializer
+        self.embed_weights(t for t in tensors if not _is_large(t) or not _is_plain(t))
+        views = {}
+        for tensor in filter(_is_external, tensors):
+            views[tensor.name] = self._weights.array(tensor)
+            tensor.ClearField("external_data")
+            tensor.external_data.add(key="location", value="memory")
+        return views
 
-    def cut(self, cut: Cut, *, exposed: bool) -> onnx.ModelProto:
-        """If `exposed`, every varying tensor is an output, as is what quantized operators round."""
+    def cut(self, cut: Cut, *, exposed: bool) -> pb.ModelProto:
+        """Large initializers are external. If `exposed`, it is made to serve as the reference."""
         nodes = self.between(cut.inputs, cut.outputs)
         given = {**cut.inputs, **{override_name(name): array for name, array in cut.overridden.items()}}
-        protos = [self._rewired(node, cut) for node in nodes]
-        shown = list(cut.outputs)
+        body, shown = [self._rewired(node, cut) for node in nodes], list(cut.outputs)
         if exposed:
-            varying = self.varying(cut.inputs)
-            shown += [name for proto in protos for name in proto.output if name in varying]
-            for node, proto in zip(nodes, list(protos), strict=True):
-                shadow = quantized.float_shadow(self, node, proto)
-                protos += shadow
-                shown += shadow[-1].output if shadow else []
+            body, inner = self._exposed(nodes, body, self.varying(cut.inputs))
+            shown += inner
         used = {*cut.outputs, *(name for node in nodes for name in node.reads)} - set(given)
-        graph = helper.make_graph(
-            protos,
-            "main",
-            [_described(name, array) for name, array in given.items()],
-            [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(shown)],
-            [tensor for name, tensor in self._initializers.items() if name in used],
+        model = self._model(
+            node=body,
+            input=[protos.make_input(name, protos.code_of(a.dtype), a.shape) for name, a in given.items()],
+            output=[pb.ValueInfoProto(name=name) for name in dict.fromkeys(shown)],
+            initializer=[tensor for name, tensor in self._initializers.items() if name in used],
             sparse_initializer=[t for t in self.proto.graph.sparse_initializer if t.values.name in used],
         )
+        for holder in (model.graph, *model.functions):
+            self.embed_weights(protos.tensors_in(holder.node))
         if cut.edit is not None:
-            cut.edit(graph)
-        return self._model(graph)
+            cut.edit(model.graph)
+        return model
 
-    def _rewired(self, node: Node, cut: Cut) -> onnx.NodeProto:
-        proto = onnx.NodeProto()
+    def _exposed(
+        self, nodes: Sequence[Node], body: Sequence[pb.NodeProto], varying: set[str]
+    ) -> tuple[list[pb.NodeProto], list[str]]:
+        """The nodes to run, and the tensors to show: all that vary, and what quantized operators round."""
+        extended, shown = [], []
+        for node, proto in zip(nodes, body, strict=True):
+            shadow = quantized.float_shadow(self, node, proto)
+            extended += [*with_softer_mask(self, node, proto), *shadow]
+            shown += [name for name in proto.output if name in varying]
+            shown += shadow[-1].output if shadow else []
+        return extended, shown
+
+    def _rewired(self, node: Node, cut: Cut) -> pb.NodeProto:
+        proto = pb.NodeProto()
         proto.CopyFrom(self._protos[node.index])
         proto.input[:] = [override_name(name) if name in cut.overridden else name for name in node.inputs]
         # A node with several results may be needed for one, though the cut supplies another.
         proto.output[:] = [f"{name}::unused" if name in cut.inputs else name for name in node.outputs]
         return proto
 
-    def _model(self, graph: onnx.GraphProto) -> onnx.ModelProto:
-        return onnx.ModelProto(
+    def _model(self, **graph: Any) -> pb.ModelProto:
+        return pb.ModelProto(
             ir_version=max(self.proto.ir_version, 4),  # before 4, every initializer had to be an input too
             opset_import=self.proto.opset_import,
             functions=self.proto.functions,
-            graph=graph,
+            graph={"name": "main", **graph},
         )
+
+
+def _without_weights(data: memoryview) -> pb.ModelProto:
+    """Large tensors stay where they are in the file, as external data."""
+    header, pieces = split_model(data)
+    try:
+        model: pb.ModelProto = pb.ModelProto.FromString(header)
+        model.graph.MergeFromString(b"".join(pieces))
+    except DecodeError as error:
+        raise ModelError(f"the file is not a whole ONNX model: {error}") from None
+    return model
+
+
+def _is_external(tensor: pb.TensorProto) -> bool:
+    return tensor.data_location == pb.TensorProto.EXTERNAL
+
+
+def _is_large(tensor: pb.TensorProto) -> bool:
+    """Shape inference may need the values of one that is not."""
+    return math.prod(tensor.dims) >= _LARGE_WEIGHT
+
+
+def _is_plain(tensor: pb.TensorProto) -> bool:
+    dtype = protos.dtype_coded(tensor.data_type)
+    return protos.is_numpys_own(dtype) and dtype.kind in "biuf"
 
 
 def _require_text(names: Iterable[str | bytes]) -> None:
@@ -215,39 +261,34 @@ def _require_text(names: Iterable[str | bytes]) -> None:
             raise ModelError(f"the name {name!r} is not UTF-8 text; export the model again")
 
 
-def _described(name: str, array: Array) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-
-
-def _subgraph_reads(proto: onnx.NodeProto) -> Iterator[str]:
-    for graph in quantized.subgraphs(proto):
+def _subgraph_reads(proto: pb.NodeProto) -> Iterator[str]:
+    for graph in protos.subgraphs(proto):
         own = {entry.name for entry in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in (*inner.input, *_subgraph_reads(inner))]
         yield from (name for name in (*used, *(entry.name for entry in graph.output)) if name not in own)
 
 
-def _node(index: int, proto: onnx.NodeProto) -> Node:
+def _node(index: int, proto: pb.NodeProto) -> Node:
     name = proto.name or next(filter(None, proto.output), proto.op_type)
-    captures = tuple(dict.fromkeys(_subgraph_reads(proto)))
-    flags = {"rounds": quantized.rounds(proto.op_type), "hides_floats": quantized.rounds_inside(proto)}
-    return Node(index, name, proto.op_type, tuple(proto.input), tuple(proto.output), captures, **flags)
+    node = Node(index, name, proto.op_type, tuple(proto.input), tuple(proto.output))
+    node.rounds = quantized.rounds(node.op)
+    if protos.subgraphs(proto):
+        node.captures = tuple(dict.fromkeys(_subgraph_reads(proto)))
+        node.hides_floats = quantized.rounds_inside(proto)
+    return node
 
 
-def _in_order(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    producers = {name: index for index, proto in enumerate(protos) for name in proto.output if name}
-    edges = [
-        (producers[name], index)
-        for index, proto in enumerate(protos)
-        for name in (*proto.input, *_subgraph_reads(proto))
-        if name in producers
-    ]
+def _other_order(nodes: Sequence[Node]) -> list[int] | None:
+    """None if each node already comes after those that it reads from."""
+    producers = {name: node.index for node in nodes for name in node.outputs}
+    edges = [(producers[name], node.index) for node in nodes for name in node.reads if name in producers]
     if all(producer < reader for producer, reader in edges):
-        return list(protos)
+        return None
     import networkx as nx
 
     dependencies: nx.DiGraph[int] = nx.DiGraph(edges)
-    dependencies.add_nodes_from(range(len(protos)))
+    dependencies.add_nodes_from(range(len(nodes)))
     if not nx.is_directed_acyclic_graph(dependencies):
         raise ModelError("the graph has a cycle")
-    return [protos[index] for index in nx.lexicographical_topological_sort(dependencies)]
+    return list(nx.lexicographical_topological_sort(dependencies))

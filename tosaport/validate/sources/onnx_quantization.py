@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
-from onnx import helper
 
+from tosaport.frontends.onnx.messages import pb
 from tosaport.ir import Array, Quantization
 from tosaport.validate.sources.model import Node, Parameter, Tensors, Weighted, is_float
+from tosaport.validate.sources.onnx_protos import make_constant, make_node, subgraphs
 from tosaport.validate.sources.op_kinds import ACTIVATIONS, MOVEMENT
 
 if TYPE_CHECKING:
@@ -43,15 +43,11 @@ def rounds(op: str) -> bool:
     return op in ("QuantizeLinear", "DynamicQuantizeLinear") or op in _QOPERATORS
 
 
-def subgraphs(proto: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [entry.g for entry in proto.attribute if entry.type == onnx.AttributeProto.GRAPH]
-
-
-def rounds_inside(proto: onnx.NodeProto) -> bool:
+def rounds_inside(proto: pb.NodeProto) -> bool:
     return any(rounds(inner.op_type) or rounds_inside(inner) for g in subgraphs(proto) for inner in g.node)
 
 
-def nudge_roundings(graph: onnx.GraphProto, factors: Iterator[float]) -> None:
+def nudge_roundings(graph: pb.GraphProto, factors: Iterator[float]) -> None:
     """Multiplies each result scale in the graph's subgraphs by a factor so near 1 that only the values at a
     rounding boundary change."""
     for body in (body for proto in graph.node for body in subgraphs(proto)):
@@ -61,9 +57,8 @@ def nudge_roundings(graph: onnx.GraphProto, factors: Iterator[float]) -> None:
             at = _result_scale_at(proto.op_type)
             if at is not None and at < len(proto.input) and proto.input[at]:
                 factor, scale = (f"{proto.output[0]}::{part}" for part in ("nudge", "scale"))
-                value = onnx.numpy_helper.from_array(np.array(next(factors), np.float32))
-                nodes.append(helper.make_node("Constant", [], [factor], value=value))
-                nodes.append(helper.make_node("Mul", [proto.input[at], factor], [scale]))
+                nodes.append(make_constant(np.array(next(factors), np.float32), factor))
+                nodes.append(make_node("Mul", [proto.input[at], factor], scale))
                 proto.input[at] = scale
             nodes.append(proto)
         body.ClearField("node")
@@ -121,9 +116,15 @@ def fixed_quantizations(model: OnnxModel) -> dict[str, Quantization]:
 
 
 def zero_point_of(model: OnnxModel, name: str) -> str:
-    """The zero point that a QOperator reads beside the tensor, or ""."""
-    readers = (node for node in model.readers.get(name, ()) if node.op in _QOPERATORS)
-    return next((_operand(n, at + 2) for n in readers for at in _triples(n) if n.inputs[at] == name), "")
+    """The zero point that goes with a quantized tensor, and so has its type, or ""."""
+    maker = model.producers.get(name)
+    if maker is not None and (scale_at := _result_scale_at(maker.op)) is not None:
+        return _operand(maker, scale_at + 1)
+    for node in model.readers.get(name, ()):
+        starts = _triples(node) if node.op in _QOPERATORS else [0] if node.op == "DequantizeLinear" else []
+        for start in (start for start in starts if node.inputs[start] == name):
+            return _operand(node, start + 2)
+    return ""
 
 
 def _axis_resolved(model: OnnxModel, node: Node, name: str) -> Quantization | None:
@@ -169,7 +170,7 @@ def _shadow_name(name: str) -> str:
     return f"{name}::unrounded"
 
 
-def float_shadow(model: OnnxModel, node: Node, proto: onnx.NodeProto) -> list[onnx.NodeProto]:
+def float_shadow(model: OnnxModel, node: Node, proto: pb.NodeProto) -> list[pb.NodeProto]:
     """Nodes that compute in float what a QOperator rounds, which its runtime never shows."""
     twin, _, scale_at = _QOPERATORS.get(node.op, ("", (), 0))
     if not twin or not _operand(node, scale_at) or model.attribute(node, "channels_last", 0):
@@ -192,24 +193,20 @@ def float_shadow(model: OnnxModel, node: Node, proto: onnx.NodeProto) -> list[on
         operands.append(f"{result}::bias")
         alpha = model.attribute(node, "alpha", 1.0)
         nodes += _dequantized(bias, np.ravel(scales) * alpha, np.array(0), operands[-1])
-    nodes.append(helper.make_node(twin, operands, [result]))
+    nodes.append(make_node(twin, operands, result))
     nodes[-1].attribute.extend(entry for entry in proto.attribute if entry.name != "channels_last")
     return nodes
 
 
-def _dequantized(name: str, scales: Array, zero_points: Array, result: str) -> list[onnx.NodeProto]:
+def _dequantized(name: str, scales: Array, zero_points: Array, result: str) -> list[pb.NodeProto]:
     """Spelled out, since DequantizeLinear has no axis before opset 13."""
-
-    def constant(suffix: str, array: Array) -> onnx.NodeProto:
-        value = onnx.numpy_helper.from_array(array.astype(np.float32))
-        return helper.make_node("Constant", [], [result + suffix], value=value)
-
+    zero, scale, real, centred = (f"{result}:{part}" for part in ("zero", "scale", "float", "centred"))
     return [
-        constant(":zero", zero_points),
-        constant(":scale", scales),
-        helper.make_node("Cast", [name], [f"{result}:float"], to=onnx.TensorProto.FLOAT),
-        helper.make_node("Sub", [f"{result}:float", f"{result}:zero"], [f"{result}:centred"]),
-        helper.make_node("Mul", [f"{result}:centred", f"{result}:scale"], [result]),
+        make_constant(zero_points.astype(np.float32), zero),
+        make_constant(scales.astype(np.float32), scale),
+        make_node("Cast", [name], real, to=pb.TensorProto.FLOAT),
+        make_node("Sub", [real, zero], centred),
+        make_node("Mul", [centred, scale], result),
     ]
 
 

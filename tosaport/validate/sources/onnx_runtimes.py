@@ -1,18 +1,19 @@
-"""onnxruntime, and ONNX's own evaluator for the models that onnxruntime has no kernels for."""
+"""onnxruntime, and ONNX's own evaluator for the models that onnxruntime cannot run, or runs wrongly."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
+from tosaport.frontends.onnx.messages import pb
 from tosaport.ir import Array
 from tosaport.validate.sources.model import Cut, RuntimeRefusal, Tensors
+from tosaport.validate.sources.onnx_departures import departure, may_trap
+from tosaport.validate.sources.onnx_protos import dtype_coded, is_numpys_own, make_tensor
 
 if TYPE_CHECKING:
     from tosaport.validate.sources.onnx_model import OnnxModel
@@ -47,6 +48,9 @@ class OnnxRuntime:
 
         self.name = f"onnxruntime {ort.__version__}, optimizations {'on' if optimized else 'off'}"
         self.is_exact = not optimized
+        self._nodes = model.between(cut.inputs, cut.outputs)
+        if not optimized and (wrong := departure(model, self._nodes)):
+            raise RuntimeRefusal(f"{self.name}: {wrong}")
         options = ort.SessionOptions()
         options.enable_cpu_mem_arena = False  # it would keep twice the memory of the tensors shown
         options.log_severity_level = _FATAL_ONLY
@@ -55,17 +59,24 @@ class OnnxRuntime:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             # The default u8 x s8 kernels can saturate on x86.
             options.add_session_config_entry("session.x64quantprecision", "1")
-        if model.folder is not None:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(model.folder.resolve()))
+            options.add_session_config_entry("session.disable_prepacking", "1")
         proto = model.cut(cut, exposed=not optimized)
+        # It opens no file itself, so that the rules for external data are ours alone.
+        self._weights = {name: _to_ort(array) for name, array in model.detach_weights(proto).items()}
+        if self._weights:
+            options.add_external_initializers(list(self._weights), list(self._weights.values()))
         with _refusing(self.name):
             self._session = ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
         self._names = [entry.name for entry in self._session.get_outputs() if entry.type.startswith("tensor")]
 
-    def run(self, inputs: Tensors, overrides: Tensors | None = None) -> dict[str, Array]:
+    def run(
+        self, inputs: Tensors, overrides: Tensors | None = None, meanwhile: Callable[[], object] | None = None
+    ) -> dict[str, Array]:
+        if may_trap(self._nodes, inputs):
+            raise RuntimeRefusal(f"{self.name}: it may crash as it divides the least integer")
         with _refusing(self.name):
-            feeds = {name: _to_ort(array) for name, array in _feeds(inputs, overrides).items()}
+            given = _feeds(inputs, overrides).items()
+            feeds = {name: _to_ort(np.require(array, requirements=["C", "A"])) for name, array in given}
             values = self._session.run_with_ort_values(self._names, feeds)
         return {**dict(zip(self._names, map(_from_ort, values), strict=True)), **inputs}
 
@@ -76,10 +87,10 @@ class OnnxRuntime:
 def _to_ort(array: Array) -> Any:
     from onnxruntime import OrtValue
 
-    if array.dtype.type.__module__ == "numpy":
-        return OrtValue.ortvalue_from_numpy(np.require(array, requirements=["C", "A"]))
+    if is_numpys_own(array.dtype):
+        return OrtValue.ortvalue_from_numpy(array)
     # numpy lacks the type, and onnxruntime packs the narrow ones.
-    tensor = numpy_helper.from_array(array)
+    tensor = make_tensor(array)
     value = OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
     ctypes.memmove(value.data_ptr(), tensor.raw_data, min(len(tensor.raw_data), value.tensor_size_in_bytes()))
     return value
@@ -87,25 +98,32 @@ def _to_ort(array: Array) -> Any:
 
 def _from_ort(value: Any) -> Array:
     code = value.element_type()
-    if helper.tensor_dtype_to_np_dtype(code).type.__module__ == "numpy":
+    if is_numpys_own(dtype_coded(code)):
         return np.asarray(value.numpy())
+    from onnx import numpy_helper
+
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return numpy_helper.to_array(onnx.TensorProto(dims=value.shape(), data_type=code, raw_data=data))
+    return numpy_helper.to_array(pb.TensorProto(dims=value.shape(), data_type=code, raw_data=data))
 
 
 class OnnxEvaluator:
     is_exact = True
 
     def __init__(self, model: OnnxModel, cut: Cut) -> None:
+        import onnx
         from onnx.reference import ReferenceEvaluator
 
-        self.name = f"the reference evaluator of onnx {onnx.__version__}, as onnxruntime refuses the model"
+        self.name = (
+            f"the reference evaluator of onnx {onnx.__version__}, as onnxruntime cannot be the reference"
+        )
         proto = model.cut(cut, exposed=True)
-        model.embed_weights(proto)
+        model.embed_weights(proto.graph.initializer)
         with _refusing("onnx's reference evaluator"):
             self._evaluator = ReferenceEvaluator(proto)
 
-    def run(self, inputs: Tensors, overrides: Tensors | None = None) -> dict[str, Array]:
+    def run(
+        self, inputs: Tensors, overrides: Tensors | None = None, meanwhile: Callable[[], object] | None = None
+    ) -> dict[str, Array]:
         with _refusing("onnx's reference evaluator"), np.errstate(all="ignore"):
             results = self._evaluator.run(None, _feeds(inputs, overrides))
         named = zip(self._evaluator.output_names, results, strict=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,7 +55,8 @@ class SavedModel(SourceModel):
                 label = (origin.name, origin.op_type) if origin else (name, "")
                 reads = tuple(sorted(ancestors.get(value, ())))
                 node = Node(len(self.nodes), label[0], label[1], reads, (name,), has_effect=self.is_stateful)
-                self.nodes.append(replace(node, hides_floats=value in after_float))
+                node.hides_floats = value in after_float
+                self.nodes.append(node)
             made.add(name)
 
         def show(value: Value) -> None:
@@ -103,7 +103,9 @@ class ProgramRuntime:
         self.name = f"its own {program.stage} stage, run in numpy"
         self._program = program
 
-    def run(self, inputs: Tensors, overrides: Tensors | None = None) -> dict[str, Array]:
+    def run(
+        self, inputs: Tensors, overrides: Tensors | None = None, meanwhile: Callable[[], object] | None = None
+    ) -> dict[str, Array]:
         tensors: dict[str, Array] = {}
 
         def record(origin: SourceTensor, array: Array) -> Array | None:

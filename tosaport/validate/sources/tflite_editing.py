@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import flatbuffers
 import numpy as np
@@ -17,16 +17,10 @@ from tosaport.ir import Array
 from tosaport.validate.sources.model import Cut, RuntimeRefusal, Tensors
 
 
-class CutFile(NamedTuple):
-    """The file's inputs are the cut's, then its overridden tensors. `indices` locates each name."""
-
-    data: bytes
-    indices: dict[str, int]
-
-
 def cut_file(
     data: memoryview, listed: Subgraph, kept: Sequence[int], cut: Cut, shown: Sequence[str], frozen: Tensors
-) -> CutFile:
+) -> bytes:
+    """A file whose inputs are the cut's, then its overridden tensors."""
     try:
         model = schema.ModelT.InitFromPackedBuf(data, 0)
     except (struct.error, TypeError, ValueError, IndexError, OverflowError):
@@ -49,7 +43,7 @@ def cut_file(
         builder.Finish(model.Pack(builder), b"TFL3")
     except flatbuffers.builder.BuilderSizeError:
         raise RuntimeRefusal("the weights exceed 2 GB; check the model in parts, with --outputs") from None
-    return CutFile(bytes(builder.Output()), editor.indices)
+    return bytes(builder.Output())
 
 
 class _Editor:
@@ -59,11 +53,11 @@ class _Editor:
         self._places = {tensor.name: tensor.index for tensor in listed.tensors}
         self.graph = schema.SubGraphT()
         self.graph.name, self.graph.tensors = original.name, []
-        self.indices: dict[str, int] = {}
+        self._indices: dict[str, int] = {}
 
     def tensor(self, name: str, suffix: str = "") -> int:
         """The index in the new graph of a copy of the named tensor."""
-        if name + suffix not in self.indices:
+        if name + suffix not in self._indices:
             tensor = copy.copy(self._original.tensors[self._places[name]])
             tensor.name = name + suffix
             if tensor.quantization is not None and tensor.shape is not None and len(tensor.shape) == 1:
@@ -71,9 +65,9 @@ class _Editor:
                 tensor.quantization.quantizedDimension = 0
             if name in self._frozen:
                 self._freeze(tensor, self._frozen[name])
-            self.indices[name + suffix] = len(self.graph.tensors)
+            self._indices[name + suffix] = len(self.graph.tensors)
             self.graph.tensors.append(tensor)
-        return self.indices[name + suffix]
+        return self._indices[name + suffix]
 
     def _freeze(self, tensor: Any, array: Array) -> None:
         buffer = schema.BufferT()

@@ -18,7 +18,6 @@ from tosaport.frontends.tflite.tensors import constant_array, source_dtype
 from tosaport.ir import Array, Quantization, Shape
 from tosaport.loading import ModelFile
 from tosaport.validate.sources.model import Cut, Node, Parameter, Runtime, SourceModel, Tensors, Weighted
-from tosaport.validate.sources.tflite_editing import CutFile, cut_file
 from tosaport.validate.sources.tflite_runtimes import KERNEL_SETS, TfliteRuntime
 
 # The positions of the input, weight and bias, and the weight's axis of output channels.
@@ -36,10 +35,11 @@ class TfliteModel(SourceModel):
     channel_axis = -1
 
     def __init__(self, file: ModelFile, options: LoadOptions) -> None:
-        self._data, self._match = file.data, options.match
+        self._file, self._match = file, options.match
         model = read_model(file.data)
         selection = select(model, options)
         self._subgraph = subgraph = selection.subgraph
+        self._stands_alone = len(model.subgraphs) == 1
         self._tensors = {tensor.name: tensor for tensor in subgraph.tensors}
         self._frozen: dict[str, Array] = {}
         for tensor, given in by_tensor(options.constants, selection.inputs).items():
@@ -111,13 +111,38 @@ class TfliteModel(SourceModel):
         operators, _ = needed_operators(self._subgraph, given, wanted, is_cut)
         return [self.nodes[operator.index] for operator in operators]
 
-    def cut(self, cut: Cut, shown: Sequence[str] = ()) -> CutFile:
+    def tensors_in(self, cut: Cut) -> set[str]:
+        return {
+            name for node in self.between(cut.inputs, cut.outputs) for name in (*node.reads, *node.outputs)
+        }
+
+    def index(self, name: str) -> int:
+        return self._tensors[name].index
+
+    def is_whole(self, cut: Cut) -> bool:
+        """Whether the file, as it is, runs just the cut. Control flow may skip results that nothing reads."""
+        declared = [(tensor.name, tensor.shape) for tensor in self._subgraph.inputs]
+        return (
+            self._stands_alone
+            and not cut.overridden
+            and [(name, array.shape) for name, array in cut.inputs.items()] == declared
+            and len(self.between(cut.inputs, cut.outputs)) == len(self.nodes)
+        )
+
+    @property
+    def path_or_content(self) -> str | bytes:
+        path = self._file.path
+        return str(path.resolve()) if path and path.is_file() else bytes(self._file.data)
+
+    def cut(self, cut: Cut, shown: Sequence[str] = ()) -> bytes:
         """`shown` tensors become outputs too."""
+        from tosaport.validate.sources.tflite_editing import cut_file
+
         kept = [node.index for node in self.between(cut.inputs, cut.outputs)]
-        return cut_file(self._data, self._subgraph, kept, cut, shown, self._frozen)
+        return cut_file(self._file.data, self._subgraph, kept, cut, shown, self._frozen)
 
     def extract(self, inputs: Tensors, outputs: Sequence[str]) -> bytes:
-        return self.cut(Cut(inputs, outputs)).data
+        return self.cut(Cut(inputs, outputs))
 
     def references(self) -> Sequence[Callable[[Cut], Runtime]]:
         order = ["micro"] if self._match == "tflite-micro" else list(KERNEL_SETS)
