@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import tosaport
 from tests.support.tosa_judges import run_reference_by_name
@@ -94,7 +95,15 @@ class Net:
         return program, [program.run(self.feed), *run_reference_by_name(program, self.feed)]
 
     def assert_matches(self, *outputs, tolerance=2e-5):
-        expected = self.expected(*outputs)
+        return self._assert_gives(outputs, self.expected(*outputs), tolerance)
+
+    def assert_matches_onnx(self, *outputs):
+        """Against ONNX's own evaluator, for what onnxruntime cannot run or gets wrong."""
+        return self._assert_gives(
+            outputs, ReferenceEvaluator(self.model(*outputs)).run(None, self.feed), 2e-5
+        )
+
+    def _assert_gives(self, outputs, expected, tolerance):
         program, runs = self.results(*outputs)
         for run in runs:
             for ours, theirs in zip(run.values(), expected, strict=True):

@@ -5,10 +5,12 @@ Each layer is wrapped in transposes, which the layout pass removes.
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
 from typing import Any
 
-from tosaport.errors import ModelError
+import numpy as np
+
+from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.axes import axis_index
 from tosaport.frontends.onnx.limits import check_constant, check_parts, check_shape
 from tosaport.frontends.onnx.registry import Ints
@@ -38,19 +40,38 @@ def plain_window(kernel: Shape, strides: Ints = (), dilations: Ints = (), pads: 
     if min(*kernel, *window.stride, *window.dilation) < 1 or min(pads) < 0:
         found = f"kernel {kernel}, strides {window.stride}, dilations {window.dilation}, pads {pads}"
         raise ModelError(f"a window's sizes must be positive; found {found}")
-    return replace(window, padding=tuple(zip(pads[:rank], pads[rank:], strict=True)))
+    return window.padded(zip(pads[:rank], pads[rank:], strict=True))
 
 
 def sliding_window(
-    spatial: Shape, *, kernel_shape: Ints, strides: Ints = (), dilations: Ints = (), pads: Ints = (),
-    auto_pad: str = "NOTSET",
-) -> Window:  # fmt: skip
+    spatial: Shape, *, kernel_shape: Ints, auto_pad: str = "NOTSET", **geometry: Ints
+) -> Window:
     if len(kernel_shape) != len(spatial):
         raise ModelError(f"a kernel of {kernel_shape} cannot slide over the spatial axes {spatial}")
-    window = plain_window(kernel_shape, strides, dilations, pads)
+    window = plain_window(kernel_shape, **geometry)
     if _pads_to_same(auto_pad):
-        return window.same_padded(spatial, extra_before=auto_pad == "SAME_LOWER")
+        return window.padded(_same_sides(total, auto_pad) for total in window.same_totals(spatial))
     return window.unpadded() if auto_pad == "VALID" else window
+
+
+def _same_sides(total: int, auto_pad: str) -> tuple[int, int]:
+    """A negative total skips elements at the start too. As in onnxruntime, its half rounds toward zero."""
+    before = math.trunc((total + (auto_pad == "SAME_LOWER")) / 2)
+    return before, max(total - before, 0)
+
+
+def conv_window(spatial: Shape, **geometry: Any) -> Window:
+    """Unlike a pool, a convolution starts at the first element, however long its stride."""
+    window, auto_pad = sliding_window(spatial, **geometry), geometry.get("auto_pad", "")
+    if _pads_to_same(auto_pad) and _same_sides(min(window.same_totals(spatial)) + 1, auto_pad)[0] < 0:
+        raise Refusal(
+            f"{auto_pad} with strides {window.stride} far longer than the kernel {window.kernel}; "
+            "ONNX starts such a convolution at the first element, and onnxruntime at a later one",
+            "export the model with explicit pads",
+        )
+    window = window.padded((max(before, 0), after) for before, after in window.padding)
+    _check_fits(window, spatial)
+    return window
 
 
 def _pads_to_same(auto_pad: str) -> bool:
@@ -64,7 +85,13 @@ def pool_window(spatial: Shape, *, ceil_mode: int = 0, **geometry: Any) -> tuple
     if ceil_mode not in (0, 1):
         raise ModelError(f"ceil_mode must be 0 or 1; found {ceil_mode}")
     declared = sliding_window(spatial, **geometry)
-    window = declared.ceil_padded(spatial) if ceil_mode else declared
+    # onnxruntime and ONNX's shape inference round toward zero, which gives a short input one window.
+    choices = zip(
+        declared.counts(spatial), declared.padding, declared.ceil_padded(spatial).padding, strict=True
+    )
+    window = declared.padded(
+        whole if count and not ceil_mode else partial for count, whole, partial in choices
+    )
     _check_fits(window, spatial)
     counts = check_constant(window.counts(spatial))
     for axis in zip(counts, window.kernel, strict=True):
@@ -81,12 +108,18 @@ def _check_fits(window: Window, spatial: Shape) -> None:
 
 
 def _check_filters(x: Value, w: Value, channels: int, groups: int, kernel_shape: Ints) -> None:
-    if w.rank != x.rank or x.shape[1] != channels or kernel_shape not in ((), w.shape[2:]):
+    if not 3 <= w.rank == x.rank or x.shape[1] != channels or kernel_shape not in ((), w.shape[2:]):
         raise ModelError(
             f"weights of the shape {w.shape} do not fit the attributes and an input of {x.shape}"
         )
     if 1 not in w.shape[:2]:
         check_parts(groups)
+
+
+def check_broadcasts(name: str, operand: Value | None, shape: Shape) -> None:
+    """ONNX's unidirectional broadcasting, which never enlarges the result."""
+    if operand is not None and np.broadcast_shapes(operand.shape, shape) != shape:
+        raise ModelError(f"{name} of the shape {operand.shape} does not broadcast to {shape}")
 
 
 def check_bias(bias: Value | None, channels: int) -> None:
@@ -96,12 +129,11 @@ def check_bias(bias: Value | None, channels: int) -> None:
 
 def conv(b: Builder, x: Value, w: Value, bias: Value | None, attrs: dict[str, Any], **integer: Any) -> Value:
     """`attrs` are Conv's, and `integer` has the recipe's zero points and `finish`."""
-    geometry = {"kernel_shape": w.shape[2:], **attrs}
+    geometry = dict(attrs)
     groups = geometry.pop("group", 1)
-    _check_filters(x, w, w.shape[1] * groups, groups, geometry["kernel_shape"])
+    _check_filters(x, w, w.shape[1] * groups, groups, geometry.pop("kernel_shape", ()))
     check_bias(bias, w.shape[0])
-    window = sliding_window(x.shape[2:], **geometry)
-    _check_fits(window, x.shape[2:])
+    window = conv_window(x.shape[2:], kernel_shape=w.shape[2:], **geometry)
     return to_first(b, convolve(b, to_last(b, x), to_last(b, w), bias, window, **integer))
 
 
@@ -125,8 +157,10 @@ def _cropping_window(
     auto_pad: str = "NOTSET", output_padding: Ints = (), output_shape: Ints = (),
 ) -> Window:  # fmt: skip
     window = plain_window(kernel, strides, dilations, () if auto_pad == "VALID" else pads)
-    if min(output_padding, default=0) < 0:
-        raise ModelError(f"output_padding must not be negative; found {output_padding}")
+    if min(output_padding, default=0) < 0 or len(output_padding) not in (0, len(kernel)):
+        raise ModelError(f"output_padding needs {len(kernel)} sizes of at least 0; found {output_padding}")
+    if len(output_shape) not in (0, len(kernel), len(kernel) + 2):  # older exporters include N and C
+        raise ModelError(f"output_shape needs {len(kernel)} sizes; found {output_shape}")
     sides = []
     for axis, size in enumerate(spatial):
         step, extra = window.stride[axis], output_padding[axis] if output_padding else 0
@@ -141,7 +175,7 @@ def _cropping_window(
             raise ModelError(f"the padding crops all {full} elements of spatial axis {axis}")
         check_shape([full, full - before - after])
         sides.append((before, after - extra))
-    return replace(window, padding=tuple(sides))
+    return window.padded(sides)
 
 
 def softmax_axes(axis: int | None, rank: int, opset: int) -> range:

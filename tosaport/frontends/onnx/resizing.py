@@ -116,12 +116,13 @@ class Resizing:
     def decode(cls, shape: Shape, node: Node, inputs: Sequence[Item]) -> Resizing:
         """`inputs` are those after the data: roi, scales and sizes, or before opset 11 only the scales."""
         parameters = [item.array if isinstance(item, Tensor) else None for item in inputs]
-        for name, item, array in zip(node.inputs[1:], inputs, parameters, strict=False):
-            if isinstance(item, Tensor) and array is None:
-                raise NotConstant(
-                    f'"{name}" is known only at run time; TOSA needs it to be constant', item.value
-                )
-        if node.op_type == "Resize" and node.opset >= 11:
+        has_roi = node.op_type == "Resize" and node.opset >= 11
+        unread = int(has_roi and node.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize")
+        for name, item in list(zip(node.inputs[1:], inputs, strict=False))[unread:]:
+            if isinstance(item, Tensor) and item.array is None:
+                found = f'"{name}" is known only at run time; TOSA needs it to be constant'
+                raise NotConstant(found, item.value)
+        if has_roi:
             return cls._decode(shape, *parameters, **node.attrs)
         old = {
             "coordinate_transformation_mode": "asymmetric",
@@ -220,8 +221,10 @@ def _extents(
     if given[0] is scales:
         return [(int(np.float32(scale) * np.float32(source)), Fraction(scale)) for source, scale in pairs]
     ratios = [Fraction(size, source) for source, size in pairs]
-    if policy != "stretch":
-        ratios = [{"not_larger": min, "not_smaller": max}[policy](ratios)] * len(ratios)
+    if policy in ("not_larger", "not_smaller"):
+        ratios = [min(ratios) if policy == "not_larger" else max(ratios)] * len(ratios)
+    elif policy != "stretch":
+        raise ModelError(f'"{policy}" is not a keep_aspect_ratio_policy')
     return [
         (math.floor(ratio * source + _HALF), ratio) for source, ratio in zip(sources, ratios, strict=True)
     ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ from tosaport.errors import Refusal
 from tosaport.ir import F32, I16, I48, Value
 from tosaport.tosa.accumulation import CONV_ACCUMULATORS, product_dtype
 from tosaport.tosa_builder.builder import Builder
-from tosaport.tosa_builder.recipes.window import Window, without_remainder
+from tosaport.tosa_builder.recipes.window import Window, pad_spatial, without_remainder
 
 Finish: TypeAlias = Callable[[Value, slice], Value]
 """Requantizes the accumulators of some output channels. It runs before any reshape or concatenation,
@@ -36,11 +35,11 @@ def convolve(
         return without_unit_height(b, result)
     groups = _group_count(x, weight)
     if input_zp and x.dtype is I16:
-        x, window = b.pad(x, [(0, 0), *window.padding, (0, 0)], input_zp), window.unpadded()
+        x, window = pad_spatial(b, x, window.padding, input_zp), window.unpadded()
         bias, input_zp = _bias_for_zero_point(b, weight, bias, input_zp, weight_zp), 0
     if any(before >= extent for (before, _), extent in zip(window.padding, window.extents, strict=True)):
         # Some windows see only padding, so trimming the remainder could leave no input at all.
-        x, window = b.pad(x, [(0, 0), *window.padding, (0, 0)], input_zp), window.unpadded()
+        x, window = pad_spatial(b, x, window.padding, input_zp), window.unpadded()
     x, window = without_remainder(b, x, window)
     zero_points = b.zero_point(input_zp, x.dtype), b.zero_point(weight_zp, weight.dtype)
     attrs = {
@@ -138,10 +137,10 @@ def convolve_transposed(
     ]
     window = Window.valid(window.kernel, dilation=window.dilation)
     if any(min(pair) < 0 for pair in sides):
-        for limit in (max, min):
-            x = b.pad(x, [(0, 0), *((limit(lo, 0), limit(hi, 0)) for lo, hi in sides), (0, 0)], input_zp)
+        for limit in (max, min):  # padding comes first, as a crop may reach into it
+            x = pad_spatial(b, x, [(limit(before, 0), limit(after, 0)) for before, after in sides], input_zp)
     else:
-        window = replace(window, padding=tuple(sides))
+        window = window.padded(sides)
     return convolve(b, x, weight, bias, window, input_zp=input_zp, weight_zp=weight_zp, finish=finish)
 
 

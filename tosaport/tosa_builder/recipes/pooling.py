@@ -13,8 +13,9 @@ from tosaport.ir import F32, I8, I32, Array, Shape, Value
 from tosaport.tosa.accumulation import POOL_ACCUMULATORS
 from tosaport.tosa_builder.builder import Builder
 from tosaport.tosa_builder.recipes.convolution import convolve, with_unit_height, without_unit_height
+from tosaport.tosa_builder.recipes.elementwise import widened
 from tosaport.tosa_builder.recipes.slicing import slice_along
-from tosaport.tosa_builder.recipes.window import Window, without_remainder
+from tosaport.tosa_builder.recipes.window import Window, pad_spatial, without_remainder
 
 MAX_KERNEL = 8192
 """The longest side of a window at level 8K."""
@@ -43,14 +44,12 @@ def average_pool(
         pairs = list(zip(window.padding, counted_padding, strict=True))
         sides = [(min(own[0], counted[0]), min(own[1], counted[1])) for own, counted in pairs]
         rest = [(max(own[0] - counted[0], 0), max(own[1] - counted[1], 0)) for own, counted in pairs]
-        x = b.pad(x, [(0, 0), *sides, (0, 0)], input_zp)
-        window = Window(window.kernel, window.stride, window.dilation, tuple(rest))
+        x, window = pad_spatial(b, x, sides, input_zp), window.padded(rest)
     if _is_native(window):
         return _natively(b, x, window, pool)
     if not x.dtype.is_float:
         raise Refusal(f"an integer average over {window}, which AVG_POOL2D cannot take")
-    wide = b.cast(x, F32) if x.dtype.bits < F32.bits else x
-    means = _axis_by_axis(b, wide, window, pool, 0)
+    means = _axis_by_axis(b, widened(b, x), window, pool, 0)
     correction = math.prod(window.kernel) / np.maximum(tap_counts(window, x.shape[1:-1]), 1)
     return b.cast(b.mul(means, correction) if (correction != 1).any() else means, x.dtype)
 
@@ -72,7 +71,7 @@ def sum_pool(b: Builder, x: Value, window: Window, *, input_zp: int = 0) -> Valu
     if x.dtype.is_float:
         return _axis_by_axis(b, x, window, pool, 0)
     total = b.sub(b.cast(x, I32), input_zp) if input_zp else b.cast(x, I32)
-    total = b.pad(total, [(0, 0), *window.padding, (0, 0)])
+    total = pad_spatial(b, total, window.padding)
     for axis, (count, step) in enumerate(zip(window.counts(x.shape[1:-1]), window.stride, strict=True)):
         taps = [
             slice_along(b, total, axis + 1, range(first, first + (count - 1) * step + 1, step))

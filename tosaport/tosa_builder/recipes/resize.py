@@ -14,6 +14,7 @@ from tosaport.errors import VerifyError
 from tosaport.ir import BF16, F16, F32, I8, I16, Array, Value
 from tosaport.tosa.resize import MAX_NUMERATOR, AxisSampling
 from tosaport.tosa_builder.builder import Builder
+from tosaport.tosa_builder.recipes.elementwise import widened
 from tosaport.tosa_builder.recipes.slicing import take
 
 MAX_SCALE = 256
@@ -63,7 +64,7 @@ def resize_linear(b: Builder, x: Value, samplings: Sequence[Sampling]) -> Value:
     fits = fit_linear(x.shape[1:-1], samplings)
     if fits:
         return resize2d(b, x, fits, "BILINEAR")
-    wide = b.cast(x, F32) if x.dtype.bits < F32.bits else x
+    wide = widened(b, x)
     for axis, sampling in enumerate(samplings, start=1):
         wide = blend(b, wide, axis, *linear_taps(sampling.positions(), x.shape[axis]))
     return b.cast(wide, x.dtype)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tosaport.ir import Value
 from tosaport.tosa_builder.builder import Builder
-from tosaport.tosa_builder.recipes.normalization import at_least_f32
+from tosaport.tosa_builder.recipes.elementwise import widened
 from tosaport.tosa_builder.recipes.powers import log1p
 
 
@@ -26,6 +26,6 @@ def log_softmax(b: Builder, x: Value, axes: Sequence[int] = (-1,)) -> Value:
 
 
 def _below_maximum(b: Builder, x: Value, axes: Sequence[int], beta: float) -> Value:
-    wide = at_least_f32(b, x)
+    wide = widened(b, x)
     shifted = b.sub(wide, b.reduce("reduce_max", wide, axes))
     return shifted if beta == 1 else b.mul(shifted, beta)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tosaport.tosa_builder.builder import Builder
 
 @dataclass(frozen=True)
 class Window:
-    """One entry per spatial axis. `padding` has (before, after) for each."""
+    """One entry per spatial axis. `padding` has (before, after) for each; a negative amount crops."""
 
     kernel: Shape
     stride: Shape
@@ -34,17 +34,23 @@ class Window:
     def flat_padding(self) -> Shape:
         return tuple(amount for side in self.padding for amount in side)
 
-    def same_padded(self, spatial: Shape, extra_before: bool = False) -> Window:
-        """Padded so that there are ceil(size / stride) windows. An odd element goes after, by default."""
-        sides = []
-        for size, extent, step in zip(spatial, self.extents, self.stride, strict=True):
-            total = max((-(-size // step) - 1) * step + extent - size, 0)
-            small, large = total // 2, total - total // 2
-            sides.append((large, small) if extra_before else (small, large))
-        return replace(self, padding=tuple(sides))
+    def padded(self, sides: Iterable[tuple[int, int]]) -> Window:
+        return Window(self.kernel, self.stride, self.dilation, tuple(sides))
 
     def unpadded(self) -> Window:
-        return replace(self, padding=((0, 0),) * len(self.kernel))
+        return self.padded([(0, 0)] * len(self.kernel))
+
+    def same_totals(self, spatial: Shape) -> list[int]:
+        """Each axis's padding for ceil(size / stride) windows. A long stride makes it negative."""
+        return [
+            (size - 1) // step * step + extent - size
+            for size, extent, step in zip(spatial, self.extents, self.stride, strict=True)
+        ]
+
+    def same_padded(self, spatial: Shape) -> Window:
+        """As in TensorFlow: an odd element goes after, and nothing is cropped."""
+        totals = (max(total, 0) for total in self.same_totals(spatial))
+        return self.padded((total // 2, total - total // 2) for total in totals)
 
     def ceil_padded(self, spatial: Shape) -> Window:
         """Padded further so that a last, partial window fits, unless that would start past the input."""
@@ -55,7 +61,7 @@ class Window:
             if last_start >= size + before:
                 last_start -= step
             sides.append((before, max(last_start + extent - before - size, 0)))
-        return replace(self, padding=tuple(sides))
+        return self.padded(sides)
 
     def along(self, axis: int) -> Window:
         """The window over one of the spatial axes."""
@@ -103,14 +109,19 @@ def combined_taps(positions: Sequence[Array]) -> list[Array]:
 
 
 def without_remainder(b: Builder, x: Value, window: Window) -> tuple[Value, Window]:
-    """Drops what no window reaches from the end of each axis: padding first, then input."""
+    """Drops what no window reaches from each axis: padding first, then input."""
     spatial = x.shape[1:-1]
-    sides, sizes = [], []
     geometry = zip(
         spatial, window.counts(spatial), window.extents, window.stride, window.padding, strict=True
     )
-    for size, count, extent, step, (before, _) in geometry:
-        after = (count - 1) * step + extent - before - size
-        sides.append((before, max(after, 0)))
-        sizes.append(size + min(after, 0))
-    return b.slice(x, [0] * x.rank, [x.shape[0], *sizes, x.shape[-1]]), replace(window, padding=tuple(sides))
+    sides = [
+        (before, (count - 1) * step + extent - before - size)
+        for size, count, extent, step, (before, _) in geometry
+    ]
+    cropped = pad_spatial(b, x, [(min(before, 0), min(after, 0)) for before, after in sides])
+    return cropped, window.padded((max(before, 0), max(after, 0)) for before, after in sides)
+
+
+def pad_spatial(b: Builder, x: Value, sides: Sequence[tuple[int, int]], fill: float = 0) -> Value:
+    """Pads, or crops, the middle axes of (N, *spatial, C)."""
+    return b.pad(x, [(0, 0), *sides, (0, 0)], fill)

@@ -1,11 +1,22 @@
 """onnxruntime's fused attention operators, against onnxruntime."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tosaport
-from tests.support.onnx_small import Const, assert_like_onnxruntime, generators, one_node, parse, refusal_of
+from tests.support.onnx_small import (
+    Const,
+    assert_like_onnxruntime,
+    assert_same,
+    generators,
+    one_node,
+    onnxruntime_outputs,
+    parse,
+    refusal_of,
+)
+from tosaport.errors import RunError
 
 flags, sizes = st.integers(0, 1), st.integers(1, 3)
 
@@ -80,17 +91,44 @@ def test_group_query_attention(rng, length, past, spare, is_packed, attrs):
     batch, total = 1 if past and length > 1 else 2, past + length
     parts = [normal(rng, batch, length, heads * 32) for heads in (4, 2, 2)]
     cache = normal(rng, 2, batch, 2, total + spare if spare else past, 32)
-    # onnxruntime's two kernels disagree on which keys are in the window of a padding token.
-    last = rng.integers(length - 1 if past or "local_window_size" in attrs else 0, total, batch).astype("i4")
+    last = rng.integers(length - 1 if past else 0, total, batch).astype("i4")
     tables = map(Const, normal(rng, 2, 9, rng.choice([8, 16]))) if attrs["do_rotary"] else [None, None]
     positions = sometimes(rng, rng.integers(0, 7, (batch, length))) if attrs["do_rotary"] else None
     addend = normal(rng, batch, 1, length, total)
-    model = fused(
+    model, feed = fused(
         "GroupQueryAttention", *([np.concatenate(parts, 2), None, None] if is_packed else parts), *cache,
         last, Const(np.int32(total)), *tables, positions, sometimes(rng, addend),
         sometimes(rng, normal(rng, 4)), outputs=3, num_heads=4, kv_num_heads=2, **attrs,
     )  # fmt: skip
-    assert_like_onnxruntime(*model, atol=3e-5)
+    program, expected = tosaport.load(model), onnxruntime_outputs(model, feed)
+    found = program.run({port.name: feed[port.name] for port in program.inputs})
+    if "local_window_size" in attrs:
+        # The operator leaves a padding token's result unspecified, and onnxruntime's two kernels disagree.
+        is_padding = np.arange(length) > last[:, None]
+        expected["y0"][is_padding] = found["y0"][is_padding]
+    assert_same(found, expected, atol=3e-5)
+
+
+def grouped_attention(length, past, last, **attrs):
+    tokens, cache = np.ones((3, 1, length, 8), "f4"), np.ones((2, 1, 1, past, 8), "f4")
+    operands = *tokens, *cache, np.int32([last]), Const(np.int32(past + length))
+    return fused("GroupQueryAttention", *operands, outputs=3, num_heads=1, kv_num_heads=1, **attrs)
+
+
+@pytest.mark.parametrize(("length", "past", "last"), [(4, 0, -1), (4, 0, 4), (3, 2, 1), (3, 2, 5), (1, 3, 4)])
+def test_an_impossible_sequence_length_fails_when_run(length, past, last):
+    model, feed = grouped_attention(length, past, last)
+    with pytest.raises(Exception, match="seqlens_k"):
+        onnxruntime_outputs(model, feed)
+    program = tosaport.load(model)
+    with pytest.raises(RunError, match="GroupQueryAttention"):
+        program.run({port.name: feed[port.name] for port in program.inputs})
+
+
+def test_the_defaults_that_onnxruntime_writes_into_a_saved_model():
+    defaults = {"k_quant_type": "NONE", "v_quant_type": "NONE", "qk_output": 0, "sliding_window_cache": 0}
+    assert_like_onnxruntime(*grouped_attention(2, 2, 3, qk_norm_epsilon=1e-6, **defaults))
+    assert "sliding" in str(refusal_of(grouped_attention(2, 2, 3, sliding_window_cache=1)[0]))
 
 
 def test_packed_multi_head_attention_is_refused():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+import tosaport
 from tests.support.onnx_layers import Net, nets
 from tosaport.tosa_builder.recipes.recurrent import UNROLL_LIMIT
 
@@ -133,6 +134,37 @@ def test_a_long_sequence_is_a_loop(op_type, seed):
     net = Net(seed, 14)
     program = net.assert_matches(*recurrent(net, op_type, UNROLL_LIMIT + 1), tolerance=1e-4)
     assert "while_loop" in program.module.graph.op_names()
+
+
+@pytest.mark.parametrize(("op_type", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_recurrent_layers_with_the_batch_first(op_type, gates):
+    net = Net()
+    weights = net.normal(2, gates * 5, 4), net.normal(2, gates * 5, 5), net.normal(2, 2 * gates * 5)
+    operands = net.input(net.normal(3, 6, 4)), *weights, None, net.input(net.normal(3, 2, 5))
+    attrs = {"layout": 1, "direction": "bidirectional", "hidden_size": 5}
+    net.assert_matches_onnx(*getattr(net, op_type)(*operands, outputs=2, **attrs))
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "operands", "message"),
+    [
+        ("RNN", [ones(2, 3, 4), ones(2, 5, 4), ones(2, 5, 5)], "do not fit a forward layer"),
+        ("RNN", [ones(2, 3, 4), ones(1, 5, 4), ones(1, 5, 5), None, np.int32([3, 1, 1])], "from 0 to 2"),
+        ("RNN", [ones(2, 3, 4), ones(1, 5, 4), ones(1, 5, 5), None, np.int32([1])], "3 sequence lengths"),
+        ("RNN", [ones(2, 3, 4), ones(1, 5, 4), ones(1, 5, 5), None, None, ones(1, 1, 5)], "initial state"),
+        ("Gemm", [ones(1, 3), ones(3, 1), ones(4, 5)], "does not broadcast"),
+        ("LayerNormalization", [ones(1, 3), ones(4, 3)], "does not broadcast"),
+    ],
+)
+def test_operands_that_do_not_fit_are_a_model_error(op_type, operands, message):
+    net = Net()
+    model = net.model(getattr(net, op_type)(net.input(operands[0]), *operands[1:]))
+    with pytest.raises(tosaport.ModelError, match=message):
+        tosaport.load(model)
 
 
 @given(nets(23))

@@ -50,6 +50,20 @@ def test_crop_and_resize(net):
     net.assert_matches(net.Resize(x, roi, None, sizes, mode=net.pick("nearest", "linear", "cubic"), **attrs))
 
 
+def test_a_crop_that_keeps_its_size():
+    """onnxruntime copies such an axis."""
+    net, roi = Net(), np.float32([0, 0, 0.2, 0.2, 1, 1, 0.7, 0.9])
+    attrs = {"coordinate_transformation_mode": "tf_crop_and_resize", "mode": "linear"}
+    net.assert_matches_onnx(
+        net.Resize(net.input(net.normal(1, 1, 8, 8)), roi, None, np.array([1, 1, 8, 5]), **attrs)
+    )
+
+
+def test_a_region_that_is_not_read_need_not_be_constant():
+    net = Net()
+    net.assert_matches(net.Resize(net.input(net.normal(3, 4)), net.input(net.normal(4)), np.float32([2, 2])))
+
+
 @given(nets(7, 9, 10))
 def test_the_forms_before_opset_11(net):
     x, mode = net.input(net.normal(1, 2, *net.sizes(2, 4, 9))), net.pick("nearest", "linear")
@@ -103,10 +117,20 @@ def test_roi_align(net):
     net.assert_matches(roi_align(net, sampling_ratio=net.pick(1, 2, 3), **attrs))
 
 
-def test_adaptive_roi_align_is_refused():
+@given(nets(10, 16))
+def test_adaptive_roi_align(net):
+    """Whole coordinates put samples on the image's limits, and boxes may be empty or huge."""
+    boxes = np.float32(net.rng.uniform(-1, 2, (40, 4)) * net.pick(1, 9, 60)).round(net.pick(0, 5))
+    boxes = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+    operands = net.normal(2, 3, *net.sizes(2, 1, 12)), boxes, net.rng.integers(0, 2, 40)
+    attrs = {"output_height": net.pick(1, 3, 7), "output_width": 2, "spatial_scale": net.pick(1.0, 0.25)}
+    net.assert_matches(net.RoiAlign(*map(net.input, operands), **attrs))
+
+
+def test_an_adaptive_maximum_is_refused():
     net = Net()
     with pytest.raises(tosaport.UnsupportedError, match="sampling_ratio"):
-        tosaport.load(net.model(roi_align(net)))
+        tosaport.load(net.model(roi_align(net, mode="max")))
 
 
 @given(nets(19))

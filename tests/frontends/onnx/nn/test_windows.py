@@ -72,6 +72,37 @@ def test_lp_pool(net):
     net.assert_matches(net.LpPool(net.input(net.normal(*shape)), p=net.pick(1, 2, 3), **attrs))
 
 
+@pytest.mark.parametrize("stride", [2, 3, 4, 5])
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_padding_with_a_stride_longer_than_the_kernel(auto_pad, stride):
+    net, attrs = Net(), {"kernel_shape": [2, 1], "strides": [1, stride], "auto_pad": auto_pad}
+    x = net.input(net.normal(1, 2, 3, 2 * stride))
+    pools = net.AveragePool(x, count_include_pad=1, **attrs), net.LpPool(x, **attrs)
+    net.assert_matches(*pools, *net.MaxPool(x, outputs=2, **attrs))
+    net = Net()
+    y = net.Conv(net.input(net.normal(1, 2, 3, 2 * stride)), net.normal(2, 2, 2, 1), **attrs)
+    if np.allclose(*net.expected(y), *ReferenceEvaluator(net.model(y)).run([y], net.feed), atol=1e-5):
+        net.assert_matches(y)
+    else:
+        with pytest.raises(tosaport.UnsupportedError, match="explicit pads"):
+            tosaport.load(net.model(y))
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_padding_counts_dilations(auto_pad):
+    """onnxruntime's pools forget them, and its convolution refuses them."""
+    net, attrs = Net(), {"kernel_shape": [3, 2], "dilations": [2, 3], "auto_pad": auto_pad}
+    x = net.input(net.normal(1, 2, 8, 7))
+    net.assert_matches_onnx(net.Conv(x, net.normal(2, 2, 3, 2), **attrs), net.AveragePool(x, **attrs))
+
+
+def test_a_pool_a_little_larger_than_its_input_has_one_window():
+    net, attrs = Net(), {"kernel_shape": [3, 2], "strides": [2, 2]}
+    x = net.input(net.normal(1, 2, 2, 5))
+    averages = (net.AveragePool(x, count_include_pad=flag, **attrs) for flag in (0, 1))
+    net.assert_matches(*averages, net.MaxPool(x, **attrs), net.LpPool(x, **attrs))
+
+
 @given(nets(7, 21))
 def test_global_pools(net):
     x = net.input(net.normal(*net.sizes(net.pick(3, 4, 5), 1, 5)))
@@ -103,9 +134,7 @@ def test_col2im(net):
     x = net.input(net.normal(2, 2 * np.prod(block), np.prod((padded - extents) // attrs["strides"] + 1)))
     y = net.Col2Im(x, np.array(spatial), np.array(block), **attrs)
     # In three dimensions, onnxruntime disagrees with ONNX's own evaluator for some windows.
-    expected = net.expected(y) if rank == 2 else ReferenceEvaluator(net.model(y)).run(None, net.feed)
-    for run in net.results(y)[1]:
-        np.testing.assert_allclose(run[y], expected[0], atol=1e-5, strict=True)
+    (net.assert_matches if rank == 2 else net.assert_matches_onnx)(y)
 
 
 @pytest.mark.parametrize(

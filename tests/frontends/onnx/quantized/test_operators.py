@@ -54,9 +54,22 @@ def test_qlinear_matmul_and_qgemm(net):
     else:
         w = weights(net, dtype, (columns, depth) if flipped else (depth, columns), columns)
         bias = net.pick(None, net.rng.integers(-9999, 9999, net.pick((columns,), (rows, columns)), np.int32))
-        attrs = {"transB": flipped, "alpha": net.pick(1.0, 0.6), "domain": MICROSOFT}
+        attrs = {"transB": flipped, "alpha": net.pick(1.0, 0.6, -2.0), "domain": MICROSOFT}
         y = net.QGemm(*operand(net, dtype, rows, depth), *w, bias, *result, **attrs)
     assert_integer_and_right(net, y)
+
+
+@pytest.mark.parametrize(("shape", "columns"), [((3, 4), (1, 4)), ((2, 3, 4), (2, 1, 4))])
+def test_qlinear_matmul_with_scales_of_the_weights_rank(shape, columns):
+    net = Net()
+    w = net.integers(np.int8, *shape), np.abs(net.normal(*columns)) / 100, net.integers(np.int8, *columns)
+    net.assert_matches(net.QLinearMatMul(*operand(net, np.uint8, 2, 5, 3), *w, *net.parameters(9, np.uint8)))
+
+
+def test_channels_last_max_pool():
+    net = Net()
+    x = net.input(net.integers(np.uint8, 1, 6, 5, 3))
+    net.assert_matches(net.NhwcMaxPool(x, kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1, domain=MICROSOFT))
 
 
 @pytest.mark.parametrize("dtype", BYTES)
@@ -67,6 +80,7 @@ def test_qlinear_matmul_and_qgemm(net):
         ("QLinearLeakyRelu", {"alpha": 0.2}),
         ("QLinearGlobalAveragePool", {}),
         ("QLinearGlobalAveragePool", {"channels_last": 1}),
+        ("QLinearAveragePool", {"kernel_shape": [7, 1], "strides": [2, 4], "count_include_pad": 1}),
         ("QLinearAveragePool", {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "strides": [2, 1]}),
         (
             "QLinearAveragePool",

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 
 from tests.support.onnx_layers import Net, nets, window_attributes
+from tests.support.onnx_small import assert_like_onnxruntime, parse
 from tosaport.frontends.onnx.quantized.sums import BIAS_TOLERANCE
 from tosaport.frontends.onnx.quantized.tables import INTERPOLATION_TOLERANCE
 
@@ -70,9 +71,13 @@ def test_dense_layers(net):
 
 @given(nets())
 def test_product_of_two_activations(net):
-    left, right = (net.quantized_input(*shape, dtype=net.pick(*BYTES)) for shape in ((2, 3, 4, 5), (3, 6, 5)))
+    dtypes = [net.pick(*INTEGERS) for _ in range(3)]
+    left, right = (
+        net.quantized_input(2, 3, 4, 64, dtype=dtypes[0]),
+        net.quantized_input(3, 6, 64, dtype=dtypes[1]),
+    )
     scores = net.MatMul(left, net.Transpose(right, perm=[0, 2, 1]))
-    net.assert_integer_layer(net.Div(scores, np.float32(5**0.5)), reach=12)
+    net.assert_integer_layer(net.Div(scores, np.float32(8)), reach=12, dtype=dtypes[2])
 
 
 @given(nets())
@@ -81,7 +86,10 @@ def test_what_may_follow_a_convolution_before_it_is_quantized(net):
     y = net.Conv(x, weights(net, (4, 4, 3, 3), 0, 36), pads=[1] * 4)
     y = net.BatchNormalization(y, *net.normal(3, 4), np.abs(net.normal(4)) + 1)
     y = net.pick(
-        lambda y: net.Relu(net.Add(y, x)), net.LeakyRelu, lambda y: net.MaxPool(y, kernel_shape=[2, 2])
+        lambda y: net.PRelu(y, np.tanh(net.normal(4, 1, 1))),
+        lambda y: net.Relu(net.Add(y, x)),
+        net.LeakyRelu,
+        lambda y: net.MaxPool(y, kernel_shape=[2, 2]),
     )(y)
     net.assert_integer_layer(net.Flatten(y), width=ROUNDED_BIAS)
 
@@ -241,3 +249,116 @@ def test_a_result_with_the_same_integers_has_its_own_scale():
     )
     program = net.assert_matches(net.QuantizeLinear(doubled, np.float32(0.5), np.int8(0)))
     assert [port.quantization.scale for port in (*program.inputs, *program.outputs)] == [0.25, 0.5]
+
+
+@given(nets(23))
+def test_normalizations(net):
+    dtype = net.pick(*INTEGERS)
+    shape = net.pick((2, 6, 5), (1, 6, 3, 256), (2, 6, 1))
+    x = net.quantized_input(*shape, dtype=dtype, reach=net.pick(0.01, 4, 400))
+    axis, attrs = net.pick(1, -1), {"epsilon": net.pick(1e-12, 1e-5, 0.1)}
+    y = net.pick(
+        lambda: net.LayerNormalization(x, *net.normal(net.pick(1, 2), *shape[axis:]), axis=axis, **attrs),
+        lambda: net.RMSNormalization(x, net.normal(*shape[axis:]), axis=axis, **attrs),
+        lambda: net.InstanceNormalization(x, *net.normal(2, 6), epsilon=0.1),
+        lambda: net.GroupNormalization(x, *net.normal(2, 6), num_groups=net.pick(1, 2), **attrs),
+        lambda: net.LpNormalization(x, axis=axis),
+    )()
+    net.assert_integer_layer(activated(net, y), dtype=dtype)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(np.int8, 65_535), (np.int8, 1024), (np.int16, 8192)])
+def test_normalization_of_the_longest_and_most_uneven_rows(dtype, length):
+    """onnxruntime's float32 sums are too coarse to judge these, so the definition does, in float64."""
+    net, limits = Net(), np.iinfo(dtype)
+    rows = np.full((5, length), limits.min, dtype)  # the first stays constant
+    rows[1, 0], rows[2, ::2], rows[3, 0], rows[4] = (
+        limits.max,
+        limits.max,
+        limits.min + 1,
+        net.integers(dtype, length),
+    )
+    x = net.DequantizeLinear(net.input(rows), np.float32(0.5), dtype(limits.max))
+    scale = np.float32(length**0.5 / 32_000)
+    y = net.QuantizeLinear(
+        net.LayerNormalization(x, np.ones(length, "f4"), epsilon=2**-20), scale, np.int16(0)
+    )
+    reals = rows / 2
+    steps = (reals - reals.mean(1, keepdims=True)) / np.sqrt(reals.var(1, keepdims=True) + 2**-20) / scale
+    net.assert_rounds_alike(y, np.rint(steps).astype(np.int16), steps)
+
+
+def test_a_nearly_dead_channel_costs_the_others_no_bits():
+    net = Net()
+    scales = np.float32([1e-9, 0.01, 0.02])
+    w = net.DequantizeLinear(net.integers(np.int8, 3, 8, 3, 3), scales, axis=0)
+    y = net.Conv(net.quantized_input(1, 8, 6, 6, dtype=np.int16, reach=0.5), w, np.float32([3, 0.1, -0.2]))
+    net.assert_integer_layer(net.Mul(y, np.float32([[[1]], [[-1]], [[1]]])), dtype=np.int16)
+
+
+def test_a_result_too_fine_for_int32_stays_in_float():
+    net = Net()
+    w = net.DequantizeLinear(net.integers(np.int8, 2, 4096, 1, 1), np.float32(0.01))
+    y = net.requantized(net.Conv(net.quantized_input(1, 4096, 1, 1, dtype=np.int16), w), 0.01, np.int16)
+    assert "too fine" in net.assert_matches(y).module.notes[0]
+
+
+def test_a_dead_channel_whose_scale_is_zero():
+    net = Net()
+    w = net.DequantizeLinear(
+        net.integers(np.int8, 2, 3, 1, 1), np.float32([0, 0.01]), np.int8([5, 0]), axis=0
+    )
+    net.assert_integer_layer(net.Conv(net.quantized_input(1, 3, 4, 4), w))
+
+
+def test_depthwise_transposed_weights_with_scales_along_their_first_axis():
+    net = Net()
+    y = net.ConvTranspose(net.quantized_input(1, 3, 4, 4), channel_weights(net, 3, 1, 2, 2), group=3)
+    net.assert_integer_layer(y)
+
+
+def channel_weights(net, *shape):
+    scales = np.float32(net.rng.uniform(0.002, 0.01, shape[0]))
+    return net.DequantizeLinear(net.integers(np.int8, *shape), scales, axis=0)
+
+
+def test_weights_and_a_large_bias_that_are_reshaped_after_dequantizing():
+    net = Net()
+    w, bias = net.Unsqueeze(channel_weights(net, 1024, 2, 3), np.array([2])), channel_weights(net, 1024)
+    y = net.Add(net.Conv(net.quantized_input(1, 2, 2, 4), w), net.Reshape(bias, np.array([-1, 1, 1])))
+    net.assert_integer_layer(y, width=ROUNDED_BIAS)
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+def test_an_image_of_bytes_is_normalized_in_integers(dtype):
+    net = Net()
+    image = net.Div(net.Cast(net.input(net.integers(dtype, 1, 9, 9, 3)), to=1), np.float32(255))
+    centered = net.Sub(image, np.float32([0.485, 0.456, 0.406]))
+    y = net.Transpose(net.Div(centered, np.float32([0.229, 0.224, 0.225])), perm=[0, 3, 1, 2])
+    net.assert_integer_layer(y)
+
+
+@pytest.mark.parametrize("name", ["Relu", "Identity", "Softmax", "DequantizeLinear"])
+def test_a_function_of_the_model_is_not_taken_for_the_operator_of_its_name(name):
+    """PyTorch names a module's function after its class."""
+    model = parse(
+        f"""g(int8[1,256] x) => (int8[1,256] y) <float scale = {{0.1}}, int8 zero = {{0}}> {{
+            reals = DequantizeLinear(x, scale)
+            doubled = local.{name}(reals, scale)
+            y = QuantizeLinear(doubled, scale, zero)
+        }}
+        <domain: "local", opset_import: ["" : 21]>
+        {name}(a, unused) => (b) {{ sums = Add(a, a) b = Neg(sums) }}"""
+    )
+    assert_like_onnxruntime(model, {"x": np.arange(-128, 128, dtype=np.int8)[None]})
+
+
+def test_a_fused_convolution_does_not_read_tensors_by_name():
+    model = parse(
+        """g(int8[1,1,1,1] x, float[1,1,1,1] w) => (float[1,1,1,1] y) <float scale = {0.5}> {
+            input = DequantizeLinear(x, scale)
+            y = com.microsoft.FusedConv<activation = "Relu">(input, w)
+        }"""
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert_like_onnxruntime(model, {"x": np.int8([[[[6]]]]), "w": np.float32([[[[5]]]])})

@@ -7,6 +7,7 @@ from typing import Any
 from tosaport.errors import Refusal
 from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
 from tosaport.frontends.onnx.registry import Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import Value
@@ -15,24 +16,23 @@ from tosaport.tosa_builder.recipes.activations import gelu
 from tosaport.tosa_builder.recipes.matmul import matmul
 from tosaport.tosa_builder.recipes.normalization import rms_normalize, standardize
 
-_MICROSOFT = "com.microsoft"
 _ACTIVATION_PARAMETERS = {
     "Relu": (), "Sigmoid": (), "Tanh": (), "LeakyRelu": ("alpha",), "Clip": ("min", "max"),
     "HardSigmoid": ("alpha", "beta"),
 }  # fmt: skip
 
 
-@onnx_op("Gelu", "BiasGelu", "FastGelu", domain=_MICROSOFT)
+@onnx_op("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
 def biased_gelu(b: Builder, x: Wide, bias: Wide | None = None, *, node: Node) -> Value:
     return gelu(b, x if bias is None else b.add(x, bias), approximate=node.op_type == "FastGelu")
 
 
-@onnx_op("QuickGelu", domain=_MICROSOFT)
+@onnx_op("QuickGelu", domain=MICROSOFT)
 def quick_gelu(b: Builder, x: Wide, *, alpha: float = 1.702) -> Value:
     return b.mul(x, b.op("sigmoid", b.mul(x, alpha)))
 
 
-@onnx_op("SkipLayerNormalization", domain=_MICROSOFT)
+@onnx_op("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_normalization(
     b: Builder, x: Wide, skip: Wide, gamma: Wide, beta: Wide | None = None, bias: Wide | None = None,
     *, epsilon: float = 1e-12,
@@ -42,7 +42,7 @@ def skip_layer_normalization(
     return [scaled if beta is None else b.add(scaled, beta), *_training_outputs(), total]
 
 
-@onnx_op("SkipSimplifiedLayerNormalization", domain=_MICROSOFT)
+@onnx_op("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_rms_normalization(
     b: Builder, x: Wide, skip: Wide, gamma: Wide, bias: Wide | None = None, *, epsilon: float = 1e-12
 ) -> list[Value | Refusal]:
@@ -58,7 +58,7 @@ def _training_outputs() -> list[Refusal]:
     return [Refusal("the mean or deviation that a fused normalization saves for training")] * 2
 
 
-@onnx_op("FusedMatMul", domain=_MICROSOFT)
+@onnx_op("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
 def fused_matmul(
     b: Builder, left: Wide, right: Wide,
     *, alpha: float = 1.0, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0,
@@ -70,7 +70,7 @@ def fused_matmul(
     return b.mul(matmul(b, oriented(left, transBatchA, transA), oriented(right, transBatchB, transB)), alpha)
 
 
-@onnx_op("FusedConv", domain=_MICROSOFT)
+@onnx_op("FusedConv", domain=MICROSOFT)
 def fused_convolution(
     b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None = None, addend: Tensor | None = None,
     *, activation: str = "", activation_params: tuple[float, ...] = (), scope: Scope, **attrs: Any,
@@ -85,7 +85,7 @@ def fused_convolution(
     return _standard(scope, activation, result, **parameters)
 
 
-@onnx_op("FusedGemm", domain=_MICROSOFT)
+@onnx_op("FusedGemm", domain=MICROSOFT)
 def fused_gemm(
     b: Builder,
     left: Tensor,
@@ -103,8 +103,7 @@ def fused_gemm(
 
 def _standard(scope: Scope, op_type: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
     """In opset 10, the last in which Clip's bounds are attributes."""
-    (result,) = scope.apply(
-        Node(op_type, op_type, ("input",) * len(inputs), ("result",), attrs, opset=10), inputs
-    )
+    # Its inputs have no names, which could be taken for those of the model's tensors.
+    (result,) = scope.apply(Node(op_type, op_type, ("",) * len(inputs), ("",), attrs, opset=10), inputs)
     assert isinstance(result, Tensor)
     return result

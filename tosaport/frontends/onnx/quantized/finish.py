@@ -58,7 +58,7 @@ def _quantize_outputs(module: Module, scope: Scope) -> None:
 
 def _choose_among_integers(module: Module, operands: Operands, output: int) -> None:
     """An output that is the ArgMax or ArgMin of a quantized tensor needs no floats."""
-    node = operands.scope.producers.get(module.interface.outputs[output].name)
+    node = operands.operator_behind(module.interface.outputs[output].name)
     found = operands.find(node.inputs[0]) if node and node.op_type in ("ArgMax", "ArgMin") else None
     if node and found and found.grid.quantization.axis is None:
         with operands.rebuilding(node):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from tosaport.frontends.onnx.elements import Element, Tensor
-from tosaport.ir import Array, DType, Quantization, Shape, Value
+from tosaport.ir import Array, DType, Quantization, Shape, Value, constant
+from tosaport.tosa_builder import Builder
 
 
 class StaysFloat(Exception):
@@ -80,6 +82,37 @@ class Grid(NamedTuple):
 class Quantized(NamedTuple):
     value: Value
     grid: Grid
+
+    @classmethod
+    def decode(cls, x: Tensor, scale: Tensor, zero_point: Tensor | None, axis: int) -> Quantized:
+        """From the inputs of a DequantizeLinear. A dead channel of weights, of scale 0, becomes zeros."""
+        data, scales = x.value.data, scale.array
+        if data is None or scales is None or scales.ndim != 1 or scales.all() or not scales.any():
+            return cls(x.value, Grid.decode(x.element, x.shape, scale, zero_point, axis))
+        revived = Tensor.from_array(np.where(scales == 0, scales.max(), scales))
+        grid = Grid.decode(x.element, x.shape, revived, zero_point, axis)
+        _, zero_points = grid.quantization.arrays(data.ndim)
+        is_dead = (scales == 0).reshape(zero_points.shape)
+        return cls(constant(np.where(is_dead, zero_points.astype(data.dtype), data), x.value.dtype), grid)
+
+    def transposed(self, b: Builder, order: tuple[int, ...]) -> Quantized:
+        axis = self.grid.quantization.axis
+        return self._as(b.transpose(self.value, order), None if axis is None else order.index(axis))
+
+    def reshaped(self, b: Builder, shape: Shape) -> Quantized:
+        """An axis that has its own scales must come through whole."""
+        old, axis = self.value.shape, self.grid.quantization.axis
+        if axis is not None:
+            places = [(math.prod(shape[:index]), size) for index, size in enumerate(shape)]
+            place = math.prod(old[:axis]), old[axis]
+            if place not in places:
+                return Quantized(self.value, self.grid.per_tensor()).reshaped(b, shape)
+            axis = places.index(place)
+        return self._as(b.reshape(self.value, shape), axis)
+
+    def _as(self, value: Value, axis: int | None) -> Quantized:
+        scales, zero_points = self.grid.quantization.scales, self.grid.quantization.zero_points
+        return Quantized(value, Grid(Quantization(scales, zero_points, axis), self.grid.element))
 
     @property
     def tensor(self) -> Tensor:

@@ -6,12 +6,14 @@ from tosaport.frontends.onnx.nodes import Node
 
 _FIRST, _ALL = slice(0, 1), slice(None)
 
+RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+
 _SELECTING = {
     **dict.fromkeys(
         (
-            "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "GlobalMaxPool",
-            "Identity", "MaxPool", "Pad", "ReduceMax", "ReduceMin", "Reshape", "Resize", "Slice",
-            "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Upsample",
+            *RESHAPES, "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "GlobalMaxPool",
+            "MaxPool", "Pad", "ReduceMax", "ReduceMin", "Resize", "ReverseSequence", "Slice", "SpaceToDepth",
+            "Split", "Tile", "Transpose", "Upsample",
         ),
         _FIRST,
     ),

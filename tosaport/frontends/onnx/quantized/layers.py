@@ -20,7 +20,7 @@ from tosaport.frontends.onnx.quantized.linear import linear_form
 from tosaport.frontends.onnx.quantized.operands import Operands
 from tosaport.frontends.onnx.quantized.pointwise import Function
 from tosaport.frontends.onnx.quantized.tables import interpolated, mapped
-from tosaport.ir import F32, I8, I16, I32, Value
+from tosaport.ir import F32, I8, I16, I32, Array, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.tables import every_value
 
@@ -39,7 +39,7 @@ class Layer:
     def rounded(self, name: str) -> Value:
         """Raises StaysFloat, and records the reason for the node that it is about."""
         if name not in self._built:
-            node, tensor = self._scope.producers.get(name), self._operands.tensor(name)
+            node, tensor = self._operands.operator_behind(name), self._operands.tensor(name)
             if (reals := self._operands.reals(name)) is not None:
                 return self._b.const(self._target.rounded(reals), self._target.dtype)
             self._built[name] = self._from_input(tensor) if node is None else self._from_node(name, node)
@@ -85,12 +85,19 @@ class Layer:
         if selected_inputs(node) is not None:
             return operands.selected(name, node, target, self.rounded, exactly=False)
         shape = operands.tensor(name).shape
-        if node.op_type == "LeakyRelu" and 0 <= (alpha := node.attrs.get("alpha", 0.01)) <= 1:
+        slopes = self._slopes(node)
+        if slopes is not None and slopes.max() <= 1:
             total = linear_form(operands, node.inputs[0])
-            return b.maximum(
-                *(total.times(np.asarray(slope)).rounded(b, target, shape) for slope in (1, alpha))
-            )
+            return b.maximum(total.rounded(b, target, shape), total.times(slopes).rounded(b, target, shape))
         return linear_form(operands, name).rounded(b, target, shape)
+
+    def _slopes(self, node: Node) -> Array | None:
+        """Below zero, for a leaky activation of a tensor that is not quantized."""
+        if node.op_type == "LeakyRelu":
+            return np.asarray(node.attrs.get("alpha", 0.01))
+        if node.op_type == "PRelu" and self._operands.find(node.inputs[0]) is None:
+            return self._operands.reals(node.inputs[1])
+        return None
 
     def _bounds(self, node: Node) -> list[float]:
         bounds = [

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from tosaport.frontends.onnx.axes import axis_indices
+from tosaport.frontends.onnx.axes import axis_index, axis_indices
 from tosaport.frontends.onnx.channels_first import softmax_axes
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized import averages
 from tosaport.frontends.onnx.quantized.grid import Quantized, StaysFloat
+from tosaport.frontends.onnx.quantized.normalization import standardized
 from tosaport.frontends.onnx.quantized.operands import Operands
 from tosaport.frontends.onnx.quantized.products import PRODUCTS, constant_bias, product
 from tosaport.frontends.onnx.quantized.softmax import softmax
 from tosaport.frontends.onnx.quantized.sums import Integers, Sum
 from tosaport.frontends.onnx.resizing import Resizing
-from tosaport.ir import Array
+from tosaport.ir import Array, Shape
 from tosaport.tosa_builder.recipes.rescale import centered
 
 _MAX_TERMS = 8
@@ -43,7 +46,7 @@ def _linear_form(operands: Operands, name: str) -> Sum:
             return linear_form(operands, node.inputs[0])
         if node.op_type == "DequantizeLinear":
             operands.exact(name)  # says why not
-        if node.op_type not in _FORMS:
+        if node.op_type not in _FORMS or name != node.outputs[0]:
             raise StaysFloat(f"{node.op_type} has no integer form here")
         total = _FORMS[node.op_type](operands, node)
     if len(total.terms) > _MAX_TERMS:
@@ -112,6 +115,50 @@ def _batch_normalization(operands: Operands, node: Node) -> Sum:
     return linear_form(operands, node.inputs[0]).times(factors).plus(Sum(offset=bias - mean * factors))
 
 
+def _affine(operands: Operands, node: Node, x: Integers, shape: Shape | None = None) -> Sum:
+    """`x` times the node's second input plus its third, both in `shape`."""
+    scale, *bias = (_constant(operands, name) for name in node.inputs[1:] if name)
+    offset = bias[0].reshape(shape or bias[0].shape) if bias else np.zeros(())
+    return Sum((x,)).times(scale.reshape(shape or scale.shape)).plus(Sum(offset=offset))
+
+
+def _epsilon(node: Node) -> float:
+    epsilon: float = node.attrs.get("epsilon", 1e-5)
+    if not epsilon > 0:
+        raise StaysFloat("without an epsilon, it makes NaNs of a constant row")
+    return epsilon
+
+
+def _layer_normalization(operands: Operands, node: Node) -> Sum:
+    x = Integers.of(_narrow(operands, node.inputs[0]))
+    axes = range(axis_index(node.attrs.get("axis", -1), x.value.rank), x.value.rank)
+    subtracts_mean = node.op_type == "LayerNormalization"
+    result = standardized(operands.b, x, axes, _epsilon(node), subtracts_mean=subtracts_mean)
+    return _affine(operands, node, result)
+
+
+def _group_normalization(operands: Operands, node: Node) -> Sum:
+    """InstanceNormalization has a group for each channel."""
+    b, x = operands.b, _narrow(operands, node.inputs[0])
+    batch, channels, *spatial = shape = x.value.shape
+    if operands.tensor(node.inputs[1]).shape != (channels,):
+        raise StaysFloat("it has a scale for each group")
+    groups = node.attrs.get("num_groups", channels)
+    grouped = Integers.of(x.reshaped(b, (batch, groups, channels // groups, math.prod(spatial))))
+    result = standardized(b, grouped, (2, 3), _epsilon(node))
+    result = replace(result, value=b.reshape(result.value, shape))
+    return _affine(operands, node, result, (channels, *[1] * len(spatial)))
+
+
+def _l2_normalization(operands: Operands, node: Node) -> Sum:
+    if node.attrs.get("p", 2) != 2:
+        raise StaysFloat("only the L2 norm has an integer form here")
+    x = Integers.of(_narrow(operands, node.inputs[0]))
+    axis = axis_index(node.attrs.get("axis", -1), x.value.rank)
+    result = standardized(operands.b, x, (axis,), 0.0, subtracts_mean=False)
+    return Sum((result,)).times(np.asarray(x.value.shape[axis] ** -0.5))
+
+
 def _prelu(operands: Operands, node: Node) -> Sum:
     b, (value, grid) = operands.b, _narrow(operands, node.inputs[0])
     zero = grid.per_tensor().zero_point
@@ -155,9 +202,14 @@ _FORMS: dict[str, Callable[[Operands, Node], Sum]] = {
     **dict.fromkeys(("Add", "Neg", "Sub", "Sum"), _add),
     **dict.fromkeys(("GlobalAveragePool", "ReduceMean", "ReduceSum"), _reduce),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
+    **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), _group_normalization),
+    **dict.fromkeys(
+        ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), _layer_normalization
+    ),
     "AveragePool": _average_pool,
     "BatchNormalization": _batch_normalization,
     "Div": _divide,
+    "LpNormalization": _l2_normalization,
     "Mul": _multiply,
     "PRelu": _prelu,
     "Softmax": _softmax,

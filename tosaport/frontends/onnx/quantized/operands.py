@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tosaport.frontends.onnx.elements import INT64, Item, Tensor
+from tosaport.frontends.onnx.elements import FLOAT, INT64, Item, Tensor
+from tosaport.frontends.onnx.functions import local_function
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
-from tosaport.frontends.onnx.quantized.kinds import selected_inputs
-from tosaport.frontends.onnx.quantized.products import transposed
+from tosaport.frontends.onnx.quantized.kinds import RESHAPES, selected_inputs
 from tosaport.frontends.onnx.quantized.sums import Sum
-from tosaport.ir import Array, Quantization, SourceNode, Value
+from tosaport.ir import I8, I16, Array, Quantization, SourceNode, Value
 
 if TYPE_CHECKING:
     from tosaport.frontends.onnx.scope import Scope
@@ -39,8 +39,13 @@ class Operands:
             raise StaysFloat(f'"{name}" is empty, or not a tensor')
         return item
 
-    def producer(self, name: str) -> Node:
+    def operator_behind(self, name: str) -> Node | None:
+        """The node that makes `name`, unless it calls a function of the model, whose name means nothing."""
         node = self.scope.producers.get(name)
+        return None if node is None or local_function(self.scope.conversion.model, node) else node
+
+    def producer(self, name: str) -> Node:
+        node = self.operator_behind(name)
         if node is None:
             raise StaysFloat(f'"{name}" is not quantized')
         return node
@@ -60,13 +65,22 @@ class Operands:
 
     def reals(self, name: str) -> Array | None:
         """A constant's numbers. Those from a DequantizeLinear are exact, not rounded to float32."""
-        node = self.scope.producers.get(name)
-        if node is not None and node.op_type == "DequantizeLinear":
-            source = self.tensor(node.inputs[0]).value.data
-            if source is not None and (found := self.find(name)):
-                return found.grid.quantization.dequantize(source)
+        found = self.find(name) if self._is_dequantized_constant(name) else None
+        if found is not None and found.value.data is not None:
+            return found.grid.quantization.dequantize(found.value.data)
         array = self.tensor(name).array
         return None if array is None else array.astype(np.float64)
+
+    def _is_dequantized_constant(self, name: str) -> bool:
+        """Perhaps in another shape. A large one is hidden from folding, so its value does not tell."""
+        for _ in range(MAX_DEPTH):
+            node = self.operator_behind(name)
+            if node is None or node.op_type not in (*RESHAPES, "Cast", "DequantizeLinear", "Transpose"):
+                break
+            name = node.inputs[0]
+            if node.op_type == "DequantizeLinear":
+                return self.tensor(name).value.data is not None
+        return False
 
     def find(self, name: str) -> Quantized | None:
         try:
@@ -90,15 +104,18 @@ class Operands:
         if node.op_type == "DequantizeLinear":
             x, scale, zero_point = (self.tensor(each) if each else None for each in (*node.inputs, "")[:3])
             assert x is not None and scale is not None
-            return Quantized(
-                x.value, Grid.decode(x.element, x.shape, scale, zero_point, node.attrs.get("axis", 1))
-            )
+            return Quantized.decode(x, scale, zero_point, node.attrs.get("axis", 1))
         if self.changes_nothing(node):
             return self.exact(node.inputs[0])
+        if self.casts_integers(node):
+            value, element = self.tensor(node.inputs[0]).value, self.tensor(node.inputs[0]).element
+            return Quantized(value, Grid(Quantization.of(1.0, -element.offset), element))
+        if node.op_type in RESHAPES:
+            return self.exact(node.inputs[0]).reshaped(self.b, self.tensor(name).shape)
         if node.op_type == "Transpose":
             x_rank = self.tensor(name).value.rank
             order = tuple(axis % x_rank for axis in node.attrs.get("perm", range(x_rank)[::-1]))
-            return transposed(self.b, self.exact(node.inputs[0]), order)
+            return self.exact(node.inputs[0]).transposed(self.b, order)
         if node.op_type == "Relu":
             value, grid = self.exact(node.inputs[0])
             return Quantized(self.b.clamp(value, grid.per_tensor().zero_point), grid)
@@ -130,6 +147,13 @@ class Operands:
         if node.op_type not in ("Cast", "CastLike", "Dropout", "Identity"):
             return False
         return self.tensor(node.inputs[0]).value is self.tensor(node.outputs[0]).value
+
+    def casts_integers(self, node: Node) -> bool:
+        """Whether it turns narrow integers, such as an image's bytes, into the same numbers in float32."""
+        if node.op_type != "Cast":
+            return False
+        source, result = self.tensor(node.inputs[0]), self.tensor(node.outputs[0])
+        return source.value.dtype in (I8, I16) and result.element is FLOAT
 
     def _on(self, name: str, grid: Grid) -> Value:
         found = self.find(name)

@@ -33,10 +33,11 @@ class Function:
         def visit(name: str, depth: int) -> None:
             if not name or name in nodes or name in arguments:
                 return
-            value, node = operands.tensor(name).value, operands.scope.producers.get(name)
+            value, node = operands.tensor(name).value, operands.operator_behind(name)
             if value.data is not None and value.size == 1:
                 return
-            if value.data is not None or node is None or node.op_type not in POINTWISE or depth == MAX_DEPTH:
+            is_pointwise = node and node.op_type in POINTWISE and not operands.casts_integers(node)
+            if value.data is not None or node is None or not is_pointwise or depth == MAX_DEPTH:
                 arguments.append(name)
                 return
             for each in node.inputs:

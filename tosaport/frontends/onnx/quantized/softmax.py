@@ -11,6 +11,7 @@ from tosaport.frontends.onnx.quantized.grid import Quantized, StaysFloat
 from tosaport.frontends.onnx.quantized.sums import Integers, Sum
 from tosaport.ir import I8, I32, Array, Value
 from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
 from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale
 from tosaport.tosa_builder.recipes.tables import tabulate
 
@@ -58,20 +59,15 @@ def _look_up(b: Builder, index: Value, function: Callable[[Array], Array]) -> Va
 
 def _normalized(b: Builder, high: Value, low: Value) -> Value:
     """Each exponential over its row's sum, with 30 fractional bits."""
-
-    def left(x: Value, bits: Value | int) -> Value:
-        return b.binary("logical_left_shift", x, bits)
-
-    def right(x: Value, bits: Value | int) -> Value:
-        return b.binary("arithmetic_right_shift", x, bits)
-
     high_sum, low_sum = (b.reduce("reduce_sum", half, (-1,)) for half in (high, low))
-    zeros = b.op("clz", b.add(high_sum, right(low_sum, _HALF_BITS)))
+    zeros = b.op("clz", b.add(high_sum, shift_right(b, low_sum, _HALF_BITS)))
     # The sum is at least 1. It is mantissa * 2^(exponent + 1), with a mantissa from 1/2 to 1.
     exponent = b.sub(31 - _HALF_BITS, zeros)
-    mantissa = b.add(left(high_sum, b.sub(zeros, 2)), right(left(low_sum, 1), exponent))
-    exponentials = b.add(left(high, _HALF_BITS), low)
-    return right(b.mul(exponentials, _reciprocal(b, mantissa), shift=2 * _HALF_BITS), exponent)
+    mantissa = b.add(
+        shift_left(b, high_sum, b.sub(zeros, 2)), shift_right(b, shift_left(b, low_sum, 1), exponent)
+    )
+    exponentials = b.add(shift_left(b, high, _HALF_BITS), low)
+    return shift_right(b, b.mul(exponentials, _reciprocal(b, mantissa), shift=2 * _HALF_BITS), exponent)
 
 
 def _reciprocal(b: Builder, x: Value) -> Value:

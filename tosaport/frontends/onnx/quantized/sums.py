@@ -10,7 +10,7 @@ import numpy as np
 
 from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
 from tosaport.frontends.onnx.quantized.scaling import SAFE_BITS, SATURATING, scaled
-from tosaport.ir import F32, I32, Array, DType, Shape, Value
+from tosaport.ir import F32, I32, I48, Array, DType, Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import Finish
 
@@ -76,8 +76,14 @@ class Product:
         self, b: Builder, unit: float, dtype: DType, bias: Array | None = None, **options: int
     ) -> Value:
         factors = self.per_channel(self.scale / unit)
-        bound = self.bound + (0 if bias is None else int(np.abs(bias).max()))
-        return self.build(bias, lambda total, part: scaled(b, total, factors[part], bound, dtype, **options))
+        # An i48 loses as many low bits as its bound needs high ones, so a tight one is worth finding.
+        products = self.channel_bounds() if self.accumulator is I48 else np.asarray(self.bound)
+        bounds = self.per_channel(products) + (0 if bias is None else np.abs(bias))
+
+        def finish(total: Value, part: slice) -> Value:
+            return scaled(b, total, factors[part], bounds[part], dtype, **options)
+
+        return self.build(bias, finish)
 
     def with_bias(self, offset: Array, tolerance: float) -> tuple[Product, Array] | None:
         """This product, and integers to start its accumulators from, that add `offset` within `tolerance`.
@@ -155,9 +161,9 @@ class Sum:
         unit, limit, total = math.ldexp(grid.scale, -bits), math.ceil(math.ldexp(largest, bits)), None
         for term in sorted(self.terms, key=lambda term: bool(term.scale.max() < 0)):
             if total is not None and term.scale.max() < 0:
-                total = b.sub(total, term.in_units(b, -unit, I32, limit=limit))
+                total = b.sub(total, term.in_units(b, -unit, I32, limit=limit, step=1 << bits))
             else:
-                part = term.in_units(b, unit, I32, limit=limit)
+                part = term.in_units(b, unit, I32, limit=limit, step=1 << bits)
                 total = part if total is None else b.add(total, part)
         assert total is not None
         total = b.add(total, np.rint(np.ldexp(offset, bits))) if offset.any() else total

@@ -8,7 +8,6 @@ import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Item
-from tosaport.frontends.onnx.limits import check_constant
 from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
 from tosaport.frontends.onnx.registry import Wide, onnx_op
 from tosaport.ir import F32, I32, Value
@@ -115,16 +114,18 @@ def group_query_attention(
     addend: Wide | None = None, sinks: Wide | None = None, *others: Item,
     num_heads: int, kv_num_heads: int, scale: float = 0.0, softcap: float = 0.0, local_window_size: int = -1,
     do_rotary: int = 0, rotary_interleaved: int = 0, smooth_softmax: int = 0, causal: int = 1,
+    k_quant_type: str = "NONE", v_quant_type: str = "NONE", sliding_window_cache: int = 0,
+    qk_output: int = 0, kv_cache_bit_width: int = 0, qk_norm_epsilon: float = 0.0,
 ) -> list[Value]:  # fmt: skip
     """Each sequence has its own length, so its new tokens go to their own place in the cache."""
-    if any(item is not None for item in others):
-        raise Refusal("a quantized cache, a fused normalization or the queries' own lengths", UNFUSE)
+    if any(others) or sliding_window_cache or {k_quant_type.upper(), v_quant_type.upper()} != {"NONE"}:
+        found = "a quantized or sliding cache, a fused normalization or the queries' own lengths"
+        raise Refusal(found, UNFUSE)
     if last_positions is None or total_length < 1:
         raise ModelError("needs the sequences' lengths and their total length")
-    check_constant([total_length])
     queries, keys, values = _grouped_heads(b, query, key, value, num_heads, kv_num_heads)
     batch, _, length, _ = queries.shape
-    last = b.reshape(last_positions, (batch, 1))
+    last = _checked_last(b, b.reshape(last_positions, (batch, 1)), past_key, length, total_length)
     is_prompt = length == total_length
     starts = b.full((batch, 1), 0, I32) if is_prompt else b.sub(last, length - 1)
     places = b.add(starts, np.arange(length))
@@ -155,6 +156,18 @@ def _grouped_heads(
     if key is None or value is None:
         return split(b, split_heads(b, query, heads + 2 * groups), 1, [heads, groups, groups])
     return [split_heads(b, query, heads), split_heads(b, key, groups), split_heads(b, value, groups)]
+
+
+def _checked_last(b: Builder, last: Value, past: Value | None, length: int, total_length: int) -> Value:
+    """Looks each sequence's last position up among the possible ones, so that any other fails when run."""
+    past_length = 0 if past is None else past.shape[2]
+    if not length <= total_length <= past_length + length:
+        raise ModelError(
+            f"{length} tokens and a cache of {past_length} cannot make a total of {total_length}"
+        )
+    least = 0 if length == total_length else length - 1  # only a first prompt may be padded
+    possible = b.const(np.arange(least, max(total_length, past_length)), I32)
+    return gather(b, possible, b.sub(last, least), 0, wrap=False)
 
 
 def _cached(b: Builder, past: Value | None, new: Value, starts: Value, total_length: int) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.onnx.channels_first import check_broadcasts
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized.float_results import integer_product
 from tosaport.frontends.onnx.registry import Wide, onnx_op
@@ -33,21 +34,15 @@ def gemm(
     left = b.move_axis(left, -1, -2) if transA and left.rank > 1 else left
     addend = None if addend is None or beta == 0 else _times(b, addend, beta)
     product = integer_product(scope, node, left.dtype)
-    if product is not None:
-        return product if addend is None else b.add(product, addend)
-    if (
-        transB
-        and right.data is not None
-        and left.data is None
-        and left.dtype.is_float
-        and left.size * right.size
-    ):
-        if addend is not None and alpha == 1 and addend.shape in ((right.shape[0],), (1, right.shape[0])):
+    if product is None:
+        is_dense = transB and right.data is not None and left.data is None and left.dtype.is_float
+        if not is_dense or not left.size * right.size:
+            product = _times(b, matmul(b, left, b.transpose(right, (1, 0)) if transB else right), alpha)
+        elif addend is not None and alpha == 1 and addend.shape in (right.shape[:1], (1, right.shape[0])):
             return fully_connected(b, left, right, b.reshape(addend, (-1,)))
-        product = fully_connected(b, left, right, None)
-    else:
-        product = matmul(b, left, b.transpose(right, (1, 0)) if transB else right)
-    product = _times(b, product, alpha)
+        else:
+            product = _times(b, fully_connected(b, left, right, None), alpha)
+    check_broadcasts("C", addend, product.shape)
     return product if addend is None else b.add(product, addend)
 
 

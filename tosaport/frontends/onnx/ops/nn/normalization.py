@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.axes import axis_index
-from tosaport.frontends.onnx.channels_first import to_first
+from tosaport.frontends.onnx.channels_first import check_broadcasts, to_first
 from tosaport.frontends.onnx.elements import Tensor, element_coded
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Wide, onnx_op
 from tosaport.ir import Value
 from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.elementwise import widened
 from tosaport.tosa_builder.recipes.normalization import (
-    at_least_f32,
     inverse_deviation,
     l2_normalize,
     local_response,
@@ -42,11 +42,11 @@ def batch_normalization(
         raise Refusal("training mode in an opset before 14", "export the model for inference")
     if not training_mode:
         factor = b.mul(scale, inverse_deviation(b, variance.value, epsilon))
-        return [_affine(b, x, factor, b.sub(bias, b.mul(at_least_f32(b, mean.value), factor)))]
+        return [_affine(b, x, factor, b.sub(bias, b.mul(widened(b, mean.value), factor)))]
 
     def running(old: Tensor, batch: Value) -> Tensor:
         mixed = b.add(
-            b.mul(at_least_f32(b, old.value), momentum), b.mul(b.reshape(batch, old.shape), 1 - momentum)
+            b.mul(widened(b, old.value), momentum), b.mul(b.reshape(batch, old.shape), 1 - momentum)
         )
         return Tensor.from_numbers(b, mixed, old.element)
 
@@ -97,6 +97,8 @@ def layer_normalization(
     b: Builder, x: Wide, scale: Wide, bias: Wide | None = None,
     *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
 ) -> list[Value | Tensor]:  # fmt: skip
+    check_broadcasts("the scale", scale, x.shape)
+    check_broadcasts("the bias", bias, x.shape)
     centered, mean, variance = moments(b, x, range(axis_index(axis, x.rank), x.rank))
     inverse = inverse_deviation(b, variance, epsilon)
     result = b.mul(b.mul(centered, inverse), scale)
@@ -109,8 +111,9 @@ def layer_normalization(
 def rms_normalization(
     b: Builder, x: Wide, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
+    check_broadcasts("the scale", scale.value, x.shape)
     normalized = rms_normalize(b, x, range(axis_index(axis, x.rank), x.rank), epsilon)
-    factor = at_least_f32(b, scale.value)
+    factor = widened(b, scale.value)
     return Tensor.from_numbers(b, b.mul(normalized, factor), scale.element)
 
 
@@ -129,6 +132,8 @@ def lp_normalization(b: Builder, x: Wide, *, axis: int = -1, p: int = 2) -> Valu
 def lrn(
     b: Builder, x: Wide, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
+    if size < 1:
+        raise ModelError(f"size must be positive; found {size}")
     reach = (size - 1) // 2, size // 2
     return to_first(
         b, local_response(b, b.move_axis(x, 1, -1), reach, bias=bias, alpha=alpha / size, beta=beta)

@@ -13,6 +13,7 @@ from tosaport.frontends.onnx.channels_first import pool_window, to_first, to_las
 from tosaport.frontends.onnx.elements import INT64, Tensor
 from tosaport.frontends.onnx.limits import check_constant
 from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
 from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
 from tosaport.ir import I32, Array, Shape, Value
 from tosaport.tosa_builder import Builder
@@ -31,6 +32,12 @@ def max_pool(
         return [pooled]
     indices = _indices_of_maxima(b, x, window, "F" if storage_order else "C")
     return [pooled, Tensor(b.reshape(indices, pooled.shape), INT64)]
+
+
+@onnx_op("NhwcMaxPool", domain=MICROSOFT)
+def channels_last_max_pool(b: Builder, x: Stored, **geometry: Any) -> Value:
+    window, _ = pool_window(x.shape[1:-1], **geometry)
+    return pooling.max_pool(b, x, window)
 
 
 def _indices_of_maxima(b: Builder, x: Value, window: Window, order: Any) -> Value:

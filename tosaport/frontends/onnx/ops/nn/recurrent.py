@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from tosaport.errors import ModelError
+import numpy as np
+
+from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
-from tosaport.ir import I32, Value
+from tosaport.ir import I32, Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import fully_connected
 from tosaport.tosa_builder.recipes.recurrent import (
@@ -35,6 +37,7 @@ _ACTIVATIONS = {
     for name in names
 }
 _ACTIVATION_OPSET = 22
+_REVERSALS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 Direction: TypeAlias = Callable[[int, Value, Sequence[Activation]], tuple[Value, Step]]
 """From a direction's number, the (T, N, K) input and its activations, to the projected input and the cell."""
@@ -54,6 +57,23 @@ class Recurrence:
     activation_beta: Sequence[float] = ()
     output_sequence: int = 1
 
+    @classmethod
+    def decode(cls, scope: Scope, recurrent: Shape, hidden_axis: int, attrs: dict[str, Any]) -> Recurrence:
+        """`recurrent` is the shape of the state's weights."""
+        layer = cls(scope, **{"hidden_size": recurrent[hidden_axis], **attrs})
+        if layer.direction not in _REVERSALS:
+            raise ModelError(
+                f'direction must be forward, reverse or bidirectional; found "{layer.direction}"'
+            )
+        if (recurrent[0], recurrent[hidden_axis]) != (len(layer._reversals), layer.hidden_size):
+            found = f"a {layer.direction} layer with a hidden size of {layer.hidden_size}"
+            raise ModelError(f"recurrent weights of the shape {recurrent} do not fit {found}")
+        return layer
+
+    @property
+    def _reversals(self) -> tuple[bool, ...]:
+        return _REVERSALS[self.direction]
+
     def clipped(self, activation: Activation) -> Activation:
         return (lambda b, x: activation(b, b.clamp(x, -self.clip, self.clip))) if self.clip else activation
 
@@ -62,17 +82,19 @@ class Recurrence:
         defaults: Sequence[str], direction: Direction,
     ) -> list[Value]:  # fmt: skip
         """The operator's outputs. `defaults` are the activations of one direction."""
-        orders = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}.get(self.direction)
-        if orders is None or x.rank != 3:
-            raise ModelError(
-                f'needs a direction and an input of rank 3; found "{self.direction}" and {x.shape}'
-            )
+        if x.rank != 3:
+            raise ModelError(f"needs an input of rank 3; found the shape {x.shape}")
         if self.layout:
             x, initial = b.move_axis(x, 1, 0), [state and b.move_axis(state, 1, 0) for state in initial]
-        functions = list(self._activations(self.activations or [*defaults] * len(orders)))
+        self._check_sequences(x, lengths, initial)
+        functions = list(self._activations(self.activations or [*defaults] * len(self._reversals)))
+        if len(functions) < len(defaults) * len(self._reversals):
+            raise ModelError(
+                f"needs {len(defaults)} activations for each direction; found {self.activations}"
+            )
         zeros = b.full((x.shape[1], self.hidden_size), 0, x.dtype)
         results = []
-        for index, reverse in enumerate(orders):
+        for index, reverse in enumerate(self._reversals):
             own = functions[index * len(defaults) :][: len(defaults)]
             projected, cell = direction(index, x, own)
             states = [zeros if state is None else of_direction(b, state, index) for state in initial]
@@ -80,6 +102,22 @@ class Recurrence:
             results.append([outputs, *(_zero_if_empty(b, state, lengths) for state in states)])
         outputs, *states = (stack(b, parts, -3) for parts in zip(*results, strict=True))
         return [b.move_axis(value, -2, 0) if self.layout else value for value in (outputs, *states)]
+
+    def _check_sequences(self, x: Value, lengths: Value | None, initial: Sequence[Value | None]) -> None:
+        steps, batch, _ = x.shape
+        if not steps:
+            raise Refusal("a sequence of no steps")
+        for state in filter(None, initial):
+            if state.shape != (len(self._reversals), batch, self.hidden_size):
+                raise ModelError(f"an initial state does not fit a batch of {batch} and the weights")
+        if lengths is not None and lengths.shape != (batch,):
+            raise ModelError(f"needs {batch} sequence lengths; found the shape {lengths.shape}")
+        if (
+            lengths is not None
+            and lengths.data is not None
+            and not np.isin(lengths.data, range(steps + 1)).all()
+        ):
+            raise ModelError(f"sequence lengths must be from 0 to {steps}; found {lengths.data}")
 
     def _activations(self, names: Sequence[str]) -> Iterator[Activation]:
         given = {"alpha": list(self.activation_alpha), "beta": list(self.activation_beta)}
@@ -126,7 +164,7 @@ def rnn(
     b: Builder, x: Wide, w: Wide, r: Wide, bias: Wide | None = None, lengths: Value | None = None,
     initial: Wide | None = None, *, scope: Scope, **attrs: Any,
 ) -> list[Value]:  # fmt: skip
-    layer = Recurrence(scope, **{"hidden_size": r.shape[-1], **attrs})
+    layer = Recurrence.decode(scope, r.shape, -1, attrs)
 
     def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:
         total = b.add(*biases(b, bias, index, layer.hidden_size, x))
@@ -141,7 +179,7 @@ def gru(
     b: Builder, x: Wide, w: Wide, r: Wide, bias: Wide | None = None, lengths: Value | None = None,
     initial: Wide | None = None, *, scope: Scope, linear_before_reset: int = 0, **attrs: Any,
 ) -> list[Value]:  # fmt: skip
-    layer = Recurrence(scope, **{"hidden_size": r.shape[-1], **attrs})
+    layer = Recurrence.decode(scope, r.shape, -1, attrs)
     sizes = [2 * layer.hidden_size, layer.hidden_size]
 
     def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:
@@ -185,7 +223,7 @@ def lstm(
     initial_h: Wide | None = None, initial_c: Wide | None = None, peepholes: Wide | None = None,
     *, scope: Scope, input_forget: int = 0, **attrs: Any,
 ) -> list[Value]:  # fmt: skip
-    layer = Recurrence(scope, **{"hidden_size": r.shape[-1], **attrs})
+    layer = Recurrence.decode(scope, r.shape, -1, attrs)
 
     def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:
         total = b.add(*biases(b, bias, index, 4 * layer.hidden_size, x))
@@ -194,8 +232,7 @@ def lstm(
             for gates in (of_direction(b, w, index), of_direction(b, r, index), total)
         )
         own_peepholes = peepholes and of_direction(b, peepholes, index)
-        return fully_connected(b, x, weight, total), lstm_cell(
-            b, layer, recurrent, own_peepholes, functions, input_forget
-        )
+        cell = lstm_cell(b, layer, recurrent, own_peepholes, functions, input_forget)
+        return fully_connected(b, x, weight, total), cell
 
     return layer.run(b, x, lengths, [initial_h, initial_c], LSTM_ACTIVATIONS, direction)

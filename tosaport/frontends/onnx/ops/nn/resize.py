@@ -16,7 +16,7 @@ from tosaport.frontends.onnx.resizing import ResizedAxis, Resizing
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import F32, I8, I32, Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes.normalization import at_least_f32
+from tosaport.tosa_builder.recipes.elementwise import widened
 from tosaport.tosa_builder.recipes.resize import blend, fit_linear, resize2d, resize_linear, resize_nearest
 
 
@@ -48,7 +48,7 @@ def _nearest(b: Builder, resizing: Resizing, x: Value, axes: Sequence[ResizedAxi
 def _interpolated(b: Builder, resizing: Resizing, x: Value, axes: Sequence[ResizedAxis]) -> Value:
     if resizing.is_plain_linear:
         return resize_linear(b, x, [axis.sampling() for axis in axes])
-    result = at_least_f32(b, x)
+    result = widened(b, x)
     for index, axis in enumerate(axes, start=1):
         result = blend(b, result, index, *resizing.filter_taps(axis))
     return b.cast(result, x.dtype)

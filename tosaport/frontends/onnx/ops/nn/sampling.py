@@ -11,18 +11,12 @@ import numpy as np
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.channels_first import sliding_window, to_first, to_last
 from tosaport.frontends.onnx.limits import check_constant, check_parts, check_shape
-from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Ints, Wide, onnx_op
-from tosaport.ir import F32, I32, Value
+from tosaport.ir import F32, Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes.arithmetic import divide
 from tosaport.tosa_builder.recipes.convolution import convolve
-from tosaport.tosa_builder.recipes.elementwise import logical_and
-from tosaport.tosa_builder.recipes.indexing import gather
-from tosaport.tosa_builder.recipes.rounding import convert, round_half_away
 from tosaport.tosa_builder.recipes.sampling import (
     Outside,
-    Tap,
     cubic_taps,
     linear_taps,
     nearest_taps,
@@ -80,91 +74,6 @@ def grid_sample(
         doubled = b.mul(shifted, size - 1) if align_corners else b.sub(b.mul(shifted, size), 1)
         taps.append(_TAPS[mode](b, b.mul(doubled, 0.5)))
     return to_first(b, reduce(b.add, weighted_samples(b, to_last(b, x), taps, paddings[padding_mode])))
-
-
-@onnx_op("RoiAlign", since=10, limits="sampling_ratio above 0")
-def roi_align(
-    b: Builder, x: Wide, rois: Wide, batch_indices: Value,
-    *, node: Node, coordinate_transformation_mode: str = "half_pixel",
-    mode: str = "avg", output_height: int = 1,
-    output_width: int = 1, sampling_ratio: int = 0, spatial_scale: float = 1.0,
-) -> Value:  # fmt: skip
-    if sampling_ratio < 1:
-        found = "with sampling_ratio 0, the number of samples depends on each box; TOSA cannot express that"
-        raise Refusal(found, "export the model with a fixed sampling_ratio, such as 2")
-    if x.rank != 4 or rois.shape != (batch_indices.size, 4) or mode not in ("avg", "max"):
-        raise ModelError(
-            f'needs images, boxes and the mode avg or max; found {x.shape}, {rois.shape}, "{mode}"'
-        )
-    check_constant((output_height, output_width, sampling_ratio, sampling_ratio))
-    is_centred = node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
-    corners = b.sub(b.mul(rois, spatial_scale), 0.5 if is_centred else 0)
-    boxes, (batch, channels, height, width) = rois.shape[0], x.shape
-    rows, columns = (
-        _bin_taps(b, corners, first, bins, sampling_ratio, size, is_centred)
-        for first, bins, size in ((1, output_height, height), (0, output_width, width))
-    )
-    starts = gather(b, b.const(np.arange(batch) * height, I32), batch_indices, 0, wrap=False)
-    first_rows = b.reshape(starts, (-1, 1))
-    rows = [_reshaped(b, Tap(b.add(tap.position, first_rows), tap.weight), 1, boxes, -1, 1) for tap in rows]
-    columns = [_reshaped(b, tap, 1, boxes, 1, -1) for tap in columns]
-    stacked = b.reshape(to_last(b, x), (1, batch * height, width, channels))
-    # The maximum is over the weighted neighbours, not over their sums: so ONNX and onnxruntime have it.
-    samples = reduce(
-        b.add if mode == "avg" else b.maximum, weighted_samples(b, stacked, [rows, columns], "edge")
-    )
-    bins = b.reshape(samples, (boxes, output_height, sampling_ratio, output_width, sampling_ratio, channels))
-    pooled = b.reduce("reduce_sum" if mode == "avg" else "reduce_max", bins, (2, 4), keepdims=False)
-    return to_first(b, b.mul(pooled, 1 / sampling_ratio**2) if mode == "avg" else pooled)
-
-
-def _bin_taps(
-    b: Builder, corners: Value, first: int, bins: int, ratio: int, size: int, is_centred: bool
-) -> list[Tap]:
-    """(boxes, bins * ratio) samples along one axis. Those more than a pixel outside count as zero."""
-    start = b.slice_axis(corners, 1, first, 1)
-    length = b.sub(b.slice_axis(corners, 1, first + 2, 1), start)
-    step = divide(b, length if is_centred else b.clamp(length, 1), bins)
-    positions = b.add(start, b.mul(step, (np.arange(bins * ratio) + 0.5) / ratio))
-    is_near = logical_and(b, b.greater_equal(positions, -1), b.greater_equal(size, positions))
-    return [
-        Tap(b.clamp(position, 0, size - 1), weight and b.select(is_near, weight, 0))
-        for position, weight in linear_taps(b, b.clamp(positions, 0, size - 1))
-    ]
-
-
-def _reshaped(b: Builder, tap: Tap, *shape: int) -> Tap:
-    return Tap(b.reshape(tap.position, shape), tap.weight and b.reshape(tap.weight, shape))
-
-
-@onnx_op("MaxRoiPool")
-def max_roi_pool(b: Builder, x: Wide, rois: Wide, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
-    """Each bin is a mask over its whole image, along the rows and then along the columns."""
-    if x.rank != 4 or rois.shape[1:] != (5,) or len(pooled_shape) != 2:
-        raise ModelError(
-            f"needs images, rows of 5 and two sizes; found {x.shape}, {rois.shape}, {pooled_shape}"
-        )
-    boxes, corners = rois.shape[0], round_half_away(b, b.mul(rois, spatial_scale))
-    result = gather(b, x, convert(b, b.reshape(b.slice_axis(rois, 1, 0, 1), (boxes,)), I32), 0, wrap=False)
-    filled = []
-    for axis, column, bins in ((2, 2, pooled_shape[0]), (3, 1, pooled_shape[1])):
-        check_shape((*result.shape, bins))
-        inside = _bin_masks(b, corners, column, bins, x.shape[axis])
-        inside = b.reshape(inside, with_size((boxes, 1, 1, 1), axis, bins, x.shape[axis]))
-        spread = b.reshape(result, with_size(result.shape, axis, 1, x.shape[axis]))
-        result = b.reduce("reduce_max", b.select(inside, spread, -math.inf), (axis + 1,), keepdims=False)
-        filled.append(b.reduce("reduce_any", inside, (axis + 1,), keepdims=False))
-    return b.select(logical_and(b, *filled), result, 0)
-
-
-def _bin_masks(b: Builder, corners: Value, column: int, bins: int, size: int) -> Value:
-    """(boxes, bins, size): which pixels each bin covers along one axis."""
-    check_constant((bins, size))
-    start, end = (b.reshape(b.slice_axis(corners, 1, at, 1), (-1, 1, 1)) for at in (column, column + 2))
-    step = divide(b, b.clamp(b.add(b.sub(end, start), 1), 1), bins, exact=True)
-    pixels, index = b.sub(np.arange(size), start), np.arange(bins)[:, np.newaxis]
-    first, last = b.op("floor", b.mul(step, index)), b.op("ceil", b.mul(step, index + 1))
-    return logical_and(b, b.greater_equal(pixels, first), b.greater(last, pixels))
 
 
 @onnx_op("DeformConv", since=19)

@@ -37,7 +37,10 @@ def mat_mul_n_bits(
     b: Builder, x: Wide, packed: Array, scales: Array, zero_points: Array | None = None,
     g_idx: Array | None = None, bias: Wide | None = None,
     *, scope: Scope, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Value:  # fmt: skip
+    if weight_prepacked:
+        raise Refusal("weights that are packed for one GPU kernel", "convert the model as it was before that")
     scope.conversion.quantized.is_quantized = True
     scales = scales.reshape(N, -1).astype(np.float32)
     if zero_points is None:

@@ -95,7 +95,7 @@ def conv_integer(
 def _padded(b: Builder, x: Value, fill: Value, attrs: dict[str, Any]) -> tuple[Value, dict[str, Any]]:
     """`x` with a convolution's padding of `fill`, which PAD could not take, and the attributes left."""
     geometry = {name: value for name, value in attrs.items() if name != "group"}
-    padding = channels_first.sliding_window(x.shape[2:], **geometry).padding
+    padding = channels_first.conv_window(x.shape[2:], **geometry).padding
     if any(map(any, padding)):
         inside = np.pad(np.ones(x.shape[2:], bool), padding)
         x = b.select(b.const(inside), b.pad(x, [(0, 0), (0, 0), *padding]), fill)

@@ -43,12 +43,26 @@ class _Pattern:
     def real(self, x: Item, scale: Item, zero_point: Item = None, axis: int = 0) -> str:
         return self.node("DequantizeLinear", *map(self.given, (x, scale, zero_point)), axis=axis)
 
-    def bias(self, bias: Tensor | None, first: Tensor, second: Tensor, factor: float = 1.0) -> str:
+    def matrices(self, x: Tensor, scale: Tensor, zero_point: Item, axis: int) -> str:
+        """With a scale for each index of `axis`, -2 or -1, and perhaps for each matrix too."""
+        b, summed = self._scope.b, -3 - axis
+        # Narrow scales would round the operands, which the operator never does.
+        scale = Tensor.native(b.cast(scale.value, F32))
+        if len(scale.shape) > 1 and scale.value.size > scale.shape[axis]:
+            names = map(self.given, (x, scale, zero_point))
+            return self.node("DequantizeLinear", *names, axis=summed, block_size=x.shape[summed])
+        flat_scale, flat_zero = (
+            item.holding(b.reshape(item.value, (-1,))) if isinstance(item, Tensor) else item
+            for item in (scale, zero_point)
+        )
+        return self.real(x, flat_scale, flat_zero, axis)
+
+    def bias(self, bias: Tensor | None, first: Tensor, second: Tensor) -> str:
         """An int32 bias has the product of the operands' scales."""
         if bias is None:
             return ""
         b = self._scope.b
-        scale = b.mul(b.mul(b.cast(first.value, F32), b.cast(second.value, F32)), factor)
+        scale = b.mul(b.cast(first.value, F32), b.cast(second.value, F32))
         if scale.size > 1:
             bias = bias.holding(b.broadcast_to(bias.value, (*bias.shape[:-1], scale.size)))
         return self.real(bias, Tensor.native(b.reshape(scale, (-1,))), axis=-1)
@@ -93,18 +107,14 @@ def qlinear_conv(
     return _restored(b, pattern.rounded(result, y_scale, y_zero, x), channels_last)
 
 
-@onnx_op("QLinearMatMul", since=10, limits="scales per tensor, row or column")
+@onnx_op("QLinearMatMul", since=10)
 def qlinear_mat_mul(
     b: Builder, x: Tensor, x_scale: Tensor, x_zero: Item, w: Tensor, w_scale: Tensor, w_zero: Item,
     y_scale: Tensor, y_zero: Item, *, node: Node, scope: Scope,
 ) -> Tensor:  # fmt: skip
     pattern = _Pattern(scope, node)
-    # Narrow scales would round the operands, which the operator never does.
-    x_scale, w_scale = (Tensor.native(b.cast(scale.value, F32)) for scale in (x_scale, w_scale))
-    result = pattern.node(
-        "MatMul", pattern.real(x, x_scale, x_zero, -2), pattern.real(w, w_scale, w_zero, -1)
-    )
-    return pattern.rounded(result, y_scale, y_zero, x)
+    operands = pattern.matrices(x, x_scale, x_zero, -2), pattern.matrices(w, w_scale, w_zero, -1)
+    return pattern.rounded(pattern.node("MatMul", *operands), y_scale, y_zero, x)
 
 
 @onnx_op("QGemm", domain=MICROSOFT)
@@ -115,8 +125,8 @@ def qgemm(
 ) -> Tensor:  # fmt: skip
     pattern = _Pattern(scope, node)
     operands = pattern.real(x, x_scale, x_zero), pattern.real(w, w_scale, w_zero, 0 if transB else 1)
-    addend = pattern.bias(bias, x_scale, w_scale, alpha)
-    result = pattern.node("Gemm", *operands, addend, alpha=alpha, transA=transA, transB=transB)
+    addend = pattern.bias(bias, x_scale, w_scale)
+    result = pattern.node("Gemm", *operands, addend, alpha=alpha, beta=alpha, transA=transA, transB=transB)
     return pattern.result(result) if y_scale is None else pattern.rounded(result, y_scale, y_zero, x)
 
 
@@ -149,7 +159,7 @@ def qlinear_unary(
 ) -> Tensor:  # fmt: skip
     pattern = _Pattern(scope, node)
     x = _first(b, x, channels_last)
-    if attrs.get("count_include_pad") and attrs.get("ceil_mode"):
+    if attrs.get("count_include_pad") and not attrs.get("auto_pad", "").startswith("SAME"):
         # Unlike AveragePool, this one divides by the whole kernel, also where that passes the padding.
         geometry = {name: value for name, value in attrs.items() if name != "count_include_pad"}
         before, after = zip(*pool_window(x.shape[2:], **geometry)[0].padding, strict=True)

@@ -31,7 +31,7 @@ def dynamic_quantize_lstm(
     *parameters: Tensor, scope: Scope, input_forget: int = 0, **attrs: Any,
 ) -> list[Value]:  # fmt: skip
     """`parameters` are the scale and zero point of `w`, and those of `r`."""
-    layer = Recurrence(scope, **{"hidden_size": r.shape[1], **attrs})
+    layer = Recurrence.decode(scope, r.shape, 1, attrs)
 
     def weights_of(index: int, weights: Tensor, scales: Tensor, zero_points: Tensor) -> tuple[Value, Dense]:
         def own(stacked: Tensor) -> Tensor:
