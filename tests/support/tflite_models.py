@@ -114,6 +114,22 @@ class ModelBuilder:
     def ints(self, numbers):
         return self.constant(numbers, "int32")
 
+    def blockwise(self, array, type, scales):
+        """A constant matrix, whose rows each have as many blocks as a row of the float16 `scales`."""
+        index = self.constant(array, type)
+        details = table(
+            schema.BlockwiseQuantizationT,
+            scales=self.constant(scales, "float16"),
+            zero_points=-1,
+            block_size=array.shape[1] // scales.shape[1],
+        )
+        self.graph.tensors[index].quantization = table(
+            schema.QuantizationParametersT,
+            details_type=schema.QuantizationDetails.BlockwiseQuantization,
+            details=details,
+        )
+        return index
+
     def variable(self, shape, type="float32", quantization=None):
         return self.tensor(Spec(type, quantization, shape), is_variable=True)
 
@@ -177,17 +193,15 @@ class ModelBuilder:
         return serialized(self.model)
 
 
-def reference_interpreter(data, **options):
+def reference_interpreter(data, kernels="BUILTIN_REF", **options):
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    return Interpreter(
-        model_content=data, experimental_op_resolver_type=OpResolverType.BUILTIN_REF, **options
-    )
+    return Interpreter(model_content=data, experimental_op_resolver_type=OpResolverType[kernels], **options)
 
 
-def run_litert(data, *calls):
+def run_litert(data, *calls, kernels="BUILTIN_REF"):
     """Each call is a list of inputs, and gives a list of outputs. State carries over."""
-    interpreter = reference_interpreter(data)
+    interpreter = reference_interpreter(data, kernels)
     for detail, array in zip(interpreter.get_input_details(), calls[0], strict=True):
         if tuple(detail["shape"]) != array.shape:
             interpreter.resize_tensor_input(detail["index"], array.shape)

@@ -30,12 +30,8 @@ class Draw(ModelBuilder):
 
     def __init__(self, seed, operator="", type="float32", match="litert"):
         super().__init__()
-        self.rng, self.operator, self.type, self.micro = (
-            np.random.default_rng(seed),
-            operator,
-            type,
-            match != "litert",
-        )
+        self.rng = np.random.default_rng(seed)
+        self.operator, self.type, self.micro = operator, type, match != "litert"
         self.makers = []
         self.calls = 1
 
@@ -158,9 +154,9 @@ def stated_steps(program):
     return max((origin.max_steps for value in values for origin in value.origins), default=0)
 
 
-def assert_matches_litert(data, *calls, **options):
+def assert_matches_litert(data, *calls, kernels="BUILTIN_REF", **options):
     with warnings.catch_warnings(action="ignore"):
-        expected = run_litert(data, *calls)
+        expected = run_litert(data, *calls, kernels=kernels)
     program = tosaport.load(data, **options)
     assert_same(run_ours(program, calls), expected, stated_steps(program))
     return program

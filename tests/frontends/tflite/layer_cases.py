@@ -62,14 +62,13 @@ def wide_bias(d):
 
 @case("CONV_2D", types=WEIGHTED)
 def conv_2d(d, hybrid=False, packed=False):
-    groups = 1 if hybrid else d.choice(1, 1, 1, 2, 3)
+    groups = d.choice(1, 1, 1, 2, 3)
     shape = (groups * d.number(1, 5), d.number(1, 3), d.number(1, 3), d.number(1, 5))
-    x, (weight, scales), (wide, options) = (
-        image(d, groups * shape[3]),
-        weights(d, shape, hybrid=hybrid, packed=packed),
-        wide_bias(d),
-    )
-    inputs = [x, weight, bias_for(d, x, scales, shape[0], wide)]
+    x, per_channel = image(d, groups * shape[3]), (hybrid and groups > 1) or None
+    weight, scales = weights(d, shape, hybrid=hybrid, per_channel=per_channel, packed=packed)
+    wide, options = wide_bias(d)
+    bias = [] if d.micro and d.flag() else [bias_for(d, x, scales, shape[0], wide)]
+    inputs = [x, weight, *bias]
     return d.apply(inputs, layer_output(d, x, np.prod(shape[1:])), **window_options(d), **options)
 
 
@@ -77,10 +76,8 @@ def conv_2d(d, hybrid=False, packed=False):
 def depthwise_conv_2d(d, hybrid=False, packed=False):
     channels, multiplier = d.number(1, 5), d.number(1, 3)
     shape = (1, d.number(1, 3), d.number(1, 3), channels * multiplier)
-    x, (weight, scales) = (
-        image(d, channels),
-        weights(d, shape, 3, hybrid=hybrid, per_channel=hybrid or None, packed=packed),
-    )
+    x = image(d, channels)
+    weight, scales = weights(d, shape, 3, hybrid=hybrid, per_channel=hybrid or None, packed=packed)
     inputs = [x, weight, bias_for(d, x, scales, shape[3])]
     return d.apply(
         inputs, layer_output(d, x, shape[1] * shape[2]), depth_multiplier=multiplier, **window_options(d)
@@ -97,10 +94,8 @@ def transposed_size(d, size, taps, step, padding, gap=1):
 def transpose_conv(d, hybrid=False):
     shape, size = (d.number(1, 4), d.number(1, 4), d.number(1, 4), d.number(1, 4)), d.shape(2)
     batch, options = d.number(1, 2), window_options(d, dilated=False)
-    x, (weight, scales) = (
-        d.data((batch, *size, shape[3])),
-        weights(d, shape, hybrid=hybrid, per_channel=hybrid or None),
-    )
+    x = d.data((batch, *size, shape[3]))
+    weight, scales = weights(d, shape, hybrid=hybrid, per_channel=hybrid or None)
     geometry = zip(size, shape[1:3], (options["stride_h"], options["stride_w"]), strict=True)
     output_shape = [batch, *(transposed_size(d, *axis, options["padding"]) for axis in geometry), shape[0]]
     wide, bias_option = wide_bias(d)
@@ -180,10 +175,18 @@ def fully_connected_to_int16(d):
     return d.apply([x, weight, bias_for(d, x, scale, 7)], d.spec(0.05, 0.5, "int16"))
 
 
-@case("FULLY_CONNECTED", types=FLOAT, variant="int8 marked as uint8")
+@case("FULLY_CONNECTED", "CONV_2D", types=FLOAT, variant="int8 marked as uint8")
 def early_hybrid(d):
-    weight = d.constant(d.values((6, 9), "int8", -127, 127).view(np.uint8), quantization=(d.scale(), 0))
-    return d.apply([d.data((4, 9)), weight, d.constant(d.values((6,)))], Spec())
+    middle, options = ((1, 1), {"stride_h": 1, "stride_w": 1}) if d.operator == "CONV_2D" else ((), {})
+    stored = d.values((6, *middle, 9), "int8", -127, 127).view(np.uint8)
+    weight = d.constant(stored, quantization=(d.scale(), 0))
+    return d.apply([d.data((4, *middle, 9)), weight, d.constant(d.values((6,)))], Spec(), **options)
+
+
+@case("CONV_2D", types=FLOAT, variant="hybrid groups with equal scales")
+def grouped_hybrid(d):
+    weight = d.constant(d.values((6, 2, 2, 3), "int8", -127, 127), quantization=([d.scale()] * 6, 0))
+    return d.apply([image(d, 6), weight, d.constant(d.values((6,)))], Spec(), **window_options(d))
 
 
 @case("BATCH_MATMUL", types=SIGNED, variant="mixed")
@@ -221,12 +224,13 @@ def pool(d):
     )
 
 
-@case("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", types=WEIGHTED)
+@case("RESIZE_BILINEAR", types=WEIGHTED)
+@case("RESIZE_NEAREST_NEIGHBOR", types=(*WEIGHTED, "int32"))
 def resize(d):
     size = d.shape(2, 12)
     x = d.data((d.number(1, 2), *size, d.number(1, 3)))
     wanted = [d.choice(d.number(1, 40), 2 * side, 4 * side - 3) for side in size]
-    align_corners, half_pixel = d.choice((False, False), (True, False), (False, not d.micro))
+    align_corners, half_pixel = d.choice((False, False), (True, False), (False, True))
     return d.apply([x, d.ints(wanted)], d.like(x), align_corners=align_corners, half_pixel_centers=half_pixel)
 
 
@@ -279,10 +283,8 @@ def svdf(d, hybrid=False):
     filters, x = rank * units, d.data((batch, depth), d.spec(0.01, 0.03))
     features = weights(d, (filters, depth), hybrid=hybrid, per_channel=False)[0]
     if d.type == "float32":
-        time, state = (
-            weights(d, (filters, memory), hybrid=hybrid, per_channel=False)[0],
-            d.variable((batch, filters * memory)),
-        )
+        time = weights(d, (filters, memory), hybrid=hybrid, per_channel=False)[0]
+        state = d.variable((batch, filters * memory))
         output, bias = Spec(), d.constant(d.values((units,)))
     else:
         time = d.constant(
@@ -343,10 +345,8 @@ def rnn(d, hybrid=False):
 def lstm_weights(d, depth, cells, outputs, hybrid=False):
     """The 17 inputs with one direction's weights. `outputs` is None for no projection."""
     plain = d.micro
-    has_input_gate, has_peepholes = (
-        plain or d.flag(),
-        not plain and d.flag() and (d.type == "float32" or outputs in (None, cells)),
-    )
+    has_input_gate = plain or d.flag()
+    has_peepholes = not plain and d.flag() and (d.type == "float32" or outputs in (None, cells))
 
     def matrix(*shape):
         return weights(d, shape, hybrid=hybrid, per_channel=False)[0]
@@ -409,10 +409,8 @@ case(*LSTMS, types=FLOAT, variant="hybrid")(lambda d: lstm(d, hybrid=True))
 @case(LSTMS[1], types=[], variant="16x8")
 @case(*LSTMS[:2], types=["int8"], variant="integer")
 def integer_lstm(d):
-    (batch, depth, cells), projected = (
-        d.shape(3, 20),
-        None if d.micro else d.choice(None, None, d.number(1, 9)),
-    )
+    batch, depth, cells = d.shape(3, 20)
+    projected = None if d.micro else d.choice(None, None, d.number(1, 9))
     x, options = sequence(d, batch, depth, d.spec(0.005, 0.03))
     output = d.spec(0.004, 0.01)
     hidden = (d.scale(0.004, 0.01), d.number(-20, 20)) if projected else output.quantization
@@ -441,7 +439,7 @@ def integer_lstm(d):
 
 @case("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", types=FLOAT)
 def non_max_suppression(d):
-    count, is_soft = d.number(1, 30), d.operator.endswith("5")
+    count, is_soft = d.number(1, d.choice(4, 30)), d.operator.endswith("5")
     inputs = [d.data((count, 4)), d.data((count,), low=0, high=1), d.ints(d.number(1, 8))]
     inputs += [d.constant(np.float32(number)) for number in (d.scale(0.1, 0.8), d.scale(0.05, 0.9))]
     sigma = [d.constant(np.float32(d.choice(0, 0.5)))] if is_soft else []

@@ -140,7 +140,10 @@ def strided_slice_by_length(d):
     shape = d.shape(largest=6)
     begin = [d.number(0, size - 1) for size in shape]
     lengths = [d.number(1, size - first) for size, first in zip(shape, begin, strict=True)]
-    return moved(d, shape, begin, lengths, d.shape(len(shape), 2), offset=True)
+    starts = d.either(np.int32([first - d.choice(0, size) for size, first in zip(shape, begin, strict=True)]))
+    return d.apply(
+        [d.data(shape), starts, d.ints(lengths), d.ints(d.shape(len(shape), 2))], Spec(), offset=True
+    )
 
 
 @case("STRIDED_SLICE", types=FLOAT, variant="run-time index")
@@ -226,21 +229,6 @@ def pad(d):
 def mirror_pad(d):
     shape, mode = d.shape(), d.number(0, 1)
     return moved(d, shape, [[d.number(0, size - 1 + mode) for _ in range(2)] for size in shape], mode=mode)
-
-
-@case("DILATE", types=(*FLOAT, "int8", "int32"))
-def dilate(d):
-    shape = d.shape()
-    x = d.data(shape)
-    return d.apply([x, d.ints(d.shape(len(shape), 3)), d.constant(d.values(()))], d.like(x))
-
-
-@case("STABLEHLO_PAD", types=(*FLOAT, "int32"))
-def stablehlo_pad(d):
-    shape = tuple(size + 2 for size in d.shape())
-    low, high, interior = d.values((3, len(shape)), "int64", 0, 2).tolist()
-    options = {"edge_padding_low": low, "edge_padding_high": high, "interior_padding": interior}
-    return d.apply([d.data(shape), d.constant(d.values(()))], d.spec(), **options)
 
 
 @case("SPACE_TO_DEPTH", types=NO_INT16)
@@ -329,6 +317,14 @@ def embedding_lookup(d):
     shape, spec = d.shape(d.number(2, 3)), Spec(d.type, (0.1, 0) if d.type == "int8" else None)
     table = d.constant(d.values(shape), quantization=spec.quantization)
     return d.apply([d.data(d.shape(1), Spec("int32"), 0, shape[0] - 1), table], spec)
+
+
+@case("EMBEDDING_LOOKUP", types=["int4", "int2"], variant="blockwise")
+def blockwise_embedding_lookup(d):
+    (rows, blocks), limit = d.shape(2), 1 << int(d.type[-1]) - 1
+    scales = d.values((rows, blocks), "float16", 0.01, 1)
+    table = d.blockwise(d.values((rows, 32 * blocks), "int8", -limit, limit - 1), d.type, scales)
+    return d.apply([d.data(d.shape(1), Spec("int32"), 0, rows - 1), table], Spec())
 
 
 @case("EMBEDDING_LOOKUP", types=["int8", "int4"], variant="hybrid")

@@ -10,10 +10,11 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import tosaport
-from tests.frontends.tflite import elementwise_cases, layer_cases, movement_cases  # noqa: F401
+from tests.frontends.tflite import elementwise_cases, layer_cases, movement_cases, stablehlo_cases  # noqa: F401
 from tests.frontends.tflite.cases import CASES, Draw, assert_matches_litert, drawn
 from tests.support.fuzzing import fuzz_count
 from tests.support.tflite_models import ModelBuilder, Spec, table
+from tests.support.tosa_judges import assert_strict_tosa
 from tosaport.errors import TosaportError
 from tosaport.frontends.tflite.tensors import check_size
 
@@ -97,6 +98,37 @@ def test_sparse_weights(values, levels, layout):
     np.testing.assert_array_equal(*program.run({program.inputs[0].name: ONES[0]}).values(), WEIGHTS)
 
 
+def test_sparse_int8_layer_rounds_twice():
+    """LiteRT has only its optimized kernel for these weights, which are in blocks of 1 by 16."""
+    rng, m = np.random.default_rng(0), ModelBuilder()
+    levels = [dense_level(4), sparse_level([0, 1, 2, 3, 4], [0, 1, 1, 0]), dense_level(16)]
+    sparsity = table(
+        schema.SparsityParametersT, dim_metadata=levels, traversal_order=[0, 1, 2], block_map=[1]
+    )
+    stored, scales = rng.integers(-9, 10, (4, 16)), np.array([0.04, 0.03, 0.02, 0.07])
+    weights = m.constant(stored, "int8", (scales, 0), sparsity=sparsity)
+    m.graph.tensors[weights].shape = [4, 32]
+    x = rng.integers(-128, 128, (3000, 32), np.int8)
+    inputs = [
+        m.input(x.shape, "int8", (0.1, 3)),
+        weights,
+        m.constant([5, 6, 7, 8], "int32", (0.1 * scales, 0)),
+    ]
+    assert_matches_litert(m.build(m.op("FULLY_CONNECTED", inputs, Spec("int8", (0.13, 1)))), [x])
+
+
+@pytest.mark.parametrize("kernels", ["BUILTIN_WITHOUT_DEFAULT_DELEGATES", "AUTO"])
+def test_blockwise_weights(kernels):
+    """The reference kernels have none for these."""
+    rng, m = np.random.default_rng(0), ModelBuilder()
+    x = rng.normal(size=(2, 3, 96)).astype(np.float32)
+    # XNNPACK keeps the scales in bfloat16, which holds these exactly.
+    weights = m.blockwise(rng.integers(-8, 8, (8, 96)), "int4", rng.integers(1, 256, (8, 3)) / 1024)
+    inputs = [m.input(x.shape), weights, m.constant(rng.normal(size=8), "float32")]
+    data = m.build(m.op("FULLY_CONNECTED", inputs, keep_num_dims=True, fused_activation_function=1))
+    assert_strict_tosa(assert_matches_litert(data, [x], kernels=kernels))
+
+
 def test_sparse_index_outside_the_tensor():
     data = sparse_model(
         [1], [dense_level(6), sparse_level([0, 1, 1, 1, 1, 1, 1], [4])], traversal_order=[0, 1]
@@ -117,21 +149,25 @@ def test_field_of_a_newer_schema_is_refused(kind, monkeypatch):
         tosaport.load(m.build(y))
 
 
-def blockwise(m):
-    details = {
-        "details_type": schema.QuantizationDetails.BlockwiseQuantization,
-        "details": schema.BlockwiseQuantizationT(),
-    }
-    m.graph.tensors[1].type, m.graph.tensors[1].quantization = (
-        schema.TensorType.INT4,
-        table(schema.QuantizationParametersT, **details),
-    )
+def with_details(kind, details):
+    def edit(m):
+        m.graph.tensors[1].type = schema.TensorType.INT4
+        m.graph.tensors[1].quantization = table(
+            schema.QuantizationParametersT, details_type=kind, details=details
+        )
+
+    return edit
 
 
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (blockwise, "BlockwiseQuantization"),
+        (with_details(2, schema.BlockwiseQuantizationT(zeroPoints=0)), "blocks that have zero points"),
+        (
+            with_details(2, schema.BlockwiseQuantizationT(zeroPoints=-1, blockShape=[2, 2])),
+            "shape of their own",
+        ),
+        (with_details(3, schema.MultiAxisQuantizationT()), "MultiAxisQuantization"),
         (lambda m: setattr(m.graph.tensors[1], "externalBuffer", 1), "data in a separate file"),
         (lambda m: setattr(m.graph.tensors[1], "type", schema.TensorType.FLOAT8_E5M2), "is float8_e5m2"),
         (lambda m: setattr(m.graph.tensors[1], "type", 99), "is type 99"),
@@ -156,6 +192,14 @@ def test_model_compiled_by_vela_is_named():
     m = ModelBuilder()
     with pytest.raises(tosaport.UnsupportedError, match=r"(?s)Ethos-U by Vela.*convert the original"):
         tosaport.load(m.build(m.op("ethos-u", [m.input((1,), "int8")], Spec("int8"), custom=b"")))
+
+
+def test_stablehlo_operator_that_litert_lacks_is_named_as_such():
+    m = ModelBuilder()
+    with pytest.raises(
+        tosaport.UnsupportedError, match=r"STABLEHLO_CBRT.*LiteRT has no kernel for it either"
+    ):
+        tosaport.load(m.build(m.op("STABLEHLO_CBRT", [m.input((1,))])))
 
 
 def test_all_unsupported_nodes_are_listed_at_once():

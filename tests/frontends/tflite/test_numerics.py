@@ -1,11 +1,20 @@
 """Cases at the edges of the kernels' arithmetic, which random ones seldom reach."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import tosaport
 from tests.frontends.tflite.cases import assert_matches_litert, stated_steps
 from tests.support.tflite_models import ModelBuilder, Spec
+
+
+def one_operator(operator, *arrays, constants=(), output=Spec(), **options):  # noqa: B008
+    """A model, and the `arrays` as its inputs. `constants` are further operands, of integers."""
+    m = ModelBuilder()
+    inputs = [m.input(array.shape, array.dtype.name) for array in arrays]
+    return m.build(m.op(operator, [*inputs, *map(m.ints, constants)], output, **options)), list(arrays)
 
 
 def summing_to(sums, scales, type="int8"):
@@ -61,6 +70,17 @@ def test_add_takes_one_rescale_for_each_operand_wherever_that_is_exact(scales, o
     assert len(program.module.graph.ops) == op_count
 
 
+def test_add_is_exact_for_many_scales():
+    """Only the pairs near a tie decide whether one RESCALE will do, so none may be missed."""
+    m, rng, values = ModelBuilder(), np.random.default_rng(0), np.arange(256).astype(np.int8)
+    outputs = []
+    for operator in ("ADD", "SUB") * 40:
+        first, second, output = ((scale, int(rng.integers(-9, 9))) for scale in rng.uniform(0.01, 0.1, 3))
+        inputs = [m.input((256, 1), "int8", first), m.input((1, 256), "int8", second)]
+        outputs.append(m.op(operator, inputs, Spec("int8", output)))
+    assert_matches_litert(m.build(*outputs), [values.reshape(-1, 1), values.reshape(1, -1)] * len(outputs))
+
+
 def test_masked_softmax_row_is_uniform_as_in_litert():
     m = ModelBuilder()
     mask = m.constant(np.float32([[0, -np.inf, 0], [-np.inf] * 3]))
@@ -81,6 +101,90 @@ def test_quotient_that_feeds_floor_is_correctly_rounded():
     x, numbers = m.input((200,)), np.arange(1, 201, dtype=np.float32)
     quotient = m.op("RESHAPE", [m.op("DIV", [x, x]), m.ints([2, 100])])
     assert_matches_litert(m.build(m.op("FLOOR", [quotient])), [numbers])
+
+
+def test_floor_of_a_quotient_is_that_of_the_exact_one():
+    """In float32, 1 / 0.1 rounds up to 10."""
+    x, y = np.meshgrid(np.arange(-30, 31, dtype=np.float32), np.float32([0.1, -0.1, 0.2, 0.3, 1 / 3, 7]))
+    assert_matches_litert(*one_operator("FLOOR_DIV", x, y))
+
+
+SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, 1, -2.5])
+
+
+@pytest.mark.parametrize("type", ["int8", "uint8", "int16", "uint16", "int32"])
+@pytest.mark.parametrize("source", ["float32", "float16"])
+def test_cast_of_a_float_saturates(source, type):
+    x = np.append(SPECIAL, [200.7, -300, 40000, -65000]).astype(source)
+    assert_matches_litert(*one_operator("CAST", x, output=Spec(type)))
+
+
+@pytest.mark.parametrize("type", ["int4", "int2", "uint4"])
+def test_cast_to_a_packed_type_saturates(type):
+    m, x = ModelBuilder(), np.arange(-20, 20, 0.625, dtype=np.float32)
+    assert_matches_litert(m.build(m.op("CAST", [m.op("CAST", [m.input(x.shape)], Spec(type))])), [x])
+
+
+def test_sign_keeps_a_nan():
+    assert_matches_litert(*one_operator("SIGN", SPECIAL))
+
+
+@pytest.mark.parametrize("operator", ["MAXIMUM", "MINIMUM", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM"])
+@pytest.mark.parametrize("constant", [None, 0, 1])
+def test_extremum_keeps_the_nans_of_one_operand(operator, constant):
+    m, arrays = ModelBuilder(), np.meshgrid(SPECIAL, SPECIAL)
+    operands = [
+        m.constant(np.nan_to_num(array)) if place == constant else m.input(array.shape)
+        for place, array in enumerate(arrays)
+    ]
+    inputs = [array for place, array in enumerate(arrays) if place != constant]
+    assert_matches_litert(m.build(m.op(operator, operands)), inputs)
+
+
+ROWS = np.float32(list(itertools.product(SPECIAL[:5], repeat=3)))
+
+
+@pytest.mark.parametrize("operator", ["REDUCE_MAX", "REDUCE_MIN"])
+def test_reduction_passes_over_nans(operator):
+    assert_matches_litert(*one_operator(operator, ROWS, constants=[[1]]))
+    data, _ = one_operator(operator, ROWS[0], constants=[[0]])
+    assert_matches_litert(data, *([row] for row in ROWS))
+
+
+@pytest.mark.parametrize("operator", ["ARG_MAX", "ARG_MIN"])
+def test_index_of_an_extreme_passes_over_nans(operator):
+    assert_matches_litert(*one_operator(operator, ROWS, constants=[1], output=Spec("int32"), output_type=2))
+
+
+def test_top_k_puts_nans_last():
+    m, rows = ModelBuilder(), ROWS[~np.isneginf(ROWS).any(axis=1)]
+    outputs = m.op("TOPK_V2", [m.input(rows.shape), m.ints(2)], [Spec(), Spec("int32")])
+    assert_matches_litert(m.build(*outputs), [rows])
+
+
+@pytest.mark.parametrize("operator", ["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+def test_pool_of_nans_and_infinities(operator):
+    window = {"padding": 1, "stride_h": 1, "stride_w": 1, "filter_height": 1, "filter_width": 3}
+    assert_matches_litert(*one_operator(operator, ROWS.reshape(-1, 1, 3, 1), **window))
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_average_over_a_large_int16_window_is_exact(padding):
+    """The means lie just short of halves, where a 30-bit multiplier would round them up."""
+    x = np.full((1, 127 * 127, 4), [32766, -32766, 5, -5], np.int16)
+    x[:, : 127 * 127 // 2] += np.int16([1, -1, 1, -1])
+    m, spec = ModelBuilder(), Spec("int16", (0.01, 0))
+    window = {"stride_h": 64, "stride_w": 64, "filter_height": 127, "filter_width": 127}
+    pooled = m.op("AVERAGE_POOL_2D", [m.input((1, 127, 127, 4), *spec[:2])], spec, padding=padding, **window)
+    assert stated_steps(assert_matches_litert(m.build(pooled), [x.reshape(1, 127, 127, 4)])) == 0
+
+
+def test_suppression_takes_no_more_steps_than_there_are_boxes():
+    m = ModelBuilder()
+    inputs = [m.input((2, 4)), m.input((2,)), m.ints(250), *[m.constant(np.float32(0.5))] * 2]
+    data = m.build(*m.op("NON_MAX_SUPPRESSION_V4", inputs, [Spec("int32")] * 2))
+    program = assert_matches_litert(data, [np.float32([[0, 0, 1, 1], [2, 2, 3, 3]]), np.float32([0.7, 0.9])])
+    assert program.module.graph.op_names().count("argmax") == 2
 
 
 def test_softmax_over_many_equal_inputs_is_near_zero():

@@ -30,6 +30,15 @@ def test_if_takes_either_branch():
     assert_strict_tosa(program)
 
 
+def test_case_takes_the_last_branch_for_an_index_out_of_range():
+    m = ModelBuilder()
+    inputs = [m.input((), "int32"), m.input((3,)), m.constant(X)]
+    branches = [one_op_subgraph(m, op_type) for op_type in ("ADD", "MUL", "SUB", "DIV", "MAXIMUM")]
+    data = m.build(m.op("STABLEHLO_CASE", inputs, Spec(shape=(3,)), branch_subgraph_indices=branches))
+    calls = [[np.array(index, np.int32), 3 * X] for index in range(-1, 7)]
+    assert_strict_tosa(assert_matches_litert(data, *calls))
+
+
 def test_composite_is_its_decomposition():
     m = ModelBuilder()
     x = m.input((3,))

@@ -12,7 +12,15 @@ import numpy as np
 from tosaport.errors import ModelError
 from tosaport.formats.flatbuffer import Table
 from tosaport.frontends.tflite import schema
-from tosaport.frontends.tflite.model import Operator, Signature, Subgraph, Tensor, TfliteModel, item_at
+from tosaport.frontends.tflite.model import (
+    Blocks,
+    Operator,
+    Signature,
+    Subgraph,
+    Tensor,
+    TfliteModel,
+    item_at,
+)
 from tosaport.frontends.tflite.sparsity import Sparsity
 from tosaport.ir import Array, Quantization
 
@@ -68,7 +76,11 @@ class _Reader:
 
     def _subgraph(self, number: int, table: Table) -> Subgraph:
         field = schema.SubGraph
-        tensors = [self._tensor(index, entry) for index, entry in enumerate(table.tables(field.TENSORS))]
+        blockwise: dict[Tensor, Table] = {}
+        tables = enumerate(table.tables(field.TENSORS))
+        tensors = [self._tensor(index, entry, blockwise) for index, entry in tables]
+        for tensor, details in blockwise.items():
+            _read_blocks(tensor, details, tensors)
         uses = Counter(tensor.name for tensor in tensors)
         for tensor in tensors:
             if not tensor.name or uses[tensor.name] > 1:
@@ -78,7 +90,8 @@ class _Reader:
         inputs, outputs = (_tensors_at(tensors, table.ints(side)) for side in (field.INPUTS, field.OUTPUTS))
         return Subgraph(number, tensors, inputs, outputs, operators)
 
-    def _tensor(self, index: int, table: Table) -> Tensor:
+    def _tensor(self, index: int, table: Table, blockwise: dict[Tensor, Table]) -> Tensor:
+        """Blockwise details go into `blockwise`, since they may refer to a later tensor."""
         field = schema.Tensor
         name, shape = _text(table, field.NAME), table.ints(field.SHAPE)
         if min(shape, default=0) < 0:
@@ -102,7 +115,7 @@ class _Reader:
         if sparsity is not None:
             tensor.sparsity = Sparsity.read(sparsity)
         if parameters is not None and "int" in tensor.type:
-            _read_quantization(tensor, parameters)
+            _read_quantization(tensor, parameters, blockwise)
         if table.scalar(field.EXTERNAL_BUFFER, "I"):
             tensor.unsupported = "data in a separate file"
         return tensor
@@ -155,11 +168,14 @@ def _signature(table: Table, subgraphs: list[Subgraph]) -> Signature:
     return Signature(subgraph, by_name(field.INPUTS), by_name(field.OUTPUTS))
 
 
-def _read_quantization(tensor: Tensor, table: Table) -> None:
+def _read_quantization(tensor: Tensor, table: Table, blockwise: dict[Tensor, Table]) -> None:
     field = schema.QuantizationParameters
     if kind := table.scalar(field.DETAILS_TYPE, "B"):
-        details = schema.QUANTIZATION_DETAILS.get(kind, "an unknown kind")
-        tensor.unsupported = f"quantization other than by tensor or by channel ({details})"
+        if kind == schema.BLOCKWISE and (details := table.table(field.DETAILS)) is not None:
+            blockwise[tensor] = details
+        else:
+            name = schema.QUANTIZATION_DETAILS.get(kind, "an unknown kind")
+            tensor.unsupported = f"quantization other than by tensor, channel or block ({name})"
         return
     scales, zero_points = table.numbers(field.SCALE, "f"), table.numbers(field.ZERO_POINT, "q") or (0,)
     if len(scales) <= 1:
@@ -174,6 +190,14 @@ def _read_quantization(tensor: Tensor, table: Table) -> None:
             f"{len(zero_points)} zero points for axis {axis}"
         )
     tensor.quantization = Quantization(scales, zero_points, axis)
+
+
+def _read_blocks(tensor: Tensor, table: Table, tensors: list[Tensor]) -> None:
+    field = schema.BlockwiseQuantization
+    scales = item_at(tensors, table.scalar(field.SCALES, "i"), "tensor")
+    tensor.blocks = Blocks(scales, table.scalar(field.BLOCK_SIZE, "i"))
+    if table.scalar(field.ZERO_POINTS, "i") != -1 or table.has_fields_from(field.BLOCK_SHAPE):
+        tensor.unsupported = "blocks that have zero points or a shape of their own"
 
 
 def _read_options(operator: Operator, table: Table, union: int, kind: int) -> None:

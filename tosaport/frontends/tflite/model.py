@@ -28,7 +28,15 @@ class Tensor:
     is_variable: bool = False
     data: Array | None = None
     sparsity: Sparsity | None = None
+    blocks: Blocks | None = None
     unsupported: str = ""
+
+
+class Blocks(NamedTuple):
+    """A matrix has one of `scales` for every `size` elements along each row, and no zero point."""
+
+    scales: Tensor
+    size: int
 
 
 @dataclass(eq=False, slots=True)

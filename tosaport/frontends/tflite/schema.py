@@ -46,6 +46,7 @@ _BUILTINS = """
 BUILTINS = dict(enumerate(_BUILTINS.split()))
 
 QUANTIZATION_DETAILS = {1: "CustomQuantization", 2: "BlockwiseQuantization", 3: "MultiAxisQuantization"}
+BLOCKWISE = 2
 SPARSE_INDEX_CODES = {1: "i", 2: "H", 3: "B"}
 
 
@@ -88,6 +89,10 @@ class Buffer:
 
 class QuantizationParameters:
     SCALE, ZERO_POINT, DETAILS_TYPE, DETAILS, QUANTIZED_DIMENSION, COUNT = range(2, 8)
+
+
+class BlockwiseQuantization:
+    SCALES, ZERO_POINTS, BLOCK_SIZE, BLOCK_SHAPE, COUNT = range(5)
 
 
 class SparsityParameters:

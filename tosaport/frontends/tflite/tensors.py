@@ -130,3 +130,14 @@ def _elements(tensor: Tensor, count: int, dtype: np.dtype[Any]) -> Array:
     fields = raw[:needed, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
     fields = fields if tensor.type == "uint4" else fields.view(np.int8)
     return np.asarray(fields.ravel()[:count] >> (8 - bits)).view(dtype)
+
+
+def block_scales(tensor: Tensor) -> Array:
+    """For a matrix that is quantized blockwise: float32 scales, of shape (rows, blocks in a row)."""
+    assert tensor.blocks is not None
+    scales, size = tensor.blocks
+    if tensor.type.startswith("uint") or scales.type != "float16":
+        raise Refusal(f"{tensor.type} weights with {scales.type} scales for their blocks")
+    if len(tensor.shape) != 2 or size < 1 or tensor.shape[1] % size:
+        raise ModelError(f'blocks of {size} do not divide "{tensor.name}", of shape {tensor.shape}')
+    return constant_array(scales).reshape(tensor.shape[0], tensor.shape[1] // size).astype(np.float32)

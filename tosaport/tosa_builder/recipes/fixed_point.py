@@ -1,7 +1,6 @@
 """The fixed-point functions of TFLite's integer kernels, bit for bit.
 
 Qn is a number of `width` bits, held in an i32, of which n are integer bits and one is the sign.
-Constants fold, so these functions also fill tables.
 """
 
 from __future__ import annotations
@@ -10,6 +9,8 @@ import math
 
 from tosaport.ir import I32, Value
 from tosaport.tosa_builder.builder import Builder, Operand
+
+NEWTON_STEPS = 3
 
 
 def one(width: int = 32) -> int:
@@ -50,81 +51,25 @@ def divide_by_power_of_two(b: Builder, x: Value, bits: Value | int) -> Value:
     return shift_right(b, b.sub(b.maximum(x, I32.min + 1), nudge), bits, round=True)
 
 
-def saturating_shift_left(b: Builder, x: Value, bits: int, width: int = 32) -> Value:
-    limit = one(width) >> bits
-    return b.select(b.greater(x, limit), one(width), shift_left(b, b.maximum(x, -limit - 1), bits))
+def _saturating_shift_left(b: Builder, x: Value, bits: int) -> Value:
+    limit = one() >> bits
+    return b.select(b.greater(x, limit), one(), shift_left(b, b.maximum(x, -limit - 1), bits))
 
 
-def _saturating_double(b: Builder, x: Value, width: int = 32) -> Value:
-    """Of an `x` that is not negative, without the SELECT that some NPUs lack."""
-    return b.add(x, b.minimum(x, b.sub(one(width), x)))
-
-
-def _inverse_of_half(b: Builder, half: Value, width: int = 32) -> Value:
-    """1 / half in Q2, for a Q0 in [0.5, 1), by three Newton steps."""
-    guess = b.add(multiply(b, half, fixed(-32 / 17, 2, width), width), fixed(48 / 17, 2, width))
-    for _ in range(3):
-        error = b.sub(fixed(1, 2, width), multiply(b, half, guess, width))
-        guess = b.add(guess, shift_left(b, multiply(b, guess, error, width), 2))
-    return guess
-
-
-def _twice_over_one_plus(b: Builder, x: Value, width: int) -> Value:
-    return _inverse_of_half(b, b.add(shift_right(b, x, 1), fixed(0.5, 0, width)), width)
-
-
-def one_over_one_plus(b: Builder, x: Value, width: int = 32) -> Value:
-    """1 / (1 + x), from Q0 in [0, 1) to Q0."""
-    return _saturating_double(b, _twice_over_one_plus(b, x, width), width)
+def _half_over(b: Builder, x: Value) -> Value:
+    """1 / (2 * x), from Q0 in [0.5, 1) to Q0, by Newton's method."""
+    guess = b.add(multiply(b, x, fixed(-32 / 17, 2)), fixed(48 / 17, 2))
+    for _ in range(NEWTON_STEPS):
+        error = b.sub(fixed(1, 2), multiply(b, x, guess))
+        guess = b.add(guess, shift_left(b, multiply(b, guess, error), 2))
+    # Doubles and saturates, without the SELECT that some NPUs lack.
+    return b.add(guess, b.minimum(guess, b.sub(one(), guess)))
 
 
 def reciprocal(b: Builder, x: Value) -> tuple[Value, Value]:
     """For a positive i32: r in Q0 and the count z of its leading zeros, with 1 / x = r * 2^(z - 31)."""
     zeros = b.op("clz", x)
-    normalized = shift_left(b, x, b.sub(zeros, 1))
-    return _saturating_double(b, _inverse_of_half(b, normalized)), zeros
-
-
-def exp_of_negative(b: Builder, x: Value, integer_bits: int, width: int = 32) -> Value:
-    """e^x in Q0, for x <= 0: a series over the last quarter, times a factor for each higher bit."""
-    quarter = fixed(0.25, integer_bits, width)
-    within_quarter = b.sub(b.binary("bitwise_and", x, quarter - 1), quarter)
-    result = _exp_within_quarter(b, shift_left(b, within_quarter, integer_bits), width)
-    rest = b.sub(within_quarter, x)
-    for power in range(-2, min(integer_bits, 5)):
-        is_set = b.greater(b.binary("bitwise_and", rest, quarter << power + 2), 0)
-        result = b.select(
-            is_set, multiply(b, result, fixed(math.exp(-(2.0**power)), 0, width), width), result
-        )
-    if integer_bits > 5:
-        result = b.select(b.greater(fixed(-32, integer_bits, width), x), 0, result)
-    return b.select(b.equal(x, 0), one(width), result)
-
-
-def _exp_within_quarter(b: Builder, x: Value, width: int) -> Value:
-    """Taylor's series around -1/8, up to the fourth power."""
-    offset = b.add(x, fixed(1 / 8, 0, width))
-    square = multiply(b, offset, offset, width)
-    cube, fourth = multiply(b, square, offset, width), multiply(b, square, square, width)
-    higher = multiply(b, b.add(divide_by_power_of_two(b, fourth, 2), cube), fixed(1 / 3, 0, width), width)
-    series = b.add(offset, divide_by_power_of_two(b, b.add(higher, square), 1))
-    centre = fixed(math.exp(-1 / 8), 0, width)
-    return b.add(b.minimum(multiply(b, series, centre, width), one(width) - centre), centre)
-
-
-def logistic(b: Builder, x: Value, integer_bits: int, width: int = 32) -> Value:
-    upper = one_over_one_plus(b, exp_of_negative(b, b.negate(b.op("abs", x)), integer_bits, width), width)
-    return b.select(
-        b.equal(x, 0), fixed(0.5, 0, width), b.select(b.greater(x, 0), upper, b.sub(one(width), upper))
-    )
-
-
-def tanh(b: Builder, x: Value, integer_bits: int, width: int = 32) -> Value:
-    power = exp_of_negative(b, b.negate(b.op("abs", x)), integer_bits + 1, width)
-    upper = saturating_shift_left(
-        b, b.sub(_twice_over_one_plus(b, power, width), fixed(1, 2, width)), 2, width
-    )
-    return b.select(b.equal(x, 0), 0, b.select(b.greater(x, 0), upper, b.negate(upper)))
+    return _half_over(b, shift_left(b, x, b.sub(zeros, 1))), zeros
 
 
 def inverse_square_root(b: Builder, x: Value) -> tuple[Value, Value]:
@@ -136,9 +81,9 @@ def inverse_square_root(b: Builder, x: Value) -> tuple[Value, Value]:
     half = shift_right(b, shift_right(b, normalized, 1), 1, round=True)
     guess = b.full(x.shape, fixed(1, 3), I32)
     for _ in range(5):
-        cube = saturating_shift_left(b, multiply(b, multiply(b, guess, guess), guess), 6)
+        cube = _saturating_shift_left(b, multiply(b, multiply(b, guess, guess), guess), 6)
         step = b.sub(multiply(b, guess, fixed(1.5, 3)), multiply(b, half, cube))
-        guess = saturating_shift_left(b, step, 3)
+        guess = _saturating_shift_left(b, step, 3)
     shift = b.sub(11, pairs)
     root = shift_left(b, multiply(b, guess, fixed(math.sqrt(0.5))), b.maximum(b.negate(shift), 0))
     is_small = b.greater(2, x)
@@ -161,7 +106,7 @@ def logarithm(b: Builder, x: Value, integer_bits: int, result_bits: int) -> Valu
 
     zeros = b.op("clz", x)
     headroom = b.sub(b.op("clz", multiply(b, x, root_half)), 1)
-    lowered = saturating_shift_left(b, multiply(b, shift_left(b, x, b.sub(zeros, 1)), root_half), 1)
+    lowered = _saturating_shift_left(b, multiply(b, shift_left(b, x, b.sub(zeros, 1)), root_half), 1)
     raised = b.select(b.greater(zeros, headroom), shift_left(b, x, headroom), I32.max)
     rest = b.minimum(lowered, raised)
     power = b.maximum(power_of_two(zeros, 0.25), power_of_two(headroom, -0.25))
@@ -176,5 +121,6 @@ def logarithm(b: Builder, x: Value, integer_bits: int, result_bits: int) -> Valu
     factor = b.add(distance, multiply(b, square, fixed(fourth_root / 20)))
     factor = b.add(factor, fixed(2 / fourth_root - fourth_root))
     excess = b.add(multiply(b, mean, factor), multiply(b, distance, fixed(fourth_root / 4)))
-    ratio = multiply(b, divide_by_power_of_two(b, numerator, sum_bits), one_over_one_plus(b, excess))
-    return saturating_shift_left(b, b.add(multiply(b, power, fixed(math.log(2))), ratio), 1)
+    over_one_plus_excess = _half_over(b, b.add(shift_right(b, excess, 1), fixed(0.5)))
+    ratio = multiply(b, divide_by_power_of_two(b, numerator, sum_bits), over_one_plus_excess)
+    return _saturating_shift_left(b, b.add(multiply(b, power, fixed(math.log(2))), ratio), 1)

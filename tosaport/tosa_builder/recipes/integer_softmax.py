@@ -9,6 +9,7 @@ from tosaport.ir import I8, I16, I32, Array, DType, Value
 from tosaport.tosa_builder.builder import Builder
 from tosaport.tosa_builder.recipes import fixed_point
 from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
+from tosaport.tosa_builder.recipes.fixed_point_tables import exp_of_negative
 from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, FixedScale, centered, rescale
 from tosaport.tosa_builder.recipes.tables import interpolate, look_up_words
 
@@ -47,11 +48,8 @@ def _scaled_differences(scale: FixedScale) -> tuple[Array, Array]:
 def _powers(b: Builder, x: Value, scale: FixedScale) -> tuple[Value, Value]:
     """e^(x - maximum) in Q0, and its sum in Q12."""
     scaled, counted = _scaled_differences(scale)
-    table = fixed_point.exp_of_negative(b, b.const(scaled, I32), DIFFERENCE_BITS).data
-    assert table is not None
-    powers = look_up_words(
-        b, rescale(b, _below_maximum(b, x), UNIT_SCALE, I8, output_zp=I8.max), table * counted
-    )
+    places = rescale(b, _below_maximum(b, x), UNIT_SCALE, I8, output_zp=I8.max)
+    powers = look_up_words(b, places, exp_of_negative(scaled, DIFFERENCE_BITS) * counted)
     return powers, b.reduce("reduce_sum", shift_right(b, powers, SUM_BITS, round=True), [-1])
 
 

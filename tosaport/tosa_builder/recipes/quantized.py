@@ -10,14 +10,14 @@ import numpy as np
 
 from tosaport.ir import I8, I32, Array, DType, Quantization, Value
 from tosaport.tosa_builder.builder import Builder
-from tosaport.tosa_builder.recipes.pooling import sum_pool
+from tosaport.tosa_builder.recipes.pooling import MAX_KERNEL, sum_pool
 from tosaport.tosa_builder.recipes.rescale import FixedScale, centered, rescale
 from tosaport.tosa_builder.recipes.tables import every_value
 from tosaport.tosa_builder.recipes.window import Window
 
-MAX_KERNEL = 8192
-
 _NUDGES = (0, *(sign << power for power in range(7) for sign in (1, -1)))
+_DRIFT = 16
+"""A bound on how far a sum moves: 4 for a nudge and 1 for a rounding of each term, and 1 for its own."""
 
 
 class Lift(NamedTuple):
@@ -58,9 +58,15 @@ def common_lifts(first: Quantization, second: Quantization, bits: int) -> tuple[
 
 
 def add(
-    b: Builder, x: Value, x_quantization: Quantization, y: Value, y_quantization: Quantization,
-    output: Quantization, *, subtract: bool = False,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Value,
+    x_quantization: Quantization,
+    y: Value,
+    y_quantization: Quantization,
+    output: Quantization,
+    *,
+    subtract: bool = False,
+) -> Value:
     """x + y or x - y, for i8 or i16."""
     x, y = b.aligned(x, y)
     first, second, unit = common_lifts(x_quantization, y_quantization, 20 if x.dtype is I8 else 15)
@@ -79,21 +85,34 @@ def _one_step_lifts(
 
     An NPU scales each operand once for free, and pays for a second RESCALE with two passes in i32.
     """
+    sign = -1 if subtract else 1
+    left, right = first.results(), sign * second.results()
+    rows, columns = _pairs_near_ties(left, right, scale)
+    if not rows.size:
+        return first, second
 
     def outputs(left: Array, right: Array) -> Array:
-        totals = left[:, None] - right if subtract else left[:, None] + right
-        return np.asarray(np.clip(scale.apply(totals) + zero_point, I8.min, I8.max))
+        return np.asarray(np.clip(scale.apply(left[rows] + right[columns]) + zero_point, I8.min, I8.max))
 
-    left, right = first.results(), second.results()
+    wanted = outputs(left, right)
     for amount in _NUDGES:
-        lifts = first.nudged(amount), second.nudged(amount)
-        one, other = (lift.results(in_one_step=True) for lift in lifts)
-        rows, columns = one != left, other != right
-        if np.array_equal(outputs(one[rows], other), outputs(left[rows], right)) and np.array_equal(
-            outputs(one, other[columns]), outputs(left, right[columns])
-        ):
-            return lifts
+        one, other = first.nudged(amount), second.nudged(amount)
+        found = outputs(one.results(in_one_step=True), sign * other.results(in_one_step=True))
+        if np.array_equal(found, wanted):
+            return one, other
     return None
+
+
+def _pairs_near_ties(left: Array, right: Array, scale: FixedScale) -> tuple[Array, Array]:
+    """The indices of the terms whose sum, once scaled, could round another way if it moved by _DRIFT.
+
+    Fractions are counted in 65536ths, so that the whole part of a sum wraps away.
+    """
+    unit = math.ldexp(scale.multiplier[0], 16 - int(scale.shift[0]))
+    margin = min(math.ceil(_DRIFT * unit) + 2, 1 << 15)
+    from_tie = (left * unit + (1 << 15) + margin).astype(np.int64).astype(np.uint16)
+    fractions = np.add.outer(from_tie, (right * unit).astype(np.int64).astype(np.uint16))
+    return np.divmod(np.flatnonzero(fractions <= 2 * margin - 1), right.size)
 
 
 def multiply(
@@ -111,9 +130,9 @@ def total(b: Builder, x: Value, zero_point: int, axes: Sequence[int]) -> Value:
     """
     summed = [axis for axis in sorted(axes) if x.shape[axis] > 1]
     if x.dtype is I8 and summed and summed[-1] < x.rank - 1:
-        outer, sizes, inner = np.split(x.shape, [summed[0], summed[-1] + 1])
-        kernel = (math.prod(sizes[:-1].tolist()), int(sizes[-1]))
+        first, last = summed[0], summed[-1]
+        kernel = (math.prod(x.shape[first:last]), x.shape[last])
         if math.prod(kernel) == math.prod(x.shape[axis] for axis in summed) and max(kernel) <= MAX_KERNEL:
-            image = b.reshape(x, (outer.prod(), *kernel, inner.prod()))
+            image = b.reshape(x, (math.prod(x.shape[:first]), *kernel, math.prod(x.shape[last + 1 :])))
             return sum_pool(b, image, Window.valid(kernel), input_zp=zero_point)
     return b.reduce("reduce_sum", centered(b, x, zero_point), summed)

@@ -7,7 +7,6 @@ a 60-bit one is applied in two halves.
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
@@ -37,9 +36,10 @@ def scale_exactly(
     """round(total * scales) + zero_point, for an i32 of magnitude up to `reach`, and whether that is
     exact. If not, it is within one step."""
     levels = _levels(dtype, zero_point)
-    narrow, fits = FixedScale.nearest(scales), np.zeros(scales.size, bool)
     if dtype is I8:
         narrow, fits = _fitted(scales, reach, levels)
+    else:
+        narrow, fits = FixedScale.nearest(scales), np.zeros(scales.size, bool)
     if fits.all() or not saturates_in_time(scales, reach, dtype, zero_point):
         return rescale(b, total, narrow, dtype, output_zp=zero_point), bool(fits.all())
     multipliers, shifts = narrow.multiplier << LIMB_BITS - 1, narrow.shift + LIMB_BITS - 1
@@ -59,6 +59,8 @@ def _fitted(scales: Array, reach: int, levels: int) -> tuple[FixedScale, Array]:
     closest = np.rint(thresholds)
     # Only an accumulator this close to a threshold can change sides with the multiplier's last bits.
     channel, level = np.nonzero((np.abs(thresholds - closest) < thresholds * 2**-28) & (closest <= reach))
+    if not channel.size:
+        return nearest, np.ones(scales.size, bool)
     accumulator = closest[channel, level].astype(np.int64)
     rounds_up = accumulator * scales[channel] >= halves[level]
     tie = (2 * level + 1) << nearest.shift[channel] - 1
@@ -75,6 +77,8 @@ def _wide_scale(scale: float, reach: int, levels: int) -> tuple[int, int, bool]:
     They can differ only at a tie. Ties lie at fractions (2k + 1) / (2 * accumulator), which are so far
     apart that at most one is within float64's rounding error of `scale`.
     """
+    from fractions import Fraction  # slow to import, and few models get here
+
     shift = 2 * LIMB_BITS - math.frexp(scale)[1]
     multiplier = int(math.ldexp(scale, shift))
     if scale * reach < 0.25:

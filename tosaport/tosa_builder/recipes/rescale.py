@@ -36,6 +36,8 @@ class FixedScale(NamedTuple):
         if self.shift.min() < MIN_SHIFT:
             largest = np.ldexp(self.multiplier, -self.shift).max()
             raise Refusal(f"a requantization by {largest:g}, which is more than RESCALE can scale by")
+        if self.shift.max() <= MAX_SHIFT:
+            return self
         excess = np.maximum(self.shift - MAX_SHIFT, 0)
         return FixedScale(self.multiplier >> np.minimum(excess, 63), self.shift - excess)
 
@@ -58,9 +60,15 @@ UNIT_SCALE = FixedScale(np.array([1 << 30]), np.array([30]))
 
 
 def rescale(
-    b: Builder, x: Value, scale: FixedScale, dtype: DType,
-    *, input_zp: int = 0, output_zp: int = 0, rounding: str = "SINGLE_ROUND",
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Value,
+    scale: FixedScale,
+    dtype: DType,
+    *,
+    input_zp: int = 0,
+    output_zp: int = 0,
+    rounding: str = "SINGLE_ROUND",
+) -> Value:
     """One RESCALE, unless a type wider than 8 bits has a zero point, which takes an op of its own.
 
     An i48 input needs a scale with a 16-bit multiplier.

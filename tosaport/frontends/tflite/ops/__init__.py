@@ -1,31 +1,32 @@
-"""The importers, by family. A family is loaded only once an operator is not found in those before it."""
+"""The importers, by family. Families are loaded one by one until an operator is found."""
 
 from __future__ import annotations
 
 from importlib import import_module
 
-from tosaport.errors import Refusal
 from tosaport.frontends.tflite.model import Operator
 from tosaport.frontends.tflite.registry import CUSTOM_OPERATORS, OPERATORS, OpImporter
 
 FAMILIES = (
     "convolution", "dense", "shapes", "pooling", "softmax", "quantization", "arithmetic", "reductions",
-    "activations", "resize", "slices", "indexing", "control", "recurrent", "lstm", "signal", "detection",
+    "activations", "slices", "control", "resize", "indexing", "blocks", "recurrent", "lstm", "signal",
+    "stablehlo", "detection",
 )  # fmt: skip
 
-_COMPILED_FOR = {
-    "edgetpu-custom-op": "the Edge TPU",
-    "ethos-u": "an Ethos-U by Vela",
-    "DISPATCH_OP": "a vendor's NPU",
+LIKELY_FAMILIES = {
+    "ADD": "arithmetic",
+    "CALL_ONCE": "control",
+    "FULLY_CONNECTED": "dense",
+    "LOGISTIC": "activations",
+    "MEAN": "reductions",
+    "MUL": "arithmetic",
+    "QUANTIZE": "quantization",
+    "RESHAPE": "shapes",
+    "STRIDED_SLICE": "slices",
+    "SVDF": "recurrent",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "lstm",
 }
-_VALUE_DEPENDENT_SHAPE = "the output's shape depends on the input's values, which TOSA cannot express"
-_WHY_NOT = {
-    "WHERE": _VALUE_DEPENDENT_SHAPE,
-    "UNIQUE": _VALUE_DEPENDENT_SHAPE,
-    **dict.fromkeys(
-        ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"), "TOSA has no random numbers"
-    ),
-}
+"""Where to look first for the operators that small models begin with, which saves loading the others."""
 
 
 def load_all() -> None:
@@ -34,35 +35,13 @@ def load_all() -> None:
 
 
 def importer_for(operator: Operator) -> OpImporter:
-    if operator.unsupported:
-        raise Refusal(operator.unsupported)
     registry = CUSTOM_OPERATORS if operator.is_custom else OPERATORS
-    for family in FAMILIES:
+    for family in (LIKELY_FAMILIES.get(operator.type, FAMILIES[0]), *FAMILIES):
         if operator.type in registry:
             break
         import_module(f"{__name__}.{family}")
-    if operator.type not in registry:
-        raise _refusal(operator)
+    if operator.unsupported or operator.type not in registry:
+        from tosaport.frontends.tflite.refusals import refusal_of
+
+        raise refusal_of(operator)
     return registry[operator.type]
-
-
-def _refusal(operator: Operator) -> Refusal:
-    if operator.is_custom and operator.type in _COMPILED_FOR:
-        return Refusal(
-            f"the model is already compiled for {_COMPILED_FOR[operator.type]}, so its layers are gone",
-            "convert the original .tflite that it was compiled from",
-        )
-    if not operator.is_custom:
-        found = _WHY_NOT.get(operator.type, f"tosaport does not convert {operator.type}")
-    elif operator.type.startswith("Flex"):
-        found = f'the TensorFlow op "{operator.type.removeprefix("Flex")}", which only the Flex delegate runs'
-    else:
-        found = f'the custom op "{operator.type}", whose meaning is not in the file'
-    before = [tensor.name for tensor in operator.inputs if tensor and tensor.data is None]
-    after = [tensor.name for tensor in operator.outputs]
-    cuts = [
-        f"--{flag} {','.join(names)}" for flag, names in (("outputs", before), ("inputs", after)) if names
-    ]
-    return Refusal(
-        found, f"cut the model at this node with {' or '.join(cuts)}, and run the rest on the host"
-    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from tosaport.errors import Refusal
 from tosaport.frontends.tflite.ops import sigmoids
-from tosaport.frontends.tflite.ops.common import is_quantized, kernel_scale, stored_bounds
+from tosaport.frontends.tflite.ops.common import is_quantized, kernel_scale, requantized, stored_bounds
 from tosaport.frontends.tflite.ops.lookup_tables import (
     LIBM_NOTE,
     Transform,
@@ -28,7 +28,7 @@ from tosaport.frontends.tflite.registry import (
 )
 from tosaport.ir import I8, I16, I32, Array, DType, Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes import activations, arithmetic, fixed_point, rounding
+from tosaport.tosa_builder.recipes import activations, arithmetic, fixed_point, fixed_point_tables, rounding
 from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, FixedScale, centered, rescale
 from tosaport.tosa_builder.recipes.tables import every_value, tabulate
 
@@ -37,23 +37,20 @@ _RELU_BOUNDS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1),
 
 
 def _ratio(op: Node, x: Value, factor: float = 1.0, precision: type = np.float64) -> FixedScale:
-    return kernel_scale(
-        precision(quantization_of(x).scale) * precision(factor) / precision(op.quantization.scale)
-    )
+    source, target = precision(quantization_of(x).scale), precision(op.quantization.scale)
+    return kernel_scale(source * precision(factor) / target)
 
 
-def _every_result(build: Callable[[Builder, Value], Value], dtype: DType) -> Array:
-    return sigmoids.folded(lambda b, stored: build(b, b.cast(stored, dtype)), every_value(dtype))
+def _folded(build: Callable[[Builder, Value], Value], numbers: Array, dtype: DType) -> Array:
+    """What an integer recipe makes of `numbers`."""
+    data = build(Builder(), Builder.const(numbers, dtype)).data
+    assert data is not None
+    return data.astype(np.int64)
 
 
 def _on_every_value(b: Builder, x: Value, build: Callable[[Builder, Value], Value]) -> Value:
     """Builds an integer recipe for an i16. For an i8, one TABLE holds what it would give."""
-    return tabulate(b, x, lambda _: _every_result(build, I8)) if x.dtype is I8 else build(b, x)
-
-
-def _rescaled(b: Builder, op: Node, x: Value, scale: FixedScale, input_zp: int = 0) -> Value:
-    zero_points = {"input_zp": input_zp, "output_zp": op.quantization.zero_point}
-    return rescale(b, x, scale, op.dtype, **zero_points, rounding="DOUBLE_ROUND")
+    return tabulate(b, x, lambda stored: _folded(build, stored, I8)) if x.dtype is I8 else build(b, x)
 
 
 @tflite_op(*_RELU_BOUNDS, types=(*FLOAT, *QUANTIZED))
@@ -65,7 +62,7 @@ def relu(b: Builder, op: Node, x: Value) -> Value:
     # TFLite Micro's RELU6 takes the output to be quantized like the input.
     target = source if op.micro and op.operator.type == "RELU6" else op.quantization
     if source != target:
-        x = _rescaled(b, op, x, _ratio(op, x), source.zero_point)
+        x = requantized(b, op, x, _ratio(op, x), source.zero_point)
     return b.clamp(x, *stored_bounds(bounds, target, x.dtype))
 
 
@@ -75,7 +72,7 @@ def _by_sign(
     """Scales the part of an i32 above zero, and adds what `below` makes of the rest. One of the two is 0."""
     positive = rescale(b, b.maximum(offset, 0), above, I32, rounding="DOUBLE_ROUND")
     total = b.add(positive, below(b.minimum(offset, 0)))
-    return rescale(b, total, UNIT_SCALE, op.dtype, output_zp=op.quantization.zero_point)
+    return requantized(b, op, total, UNIT_SCALE)
 
 
 _LEAKY_RELU_NOTE = (
@@ -99,7 +96,8 @@ def leaky_relu(b: Builder, op: Node, x: Value, *, alpha: float) -> Value:
 
     narrow, wide = partial(build, np.float32), partial(build, np.float64)
     if op.micro:
-        op.max_steps = int(np.abs(_every_result(narrow, x.dtype) - _every_result(wide, x.dtype)).max())
+        results = [_folded(variant, every_value(x.dtype), x.dtype) for variant in (narrow, wide)]
+        op.max_steps = int(np.ptp(results, axis=0).max())
     return _on_every_value(b, x, narrow if op.micro else wide)
 
 
@@ -111,9 +109,8 @@ def prelu(b: Builder, op: Node, x: Value, alpha: Value) -> Value:
     above, slope = _ratio(op, x), _ratio(op, x, slopes.scale)
 
     def below(part: Value) -> Value:
-        return rescale(
-            b, b.mul(part, centered(b, alpha, slopes.zero_point)), slope, I32, rounding="DOUBLE_ROUND"
-        )
+        product = b.mul(part, centered(b, alpha, slopes.zero_point))
+        return rescale(b, product, slope, I32, rounding="DOUBLE_ROUND")
 
     return _by_sign(b, op, centered(b, x, source.zero_point), above, below)
 
@@ -139,22 +136,21 @@ def hard_swish(b: Builder, op: Node, x: Value) -> Value:
     if x.dtype.is_float:
         return activations.hard_swish(b, x)
     source, target = quantization_of(x), op.quantization
-    output, ramp = (
-        kernel_scale(np.float32(source.scale / 128) / np.float32(s)).narrowed()
-        for s in (target.scale, 3 / 32768)
-    )
+    fine_scale = np.float32(source.scale / 128)
+    output = kernel_scale(fine_scale / np.float32(target.scale)).narrowed()
+    ramp = kernel_scale(fine_scale / np.float32(3 / 32768)).narrowed()
     output_exponent, ramp_exponent = 15 - int(output.shift[0]), 15 - int(ramp.shift[0])
     if output_exponent > 0:
         raise Refusal("an input scale over 128 times the output's, which the kernel rejects")
 
     def times(values: Array, scale: FixedScale) -> Array:
-        return np.asarray((values * scale.multiplier + (1 << 14)) >> 15)
+        return fixed_point_tables.multiply(values, scale.multiplier, 16)
 
     def shifted(values: Array, bits: int) -> Array:
         """Saturating to the left, and with halves away from zero to the right."""
         if bits >= 0:
             return np.asarray(np.clip(values << min(bits, 16), I16.min, I16.max))
-        return np.asarray(np.sign(values) * ((np.abs(values) + (1 << -bits - 1)) >> -bits))
+        return fixed_point_tables.divide_by_power_of_two(values, -bits)
 
     def entries(stored: Array) -> Array:
         fine = (stored - source.zero_point) << 7
@@ -232,7 +228,7 @@ def rsqrt(b: Builder, op: Node, x: Value) -> Value:
 
     def entries(stored: Array) -> Array:
         offset = np.maximum(stored - source.zero_point, 0)
-        result = scale.doubled(-20).apply(sigmoids.folded(root_in_q20, offset)) + target.zero_point
+        result = scale.doubled(-20).apply(_folded(root_in_q20, offset, I32)) + target.zero_point
         return np.where(offset > 0, result, x.dtype.max)
 
     return tabulate(b, x, entries)
@@ -244,7 +240,7 @@ def absolute(b: Builder, op: Node, x: Value) -> Value:
         return arithmetic.absolute(b, x)
     zero_point, scale = quantization_of(x).zero_point, _ratio(op, x)
     return _on_every_value(
-        b, x, lambda b, x: _rescaled(b, op, b.op("abs", centered(b, x, zero_point)), scale)
+        b, x, lambda b, x: requantized(b, op, b.op("abs", centered(b, x, zero_point)), scale)
     )
 
 
@@ -270,8 +266,7 @@ def negative(b: Builder, op: Node, x: Value) -> Value:
 
 @tflite_op("SIGN", types=(*FLOAT, "int32"))
 def sign(b: Builder, op: Node, x: Value) -> Value:
-    """A NaN gives 0."""
-    return b.sub(b.cast(b.greater(x, 0), x.dtype), b.cast(b.greater(0, x), x.dtype))
+    return arithmetic.sign(b, x)
 
 
 @tflite_op("LOGICAL_NOT", types=("bool",))

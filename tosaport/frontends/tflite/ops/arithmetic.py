@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce
 
+import numpy as np
+
 from tosaport.errors import Refusal
 from tosaport.frontends.tflite.ops.common import (
     NONE,
@@ -13,9 +15,11 @@ from tosaport.frontends.tflite.ops.common import (
     fused,
     is_quantized,
     kernel_scale,
+    requantized,
 )
 from tosaport.frontends.tflite.ops.infinities import saturated
 from tosaport.frontends.tflite.registry import (
+    BITS,
     FLOAT,
     INTEGER,
     NUMERIC,
@@ -24,7 +28,7 @@ from tosaport.frontends.tflite.registry import (
     tflite_op,
 )
 from tosaport.frontends.tflite.tensors import Complex, held_offset
-from tosaport.ir import I8, I16, I32, Value
+from tosaport.ir import BOOL, I8, I16, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import arithmetic, fixed_point, quantized
 from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale
@@ -32,19 +36,22 @@ from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, centered, rescale
 
 @tflite_op("ADD", "SUB", types=NUMERIC)
 def add_or_subtract(
-    b: Builder, op: Node, x: Value, y: Value,
-    *, fused_activation_function: int = NONE, pot_scale_int16: bool = False,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    x: Value,
+    y: Value,
+    *,
+    fused_activation_function: int = NONE,
+    pot_scale_int16: bool = False,
+) -> Value:
     subtract = op.operator.type == "SUB"
     if op.micro and x.dtype is I32 and not subtract:
         return b.add(x, y)  # TFLite Micro leaves out the activation
     if not is_quantized(x):
         result = saturated(b, b.sub(x, y) if subtract else b.add(x, y), x, y)
     elif x.dtype is I16 and pot_scale_int16 and not op.micro and (shifts := _shifts_to_output(op, x, y)):
-        x, y = (
-            fixed_point.divide_by_power_of_two(b, centered(b, v), s)
-            for v, s in zip((x, y), shifts, strict=True)
-        )
+        x = fixed_point.divide_by_power_of_two(b, centered(b, x), shifts[0])
+        y = fixed_point.divide_by_power_of_two(b, centered(b, y), shifts[1])
         result = rescale(b, b.sub(x, y) if subtract else b.add(x, y), UNIT_SCALE, I16)
     else:
         operands = x, quantization_of(x), y, quantization_of(y)
@@ -82,7 +89,7 @@ def _quantized_product(b: Builder, op: Node, x: Value, y: Value) -> Value:
     if x.dtype is I16 and op.dtype is I8:  # the product of two Q0.15 numbers, whatever the scales say
         product = b.minimum(fixed_point.multiply(b, centered(b, x), centered(b, y), width=16), I16.max)
         top_bits = fixed_point.divide_by_power_of_two(b, product, 8)
-        return rescale(b, top_bits, UNIT_SCALE, I8, output_zp=output.zero_point)
+        return requantized(b, op, top_bits, UNIT_SCALE)
     scale = kernel_scale(first.scale * second.scale / output.scale)
     return quantized.multiply(
         b, x, first.zero_point, y, second.zero_point, scale, output.zero_point, op.dtype
@@ -109,7 +116,7 @@ def divide(b: Builder, op: Node, x: Value, y: Value, *, fused_activation_functio
     quotient = fixed_point.multiply(b, fixed_point.shift_left(b, dividend, headroom), inverse)
     exponent = b.sub(b.sub(zeros, int(scale.shift[0])), headroom)
     result = fixed_point.scale_by(b, quotient, scale.multiplier, exponent)
-    result = rescale(b, b.clamp(result, I16.min, I16.max), UNIT_SCALE, op.dtype, output_zp=output.zero_point)
+    result = requantized(b, op, b.clamp(result, I16.min, I16.max), UNIT_SCALE)
     return fused(b, op, result, fused_activation_function)
 
 
@@ -118,9 +125,8 @@ def squared_difference(b: Builder, op: Node, x: Value, y: Value) -> Value:
     if not is_quantized(x):
         difference = b.sub(x, y)
         return b.mul(difference, difference)
-    first, second, unit = quantized.common_lifts(
-        quantization_of(x), quantization_of(y), 7 if x.dtype is I8 else 0
-    )
+    bits = 7 if x.dtype is I8 else 0
+    first, second, unit = quantized.common_lifts(quantization_of(x), quantization_of(y), bits)
     difference = b.sub(first.build(b, x), second.build(b, y))
     scale = kernel_scale(unit * unit / op.quantization.scale)
     return quantized.multiply(b, difference, 0, difference, 0, scale, op.quantization.zero_point, x.dtype)
@@ -128,8 +134,19 @@ def squared_difference(b: Builder, op: Node, x: Value, y: Value) -> Value:
 
 @tflite_op("MAXIMUM", "MINIMUM", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM", types=NUMERIC)
 def extremum(b: Builder, op: Node, x: Value, y: Value) -> Value:
-    """Of the stored values: the kernels do not look at scales."""
-    return b.maximum(x, y) if op.operator.type.endswith("MAXIMUM") else b.minimum(x, y)
+    """Of the stored values: the kernels do not look at scales. Where either is a NaN, they give `y`."""
+    if op.operator.type.startswith("STABLEHLO"):
+        x, y = y, x
+    name = op.operator.type.removeprefix("STABLEHLO_").lower()
+    if not x.dtype.is_float or _has_no_nan(x):
+        return b.binary(name, x, y)
+    if _has_no_nan(y):
+        return b.binary(name, x, y, nan_mode="IGNORE")
+    return b.select(b.greater(x, y) if name == "maximum" else b.greater(y, x), x, y)
+
+
+def _has_no_nan(x: Value) -> bool:
+    return x.data is not None and not np.isnan(x.data).any()
 
 
 @tflite_op("STABLEHLO_ADD", "STABLEHLO_MULTIPLY", types=(*FLOAT, "int8", "int16", *INTEGER))
@@ -197,12 +214,24 @@ def logical(b: Builder, op: Node, x: Value, y: Value) -> Value:
     return b.binary(op.operator.type.lower(), x, y)
 
 
-@tflite_op("BITWISE_XOR", types=("int8", "uint8", "int16", "uint16", "int32", "uint32"))
+@tflite_op("STABLEHLO_AND", types=("bool", "int8", "int16", *INTEGER))
+def bitwise_and(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    return b.binary("logical_and" if x.dtype is BOOL else "bitwise_and", x, y)
+
+
+@tflite_op("STABLEHLO_SHIFT_LEFT", types=("int8", "int16", "int32"))
+def left_shift(b: Builder, op: Node, x: Value, y: Value) -> Value:
+    """Every bit is lost to an amount outside the type's range of bits."""
+    amount = b.clamp(y, 0, x.dtype.bits - 1)
+    return b.select(b.equal(amount, y), fixed_point.shift_left(b, x, amount), 0)
+
+
+@tflite_op("BITWISE_XOR", types=BITS)
 def bitwise_xor(b: Builder, op: Node, x: Value, y: Value) -> Value:
     return flipped(b, b.binary("bitwise_xor", x, y), op.input(0))
 
 
-@tflite_op("RIGHT_SHIFT", types=("int8", "uint8", "int16", "uint16", "int32", "uint32"))
+@tflite_op("RIGHT_SHIFT", types=BITS)
 def right_shift(b: Builder, op: Node, x: Value, y: Value) -> Value:
     """The amount is brought into the type's range of bits."""
     offset, top = held_offset(op.input(0)), x.dtype.bits - 1

@@ -13,7 +13,7 @@ from tosaport.frontends.tflite.registry import Node
 from tosaport.frontends.tflite.tensors import held_offset
 from tosaport.ir import I8, I16, Array, DType, Quantization, Shape, Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes.rescale import MAX_SHIFT, FixedScale
+from tosaport.tosa_builder.recipes.rescale import MAX_SHIFT, FixedScale, rescale
 from tosaport.tosa_builder.recipes.window import Window
 
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
@@ -31,10 +31,22 @@ def round_half_away(numbers: ArrayLike) -> Array:
 
 def kernel_scale(scales: ArrayLike) -> FixedScale:
     """The multiplier and shift that TFLite's kernels use: a scale below 2^-32 becomes zero."""
-    if not np.all(np.isfinite(scales) & (np.asarray(scales) >= 0)):
+    array = np.asarray(scales)
+    least = array.min()
+    if not 0 <= least <= array.max() < math.inf:
         raise ModelError("its tensors' scales are not all positive and finite")
-    multiplier, shift = FixedScale.nearest(scales)
-    return FixedScale(np.where(shift > MAX_SHIFT, 0, multiplier), np.minimum(shift, MAX_SHIFT))
+    scale = FixedScale.nearest(array)
+    if least >= 2.0**-32:
+        return scale
+    return FixedScale(
+        np.where(scale.shift > MAX_SHIFT, 0, scale.multiplier), np.minimum(scale.shift, MAX_SHIFT)
+    )
+
+
+def requantized(b: Builder, op: Node, x: Value, scale: FixedScale, input_zp: int = 0) -> Value:
+    """`x` scaled with the kernels' two roundings, as the operator's output."""
+    output_zp = op.quantization.zero_point
+    return rescale(b, x, scale, op.dtype, input_zp=input_zp, output_zp=output_zp, rounding="DOUBLE_ROUND")
 
 
 def is_quantized(x: Value) -> bool:
@@ -49,9 +61,12 @@ def flipped(b: Builder, x: Value, tensor: Tensor) -> Value:
 
 
 def stored_bounds(bounds: tuple[float, float], quantization: Quantization, dtype: DType) -> tuple[int, int]:
-    steps = round_half_away(np.array(bounds, np.float32) / np.float32(quantization.scale))
-    low, high = np.clip(steps + quantization.zero_point, dtype.min, dtype.max).tolist()
-    return int(low), int(high)
+    def stored(bound: float) -> int:
+        steps = float(np.float32(bound) / np.float32(quantization.scale))
+        limited = min(max(steps, dtype.min - quantization.zero_point), dtype.max - quantization.zero_point)
+        return int(limited + math.copysign(0.5, limited)) + quantization.zero_point
+
+    return stored(bounds[0]), stored(bounds[1])
 
 
 def fused(b: Builder, op: Node, x: Value, activation: int) -> Value:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tosaport.errors import ModelError, Refusal
-from tosaport.frontends.tflite.registry import REAL, Node, tflite_op
+from tosaport.frontends.tflite.registry import REAL, Ints, Node, tflite_op
 from tosaport.frontends.tflite.selection import variable_name
 from tosaport.frontends.tflite.tensors import Held
-from tosaport.ir import BOOL, Value
+from tosaport.ir import BOOL, I32, Value
 from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes import indexing
 
 MAX_UNROLLED_TRIPS = 4096
 
@@ -29,10 +30,14 @@ def _condition(b: Builder, value: Held) -> Value:
 
 @tflite_op("STABLEHLO_COMPOSITE", note="by its decomposition")
 def composite(
-    b: Builder, op: Node, *inputs: Held,
-    decomposition_subgraph_index: int, name: bytes = b"", composite_attributes: object = None,
+    b: Builder,
+    op: Node,
+    *inputs: Held,
+    decomposition_subgraph_index: int,
+    name: bytes = b"",
+    composite_attributes: object = None,
     version: int = 0,
-) -> list[Held]:  # fmt: skip
+) -> list[Held]:
     return op.scope.call(b, decomposition_subgraph_index, inputs)
 
 
@@ -45,6 +50,25 @@ def if_op(
         lambda b: _tensors(op.scope.call(b, then_subgraph_index, inputs)),
         lambda b: _tensors(op.scope.call(b, else_subgraph_index, inputs)),
     )
+
+
+@tflite_op("STABLEHLO_CASE", note="all branches give the same shapes")
+def case(b: Builder, op: Node, index: Value, *inputs: Held, branch_subgraph_indices: Ints) -> list[Value]:
+    """An index out of range takes the last branch."""
+    if index.dtype is not I32 or index.size != 1 or not branch_subgraph_indices:
+        raise ModelError("it needs one int32 for its index, and at least one branch")
+    index = b.reshape(index, ())
+    is_known = indexing.is_in_range(b, index, len(branch_subgraph_indices))
+    chosen = b.select(is_known, index, len(branch_subgraph_indices) - 1)
+
+    def among(b: Builder, branches: range) -> list[Value]:
+        """By halves, since TOSA limits how deep regions nest."""
+        if len(branches) == 1:
+            return _tensors(op.scope.call(b, branch_subgraph_indices[branches[0]], inputs))
+        early, late = branches[: len(branches) // 2], branches[len(branches) // 2 :]
+        return b.cond_if(b.greater(late[0], chosen), lambda b: among(b, early), lambda b: among(b, late))
+
+    return among(b, range(len(branch_subgraph_indices)))
 
 
 @tflite_op("WHILE", note=f"shapes that change need a fixed count of up to {MAX_UNROLLED_TRIPS} trips")

@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tosaport.errors import ModelError
 from tosaport.frontends.tflite.ops import weighted
-from tosaport.frontends.tflite.ops.common import NONE, SAME, VALID, fused, window_over
+from tosaport.frontends.tflite.ops.common import SAME, fused, window_over
 from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, Ints, Node, not_constant, tflite_op
 from tosaport.ir import Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import convolve, convolve_transposed
 from tosaport.tosa_builder.recipes.window import Window
 
-_HYBRID = "also hybrid (float32 with int8 weights)"
+_HYBRID = "also hybrid"
 
 
 def _convolution(
-    b: Builder, op: Node, layer: weighted.Layer, x: Value, weight: Value, bias: Value | None,
-    *, channel_axis: int = 0, in_32_bits: bool = False, always_asymmetric: bool = False,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    layer: weighted.Layer,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    channel_axis: int = 0,
+    in_32_bits: bool = False,
+) -> Value:
     weighted.check_operands(x, weight, bias, weight.shape[channel_axis])
     if weight.dtype.is_float:
         return layer(x, weight, bias and b.reshape(bias, (-1,)))
-    if x.dtype.is_float:
-        from tosaport.frontends.tflite.ops.hybrid import hybrid_layer
+    scales = weighted.weight_scales(weight, channel_axis)
+    if not x.dtype.is_float:
+        return weighted.integer_convolution(b, op, layer, x, weight, scales, bias, in_32_bits)
+    from tosaport.frontends.tflite.ops.hybrid import hybrid_layer, signed_weight
 
-        scales = weighted.weight_scales(weight, channel_axis)
-        asymmetric = always_asymmetric or scales.min() != scales.max()
-        return hybrid_layer(b, layer, x, weight, scales, bias, asymmetric=asymmetric)
-    return weighted.integer_convolution(
-        b, op, layer, x, weight, bias, channel_axis=channel_axis, in_32_bits=in_32_bits
+    # Only the oldest kernel quantizes its input symmetrically: one group, and one scale for all the weights.
+    is_plain = op.operator.type == "CONV_2D" and x.shape[-1] == weight.shape[-1]
+    asymmetric = not is_plain or scales.min() != scales.max()
+    return hybrid_layer(
+        b, layer, x, signed_weight(b, op.input(1), weight), scales, bias, asymmetric=asymmetric
     )
 
 
@@ -44,29 +53,44 @@ def _check_ranks(rank: int, x: Value, weight: Value) -> None:
 
 @tflite_op("CONV_2D", types=(*FLOAT, *QUANTIZED), note=_HYBRID)
 def conv_2d(
-    b: Builder, op: Node, x: Value, weight: Value, bias: Value | None,
-    *, padding: int, stride_h: int, stride_w: int, dilation_h_factor: int, dilation_w_factor: int,
-    fused_activation_function: int, quantized_bias_type: int,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+    quantized_bias_type: int,
+) -> Value:
     _check_ranks(4, x, weight)
     dilation = dilation_h_factor, dilation_w_factor
     window = window_over(x.shape[1:-1], weight.shape[1:-1], (stride_h, stride_w), dilation, padding)
-
-    def layer(x: Value, weight: Value, bias: Value | None, **integer: Any) -> Value:
-        return convolve(b, x, weight, bias, window, **integer)
-
-    in_32_bits = weighted.accumulates_in_32_bits(op, bias, quantized_bias_type)
-    return fused(
-        b, op, _convolution(b, op, layer, x, weight, bias, in_32_bits=in_32_bits), fused_activation_function
-    )
+    in_32_bits = weighted.accumulates_in_32_bits(bias, quantized_bias_type)
+    result = _convolution(b, op, partial(convolve, b, window=window), x, weight, bias, in_32_bits=in_32_bits)
+    return fused(b, op, result, fused_activation_function)
 
 
 @tflite_op("DEPTHWISE_CONV_2D", types=(*FLOAT, *QUANTIZED), note=_HYBRID)
 def depthwise_conv_2d(
-    b: Builder, op: Node, x: Value, weight: Value, bias: Value | None,
-    *, padding: int, stride_h: int, stride_w: int, dilation_h_factor: int, dilation_w_factor: int,
-    fused_activation_function: int, depth_multiplier: int,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+    depth_multiplier: int,
+) -> Value:
     """The shapes give the depth multiplier: converters have often written the option wrongly."""
     _check_ranks(4, x, weight)
     dilation = dilation_h_factor, dilation_w_factor
@@ -75,8 +99,9 @@ def depthwise_conv_2d(
     def layer(x: Value, weight: Value, bias: Value | None, **integer: Any) -> Value:
         return convolve(b, x, b.transpose(weight, (3, 1, 2, 0)), bias, window, **integer)
 
-    result = _convolution(b, op, layer, x, weight, bias, channel_axis=3, always_asymmetric=True)
-    return fused(b, op, result, fused_activation_function)
+    return fused(
+        b, op, _convolution(b, op, layer, x, weight, bias, channel_axis=3), fused_activation_function
+    )
 
 
 def _transposed_window(
@@ -90,7 +115,7 @@ def _transposed_window(
         (start, (count - 1) * step + extent - start - wanted)
         for count, wanted, step, extent, start in geometry
     ]
-    return replace(window, padding=tuple(sides))
+    return Window(kernel, stride, dilation, tuple(sides))
 
 
 def _output_shape(op: Node, x: Value, given: Value) -> Shape:
@@ -106,25 +131,27 @@ def _output_shape(op: Node, x: Value, given: Value) -> Shape:
     return recorded.shape
 
 
-def _transposed(b: Builder, window: Window) -> weighted.Layer:
-    def layer(x: Value, weight: Value, bias: Value | None, **integer: Any) -> Value:
-        return convolve_transposed(b, x, weight, bias, window, **integer)
-
-    return layer
-
-
 @tflite_op("TRANSPOSE_CONV", types=(*FLOAT, *QUANTIZED), note=_HYBRID)
 def transpose_conv(
-    b: Builder, op: Node, output_shape: Value, weight: Value, x: Value, bias: Value | None,
-    *, padding: int, stride_h: int, stride_w: int, fused_activation_function: int, quantized_bias_type: int,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    output_shape: Value,
+    weight: Value,
+    x: Value,
+    bias: Value | None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    fused_activation_function: int,
+    quantized_bias_type: int,
+) -> Value:
     _check_ranks(4, x, weight)
     size = _output_shape(op, x, output_shape)[1:-1]
     window = _transposed_window(x, size, weight.shape[1:-1], (stride_h, stride_w), (1, 1), padding)
-    in_32_bits = not op.micro and weighted.accumulates_in_32_bits(op, bias, quantized_bias_type)
-    result = _convolution(
-        b, op, _transposed(b, window), x, weight, bias, in_32_bits=in_32_bits, always_asymmetric=True
-    )
+    layer = partial(convolve_transposed, b, window=window)
+    in_32_bits = not op.micro and weighted.accumulates_in_32_bits(bias, quantized_bias_type)
+    result = _convolution(b, op, layer, x, weight, bias, in_32_bits=in_32_bits)
     return fused(b, op, result, fused_activation_function)
 
 
@@ -137,21 +164,33 @@ def mediapipe_transpose_conv(b: Builder, op: Node, x: Value, weight: Value, bias
         raise ModelError("its options, a padding and two strides, are missing")
     padding, stride_w, stride_h = raw[:12].view("<i4").tolist()
     kernel, stride = weight.shape[1:-1], (stride_h, stride_w)
-    sides = [
+    if min(stride) < 1:
+        raise ModelError(f"its strides are {stride}")
+    totals = [
         max(taps - (size - 1) % step - 1, 0) if padding == 1 else 0
         for size, taps, step in zip(x.shape[1:-1], kernel, stride, strict=True)
     ]
-    window = window_over(kernel, kernel, stride, (1, 1), VALID)
-    window = replace(window, padding=tuple((total // 2, total - total // 2) for total in sides))
-    return _convolution(b, op, _transposed(b, window), x, weight, bias)
+    window = Window(kernel, stride, (1, 1), tuple((total // 2, total - total // 2) for total in totals))
+    return _convolution(b, op, partial(convolve_transposed, b, window=window), x, weight, bias)
 
 
 @tflite_op("CONV_3D", types=FLOAT)
 def conv_3d(
-    b: Builder, op: Node, x: Value, weight: Value, bias: Value | None,
-    *, padding: int, stride_d: int, stride_h: int, stride_w: int, dilation_d_factor: int,
-    dilation_h_factor: int, dilation_w_factor: int, fused_activation_function: int = NONE,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    padding: int,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+) -> Value:
     _check_ranks(5, x, weight)
     dilation = dilation_d_factor, dilation_h_factor, dilation_w_factor
     window = window_over(x.shape[1:-1], weight.shape[:3], (stride_d, stride_h, stride_w), dilation, padding)
@@ -160,15 +199,25 @@ def conv_3d(
 
 @tflite_op("CONV_3D_TRANSPOSE", types=FLOAT)
 def conv_3d_transpose(
-    b: Builder, op: Node, output_shape: Ints, weight: Value, x: Value, bias: Value | None,
-    *, padding: int, stride_d: int, stride_h: int, stride_w: int, dilation_d_factor: int,
-    dilation_h_factor: int, dilation_w_factor: int, fused_activation_function: int = NONE,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    output_shape: Ints,
+    weight: Value,
+    x: Value,
+    bias: Value | None,
+    *,
+    padding: int,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+) -> Value:
     _check_ranks(5, x, weight)
-    stride, dilation = (
-        (stride_d, stride_h, stride_w),
-        (dilation_d_factor, dilation_h_factor, dilation_w_factor),
-    )
+    stride = stride_d, stride_h, stride_w
+    dilation = dilation_d_factor, dilation_h_factor, dilation_w_factor
     window = _transposed_window(x, output_shape[1:-1], weight.shape[:3], stride, dilation, padding)
     result = convolve_transposed(b, x, b.move_axis(weight, 3, 0), bias, window)
     return fused(b, op, result, fused_activation_function)

@@ -10,6 +10,7 @@ from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.tflite.ops import weighted
 from tosaport.frontends.tflite.ops.common import NONE, fused, kernel_scale
 from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, Node, quantization_of, tflite_op
+from tosaport.frontends.tflite.tensors import block_scales
 from tosaport.ir import I8, I16, I32, Array, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import real_scale
@@ -18,43 +19,60 @@ from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
 from tosaport.tosa_builder.recipes.matmul import matmul
 
 _FULLY_CONNECTED_NOTE = (
-    "also hybrid. Within 1 step, and `convert` says so, where float64 rounds exact ties both ways, or "
-    "where an int16 layer's sums can pass 2^30 before its output saturates"
+    "also hybrid, with blockwise weights too. Within 1 step, and `convert` says so, where float64 rounds "
+    "exact ties both ways, or where its sums can pass 2^30 before its output saturates"
 )
 
 
 @tflite_op("FULLY_CONNECTED", types=(*FLOAT, *QUANTIZED), note=_FULLY_CONNECTED_NOTE)
 def fully_connected_op(
-    b: Builder, op: Node, x: Value, weight: Value, bias: Value | None,
-    *, fused_activation_function: int = NONE, keep_num_dims: bool = False,
-    asymmetric_quantize_inputs: bool = False, quantized_bias_type: int = 0,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    fused_activation_function: int = NONE,
+    keep_num_dims: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    quantized_bias_type: int = 0,
+) -> Value:
     if weight.rank != 2 or x.size % weight.shape[1] or (keep_num_dims and x.shape[-1] != weight.shape[1]):
         raise ModelError(f"weights of shape {weight.shape} do not fit an input of shape {x.shape}")
     weighted.check_operands(x, weight, bias, weight.shape[0])
     if x.size == 0:
         return b.full((*(x.shape[:-1] if keep_num_dims else (0,)), weight.shape[0]), 0, op.dtype)
-    rows, layer = b.reshape(x, (-1, weight.shape[1])), partial(fully_connected, b)
+    rows = b.reshape(x, (-1, weight.shape[1]))
     rows.quantization = x.quantization
     if weight.dtype.is_float:
-        result = layer(rows, weight, bias and b.reshape(bias, (-1,)))
+        result = fully_connected(b, rows, weight, bias and b.reshape(bias, (-1,)))
     elif x.dtype.is_float:
-        from tosaport.frontends.tflite.ops.hybrid import hybrid_layer, signed_weight
-
-        scales, signed = weighted.weight_scales(weight), signed_weight(b, op.input(1), weight)
-        result = hybrid_layer(b, layer, rows, signed, scales, bias, asymmetric=asymmetric_quantize_inputs)
+        result = _hybrid_product(b, op, rows, weight, bias, asymmetric_quantize_inputs)
     else:
         result = _integer_product(b, op, rows, weight, bias, quantized_bias_type)
     result = fused(b, op, result, fused_activation_function)
     return b.reshape(result, (*x.shape[:-1], -1)) if keep_num_dims else result
 
 
+def _hybrid_product(
+    b: Builder, op: Node, x: Value, weight: Value, bias: Value | None, asymmetric: bool
+) -> Value:
+    from tosaport.frontends.tflite.ops import hybrid
+
+    if op.input(1).blocks is not None:
+        return hybrid.blockwise_product(b, x, weight, block_scales(op.input(1)), bias)
+    scales, signed = weighted.weight_scales(weight), hybrid.signed_weight(b, op.input(1), weight)
+    return hybrid.hybrid_layer(b, partial(fully_connected, b), x, signed, scales, bias, asymmetric=asymmetric)
+
+
 def _integer_product(
     b: Builder, op: Node, x: Value, weight: Value, bias: Value | None, bias_type: int
 ) -> Value:
-    """TFLite Micro requantizes as convolutions do. LiteRT multiplies by the scale in float64."""
+    """LiteRT multiplies by the scale in float64. With sparse weights it requantizes as convolutions do,
+    and so does TFLite Micro always."""
     scales = weighted.output_scales(op, x, weighted.weight_scales(weight))
-    scale, weight_zp = kernel_scale(scales), weighted.weight_zero_point(op, weight, int8_has_one=True)
+    scale = kernel_scale(scales)
+    weight_zp = weighted.weight_zero_point(op, weight, int8_has_one=True)
 
     def product(finish: Finish) -> Value:
         operands = x, weighted.narrowest_weight(b, op, x, weight), weighted.integer_bias(b, x, bias)
@@ -62,10 +80,8 @@ def _integer_product(
             b, *operands, input_zp=weighted.input_zero_point(x), weight_zp=weight_zp, finish=finish
         )
 
-    if op.micro:
-        return product(
-            weighted.requantizer(b, op, scale, weighted.accumulates_in_32_bits(op, bias, bias_type))
-        )
+    if op.micro or op.input(1).sparsity is not None:
+        return product(weighted.requantizer(b, op, scale, weighted.accumulates_in_32_bits(bias, bias_type)))
     reach, output = _reach(x, weight, weight_zp, bias), (op.dtype, op.quantization.zero_point)
 
     def exactly(total: Value) -> Value:
@@ -106,35 +122,43 @@ def _splits(x: Value, weight: Value, bias: Value | None) -> bool:
 
 def _saturated_sums(b: Builder, x: Value, weight: Value, weight_zp: int, bias: Value | None) -> Value:
     """An int16 layer's sums, limited to about 2^30. An i48 cannot be, so each byte has its own sum."""
-    high_bias, low_bias = (
-        (None, None) if bias is None else (b.const(part, I32) for part in np.divmod(_data(bias).ravel(), 256))
-    )
-    high_bytes, low_bytes = b.cast(shift_right(b, x, 8), I8), b.cast(b.binary("bitwise_xor", x, 0x80), I8)
+    high_bias = low_bias = None
+    if bias is not None:
+        high_bias, low_bias = (b.const(part, I32) for part in np.divmod(_data(bias).ravel(), 256))
+    high_bytes = b.cast(shift_right(b, x, 8), I8)
+    low_bytes = b.cast(b.binary("bitwise_xor", x, 0x80), I8)
     low = fully_connected(b, low_bytes, weight, low_bias, input_zp=I8.min, weight_zp=weight_zp)
-    high = b.add(
-        fully_connected(b, high_bytes, weight, high_bias, weight_zp=weight_zp), shift_right(b, low, 8)
-    )
+    high = fully_connected(b, high_bytes, weight, high_bias, weight_zp=weight_zp)
+    high = b.add(high, shift_right(b, low, 8))
     limit = real_scale.MAX_ACCUMULATOR >> 8
     return b.add(shift_left(b, b.clamp(high, -limit - 1, limit), 8), b.binary("bitwise_and", low, 0xFF))
 
 
+def _batch_axes(x: Value) -> int:
+    return sum(size != 1 for size in x.shape[:-2])
+
+
 @tflite_op("BATCH_MATMUL", types=(*FLOAT, "int8", "int16"), note="also hybrid, over one batch axis")
 def batch_matmul(
-    b: Builder, op: Node, x: Value, y: Value,
-    *, adj_x: bool = False, adj_y: bool = False, asymmetric_quantize_inputs: bool = False,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    x: Value,
+    y: Value,
+    *,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+) -> Value:
     if min(x.rank, y.rank) < 2:
         raise ModelError(f"both operands need at least two axes; found {x.shape} and {y.shape}")
-    left, right = b.move_axis(x, -1, -2) if adj_x else x, b.move_axis(y, -1, -2) if adj_y else y
+    left = b.move_axis(x, -1, -2) if adj_x else x
+    right = b.move_axis(y, -1, -2) if adj_y else y
     if y.dtype.is_float:
         return matmul(b, left, right)
     if x.dtype.is_float:
         from tosaport.frontends.tflite.ops.hybrid import hybrid_matmul
 
-        if any(
-            np.count_nonzero(np.subtract(v.shape[:-2], 1)) > 1
-            for v in (x, y)[: 1 + asymmetric_quantize_inputs]
-        ):
+        if _batch_axes(x) > 1 or (asymmetric_quantize_inputs and _batch_axes(y) > 1):
             raise Refusal(
                 "a hybrid product over several batch axes, where LiteRT's kernel mixes up the scales"
             )

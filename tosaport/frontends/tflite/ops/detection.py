@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from tosaport.tosa_builder.recipes.sorting import top_k
 
 MAX_DETECTIONS = 1 << 16
 _MAX_OPTION_BYTES = 1 << 12
+_PARTS = (2, 2, 1)
+"""A box's low corner, high corner and area."""
 
 
 def _corners(b: Builder, boxes: Value) -> list[Value]:
@@ -34,11 +37,18 @@ def _area(b: Builder, low: Value, high: Value) -> Value:
     return b.mul(height, width)
 
 
-def _overlaps(b: Builder, chosen: Value, boxes: Value) -> Value:
-    """The (C, N) intersections over unions of (C, 1, 4) and (1, N, 4) boxes. An empty box overlaps none."""
-    (low, high), (lows, highs) = _corners(b, chosen), _corners(b, boxes)
+def _with_areas(b: Builder, boxes: Value) -> Value:
+    return b.concat([boxes, _area(b, *_corners(b, boxes))], -1)
+
+
+def _overlaps(b: Builder, chosen: Value, boxes: Sequence[Value]) -> Value:
+    """The (C, N) intersections over unions of (C, 1, 5) boxes with areas, and the parts of (1, N, 5) ones.
+
+    An empty box overlaps none.
+    """
+    (low, high, area), (lows, highs, areas) = split(b, chosen, -1, _PARTS), boxes
     shared = _area(b, b.maximum(low, lows), b.minimum(high, highs))
-    union = b.sub(b.add(_area(b, low, high), _area(b, lows, highs)), shared)
+    union = b.sub(b.add(area, areas), shared)
     ratio = b.select(b.greater(shared, 0), divide(b, shared, union, exact=True), 0)
     return b.reshape(ratio, ratio.shape[:2])
 
@@ -48,23 +58,30 @@ def _suppress(
 ) -> tuple[Value, Value]:
     """For each row of the (C, N) `scores`: the best `count` boxes that overlap no better one by more than
     `limit`, as (C, count) indices and scores. A score of -inf stands for no box, in and out."""
-    rows, everything = scores.shape[0], b.with_rank(boxes, 3)
+    rows, steps = scores.shape[0], min(count, scores.shape[1])
+    if not steps:
+        return b.full((rows, count), 0, I32), b.full((rows, count), -math.inf, F32)
+    boxes = _with_areas(b, boxes)
+    parts = split(b, b.with_rank(boxes, 3), -1, _PARTS)
 
     def step(b: Builder, _: Value, states: list[Value]) -> list[Value]:
         scores = states[1]
-        best, index = top_k(b, scores, 1)
-        overlaps = _overlaps(b, gather(b, boxes, index, 0, wrap=False), everything)
+        index = b.reshape(b.op("argmax", scores, axis=1), (rows, 1))
+        overlaps = _overlaps(b, gather(b, boxes, index, 0, wrap=False), parts)
         is_beaten = (b.greater_equal if at_limit else b.greater)(overlaps, limit)
         is_gone = logical_or(b, is_beaten, b.equal(positions(b, scores.shape, 1), index))
-        kept = b.mul(scores, b.op("exp", b.mul(b.mul(overlaps, decay), overlaps))) if decay else scores
-        is_gone = logical_or(b, is_gone, b.equal(scores, -math.inf)) if decay else is_gone
-        return [b.concat([b.cast(index, F32), best], 1), b.select(is_gone, -math.inf, kept)]
+        pick = b.concat([b.cast(index, F32), b.reduce("reduce_max", scores, [1])], 1)
+        if decay:
+            is_gone = logical_or(b, is_gone, b.equal(scores, -math.inf))
+            scores = b.mul(scores, b.op("exp", b.mul(b.mul(overlaps, decay), overlaps)))
+        return [pick, b.select(is_gone, -math.inf, scores)]
 
-    picks, _ = run_sequence(b, b.full((count, rows, 1), 0, F32), [b.full((rows, 2), 0, F32), scores], step)
+    picks, _ = run_sequence(b, b.full((steps, rows, 1), 0, F32), [b.full((rows, 2), 0, F32), scores], step)
     indices, best = (
-        b.reshape(part, (rows, count)) for part in split(b, b.transpose(picks, (2, 1, 0)), 0, [1, 1])
+        b.reshape(part, (rows, steps)) for part in split(b, b.transpose(picks, (2, 1, 0)), 0, [1, 1])
     )
-    return b.cast(indices, I32), best
+    unused = count - steps
+    return pad_axis(b, b.cast(indices, I32), 1, 0, unused), pad_axis(b, best, 1, 0, unused, -math.inf)
 
 
 def _checked_count(count: int) -> int:
@@ -78,9 +95,11 @@ def _count_of(b: Builder, is_found: Value) -> Value:
 
 
 @tflite_op(
-    "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", types=("float32",),
+    "NON_MAX_SUPPRESSION_V4",
+    "NON_MAX_SUPPRESSION_V5",
+    types=("float32",),
     note="equal scores go by the lower index, where LiteRT's order is that of its heap",
-)  # fmt: skip
+)
 def non_max_suppression(
     b: Builder,
     op: Node,
@@ -122,16 +141,11 @@ class _Detector(NamedTuple):
             raise ModelError("its options are missing or damaged")
         try:
             given = flexbuffers.GetRoot(raw.tobytes()).AsMap
-            kinds: dict[str, Any] = {
-                name: float if "_scale" in name or "threshold" in name else int for name in cls._fields
-            }
-            names = [name for name in (key.AsKey for key in given.Keys) if name in kinds]
-            return cls(
-                **{
-                    name: kinds[name](given[name].AsFloat if kinds[name] is float else given[name].AsInt)
-                    for name in names
-                }
-            )
+            fields: dict[str, Any] = {}
+            for name in {key.AsKey for key in given.Keys}.intersection(cls._fields):
+                is_float = name.endswith(("_scale", "_threshold"))
+                fields[name] = given[name].AsFloat if is_float else given[name].AsInt
+            return cls(**fields)
         except (TypeError, ValueError, LookupError, AssertionError, struct.error):
             raise ModelError("its options are incomplete or damaged") from None
 
@@ -142,23 +156,17 @@ def detection_postprocess(b: Builder, op: Node, x: Value, predictions: Value, an
     if op.micro and options.max_classes_per_detection > 1 and not options.use_regular_nms:
         raise Refusal("several classes for each detection, for which TFLite Micro writes past its outputs")
     (batch, boxes_count, labels), classes = predictions.shape, options.num_classes
-    if (
-        batch != 1
-        or x.shape[:2] != (1, boxes_count)
-        or anchors.shape != (boxes_count, 4)
-        or labels - classes not in (0, 1)
-    ):
+    fits = batch == 1 and x.shape[:2] == (1, boxes_count) and anchors.shape == (boxes_count, 4)
+    if not fits or labels - classes not in (0, 1):
         raise ModelError(
             f"boxes {x.shape}, scores {predictions.shape}, anchors {anchors.shape} and {classes} classes"
         )
-    boxes = _decoded(
-        b, options, b.reshape(b.slice_axis(dequantized(b, x), 2, 0, 4), (-1, 4)), dequantized(b, anchors)
-    )
+    encodings = b.reshape(b.slice_axis(dequantized(b, x), 2, 0, 4), (-1, 4))
+    boxes = _decoded(b, options, encodings, dequantized(b, anchors))
     scores = b.reshape(b.slice_axis(dequantized(b, predictions), 2, labels - classes, classes), (-1, classes))
     count, per_box = _checked_count(options.max_detections), _checked_count(options.max_classes_per_detection)
-    indices, labels_found, best = (_per_class if options.use_regular_nms else _by_best_class)(
-        b, options, boxes, scores
-    )
+    choose = _per_class if options.use_regular_nms else _by_best_class
+    indices, labels_found, best = choose(b, options, boxes, scores)
     is_found = b.greater(b.slice_axis(best, 1, 0, 1), -math.inf)
 
     def output(part: Value) -> Value:
@@ -187,15 +195,15 @@ def _decoded(b: Builder, options: _Detector, encodings: Value, anchors: Value) -
 
 def _best_of(b: Builder, options: _Detector, boxes: Value, scores: Value, count: int) -> tuple[Value, Value]:
     candidates = b.select(b.greater_equal(scores, options.nms_score_threshold), scores, -math.inf)
-    return _suppress(b, boxes, candidates, count, b.const(options.nms_iou_threshold, F32), at_limit=False)
+    limit = b.const(options.nms_iou_threshold, F32)
+    indices, kept = _suppress(b, boxes, candidates, count, limit, at_limit=False)
+    return b.reshape(indices, (-1,)), b.reshape(kept, (-1,))
 
 
 def _by_best_class(b: Builder, options: _Detector, boxes: Value, scores: Value) -> tuple[Value, Value, Value]:
     """Boxes compete by their best score, and each that is left gives its best few classes."""
     best = b.reshape(b.reduce("reduce_max", scores, [1]), (1, -1))
-    indices, kept = (
-        b.reshape(part, (-1,)) for part in _best_of(b, options, boxes, best, options.max_detections)
-    )
+    indices, kept = _best_of(b, options, boxes, best, options.max_detections)
     count = min(options.max_classes_per_detection, options.num_classes)
     best, labels = top_k(b, gather(b, scores, indices, 0, wrap=False), count)
     return indices, labels, b.select(b.reshape(b.greater(kept, -math.inf), (-1, 1)), best, -math.inf)
@@ -204,9 +212,7 @@ def _by_best_class(b: Builder, options: _Detector, boxes: Value, scores: Value) 
 def _per_class(b: Builder, options: _Detector, boxes: Value, scores: Value) -> tuple[Value, Value, Value]:
     """Boxes compete within each class, and the best of all that are left are kept."""
     count = _checked_count(min(options.detections_per_class, options.max_detections))
-    indices, kept = (
-        b.reshape(part, (-1,)) for part in _best_of(b, options, boxes, b.transpose(scores, (1, 0)), count)
-    )
+    indices, kept = _best_of(b, options, boxes, b.transpose(scores, (1, 0)), count)
     spare = max(options.max_detections - kept.size, 0)
     best, order = top_k(b, pad_axis(b, kept, 0, 0, spare, -math.inf), options.max_detections)
     indices = gather(b, pad_axis(b, indices, 0, 0, spare), order, 0, wrap=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from tosaport.errors import Refusal
 from tosaport.frontends.tflite.model import Tensor
 from tosaport.frontends.tflite.ops.common import flipped
 from tosaport.frontends.tflite.ops.quantization import rounded_within
@@ -30,15 +31,12 @@ def _quantize_on_the_fly(
         span = b.reduce("reduce_max", b.op("abs", x), axes)
         span = b.select(b.equal(span, 0), I8.max, span)
         steps = b.mul(x, divide(b, I8.max, span, exact=True))
-        return (
-            b.cast(rounded_within(b, steps, -I8.max, I8.max), I8),
-            divide(b, span, I8.max, exact=True),
-            None,
-        )
-    low, high = b.minimum(b.reduce("reduce_min", x, axes), 0), b.maximum(b.reduce("reduce_max", x, axes), 0)
+        stored = b.cast(rounded_within(b, steps, -I8.max, I8.max), I8)
+        return stored, divide(b, span, I8.max, exact=True), None
+    low = b.minimum(b.reduce("reduce_min", x, axes), 0)
+    high = b.maximum(b.reduce("reduce_max", x, axes), 0)
     scale = _step_between(b, low, high)
-    is_flat = b.equal(scale, 0)
-    scale = b.select(is_flat, 1, scale)
+    scale = b.select(b.equal(scale, 0), 1, scale)
     zero_point = rounded_within(b, b.sub(I8.min, divide(b, low, scale, exact=True)), I8.min, I8.max)
     steps = b.add(b.mul(x, divide(b, 1, scale, exact=True)), zero_point)
     return b.cast(rounded_within(b, steps, I8.min, I8.max), I8), scale, b.cast(zero_point, I32)
@@ -78,6 +76,22 @@ def hybrid_matmul(b: Builder, x: Value, weight: Value, scales: Array, *, asymmet
     if zero_point is not None:
         total = b.sub(total, b.mul(b.reduce("reduce_sum", b.cast(weight, I32), [-2]), zero_point))
     return _real_sums(b, total, scale, scales)
+
+
+def blockwise_product(b: Builder, x: Value, weight: Value, scales: Array, bias: Value | None) -> Value:
+    """Rows times (O, C) weights with (O, blocks) `scales`. Each block has an integer sum of its own."""
+    stored, scale, zero_point = _quantize_on_the_fly(b, x, range(1, 2), asymmetric=True)
+    assert zero_point is not None
+    if weight.data is None:
+        raise Refusal("blockwise weights that are known only at run time")
+    outputs, blocks = scales.shape
+    weight_blocks = weight.data.reshape(outputs, blocks, -1)
+    row_blocks = b.transpose(b.reshape(stored, (x.shape[0], blocks, -1)), (1, 0, 2))
+    sums = matmul(b, row_blocks, b.const(weight_blocks.transpose(1, 2, 0)))
+    total = b.reduce("reduce_sum", b.mul(b.cast(sums, F32), scales.T[:, None]), [0], keepdims=False)
+    weight_sums = (weight_blocks.sum(axis=2) * scales).sum(axis=1)
+    result = b.mul(b.sub(total, b.mul(b.cast(zero_point, F32), weight_sums)), scale)
+    return result if bias is None else b.add(result, b.reshape(bias, (-1,)))
 
 
 def float_product(b: Builder, x: Value, weight: Value, bias: Value | None, *, asymmetric: bool) -> Value:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
 
 import numpy as np
 
@@ -22,15 +21,17 @@ from tosaport.frontends.tflite.registry import (
     movement_op,
     tflite_op,
 )
-from tosaport.frontends.tflite.tensors import held_offset
-from tosaport.ir import F32, I32, Array, Value
+from tosaport.frontends.tflite.tensors import block_scales, held_offset
+from tosaport.ir import F32, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import indexing, scattering, slicing
-from tosaport.tosa_builder.recipes.convolution import spread_out
 
-_SEGMENT_REDUCTIONS: dict[str, Literal["add", "mul", "max", "min"]] = {
-    "SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min",
-}  # fmt: skip
+_SEGMENT_REDUCTIONS: dict[str, scattering.Reduction] = {
+    "SUM": "add",
+    "PROD": "mul",
+    "MAX": "max",
+    "MIN": "min",
+}
 
 
 def _indices(op: Node, index: int, value: Value) -> Value:
@@ -39,13 +40,11 @@ def _indices(op: Node, index: int, value: Value) -> Value:
     return value
 
 
-def _zeros(b: Builder, op: Node, shape: Ints) -> Value:
-    return b.full(shape, -held_offset(op.outputs[0]), op.dtype)
-
-
 @movement_op("GATHER")
 def gather(b: Builder, op: Node, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
-    axis, batch_dims = checked_axis(axis, x.rank), batch_dims + (indices.rank if batch_dims < 0 else 0)
+    axis = checked_axis(axis, x.rank)
+    if batch_dims < 0:
+        batch_dims += indices.rank
     if not 0 <= batch_dims <= axis or x.shape[:batch_dims] != indices.shape[:batch_dims]:
         raise ModelError(f"{x.shape} and indices of shape {indices.shape} do not share {batch_dims} axes")
     return indexing.gather(b, x, _indices(op, 1, indices), axis, batch_dims, wrap=False)
@@ -56,14 +55,19 @@ def gather_nd(b: Builder, op: Node, x: Value, indices: Value) -> Value:
     return indexing.gather_nd(b, x, _indices(op, 1, indices), wrap=False)
 
 
-@tflite_op("EMBEDDING_LOOKUP", types=(*REAL, "int2"), note="also hybrid")
+@tflite_op("EMBEDDING_LOOKUP", types=(*REAL, "int2"), note="also hybrid, with blockwise weights too")
 def embedding_lookup(b: Builder, op: Node, indices: Value, x: Value) -> Value:
+    def rows_of(table: Value) -> Value:
+        return indexing.gather(b, table, _indices(op, 0, indices), 0, wrap=False)
+
     if x.dtype.is_float or not op.dtype.is_float:
-        return indexing.gather(b, x, _indices(op, 0, indices), 0, wrap=False)
-    rows = indexing.gather(b, signed_weight(b, op.input(1), x), _indices(op, 0, indices), 0, wrap=False)
-    scales = b.const(weight_scales(x).reshape(-1, *[1] * (x.rank - 1)), F32)
-    scales = scales if scales.size == 1 else indexing.gather(b, scales, indices, 0, wrap=False)
-    return b.cast(b.mul(b.cast(rows, F32), scales), op.dtype)
+        return rows_of(x)
+    table = op.input(1)
+    scales = b.const(weight_scales(x)[:, None] if table.blocks is None else block_scales(table), F32)
+    rows = rows_of(signed_weight(b, table, x))
+    blocks = b.reshape(b.cast(rows, F32), (indices.size, scales.shape[1], -1))
+    factors = b.reshape(scales if scales.shape[0] == 1 else rows_of(scales), (-1, scales.shape[1], 1))
+    return b.cast(b.reshape(b.mul(blocks, factors), rows.shape), op.dtype)
 
 
 @tflite_op("SCATTER_ND", types=(*NUMERIC, "bool"))
@@ -138,7 +142,8 @@ def reverse_sequence(
 
 @movement_op("MATRIX_DIAG")
 def matrix_diag(b: Builder, op: Node, x: Value) -> Value:
-    return matrix_set_diag(b, op, _zeros(b, op, (*x.shape, x.shape[-1])), x)
+    zeros = b.full((*x.shape, x.shape[-1]), -held_offset(op.outputs[0]), op.dtype)
+    return matrix_set_diag(b, op, zeros, x)
 
 
 @movement_op("MATRIX_SET_DIAG")
@@ -155,16 +160,3 @@ def bucketize(b: Builder, op: Node, x: Value, *, boundaries: tuple[float, ...] =
         return b.full(x.shape, 0, I32)
     is_below = b.greater(np.array(boundaries), b.reshape(b.cast(x, F32), (-1, 1)))
     return b.reshape(b.sub(len(boundaries), b.reduce("reduce_sum", b.cast(is_below, I32), [1])), x.shape)
-
-
-@tflite_op("STABLEHLO_PAD", types=REAL)
-def stablehlo_pad(
-    b: Builder, op: Node, x: Value, value: Array,
-    *, edge_padding_low: Ints, edge_padding_high: Ints, interior_padding: Ints,
-) -> Value:  # fmt: skip
-    for axis, gap in zip(range(x.rank), interior_padding, strict=True):
-        x = spread_out(b, x, axis, gap + 1, value.item())
-    sides = list(zip(edge_padding_low, edge_padding_high, strict=True))
-    for limit in (max, min):
-        x = b.pad(x, [(limit(low, 0), limit(high, 0)) for low, high in sides], value.item())
-    return x

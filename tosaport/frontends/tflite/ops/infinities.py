@@ -17,7 +17,7 @@ _CARRIERS = {
     "reduce_min", "reshape", "reverse", "scatter", "select", "slice", "tile", "transpose",
 }  # fmt: skip
 _MOST_VISITS = 64
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 
 
 def saturated(b: Builder, result: Value, *operands: Value, divides: bool = False) -> Value:
@@ -25,13 +25,17 @@ def saturated(b: Builder, result: Value, *operands: Value, divides: bool = False
     if result.dtype is not F32:
         return result
     divisor = operands[-1].data
-    if (
-        result.data is not None
-        or (divides and (divisor is None or not divisor.all()))
-        or _may_be_infinite(operands)
-    ):
-        return b.clamp(result, -_LARGEST, _LARGEST)
+    may_divide_by_zero = divides and (divisor is None or not divisor.all())
+    if result.data is not None or may_divide_by_zero or _may_be_infinite(operands):
+        return b.clamp(result, -LARGEST, LARGEST)
     return result
+
+
+def finite(b: Builder, x: Value) -> Value:
+    """`x` as a search for the maximum sees it that starts from the least float: a NaN never wins."""
+    if x.dtype is F32 and _may_be_infinite((x,)):
+        return b.op("clamp", x, min_val=-LARGEST, max_val=LARGEST, nan_mode="IGNORE")
+    return x
 
 
 def _may_be_infinite(values: tuple[Value, ...]) -> bool:

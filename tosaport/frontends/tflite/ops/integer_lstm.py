@@ -30,7 +30,6 @@ from tosaport.tosa_builder.recipes.tables import gather_entries
 GATE_SCALE = 2.0**-12
 """Of a gate's sum. Its activation has 15 fractional bits."""
 
-
 MAX_NORMALIZED_CELLS = 2048
 
 _INPUT, _FORGET, _CANDIDATE, _OUTPUT = range(-4, 0)
@@ -196,5 +195,5 @@ def _saturating_sum(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _clipped(b: Builder, x: Value, limit: float, scale: float) -> Value:
-    stored = int(min(limit / scale, x.dtype.max)) if limit > 0 else 0
+    stored = int(min(np.float32(limit) / np.float32(scale), x.dtype.max)) if limit > 0 else 0
     return b.clamp(x, -stored, stored) if stored else x

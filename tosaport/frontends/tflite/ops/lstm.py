@@ -27,12 +27,16 @@ from tosaport.tosa_builder.recipes.recurrent import Activation, LstmCell, LstmGa
 
 _WEIGHTS = 17
 """How many inputs hold one direction's weights and biases."""
+_MOST_INPUTS = 48
 
 
 def _operands(b: Builder, op: Node, rest: Sequence[Value | None]) -> list[Value | None]:
-    """Every input by its place. An empty one counts as omitted."""
-    pairs = zip(op.inputs[1:], rest, strict=True)
-    return [None, *(signed_weight(b, t, v) if t and v and v.size else None for t, v in pairs), *[None] * 48]
+    """Every input but the first, by its place. An empty one counts as omitted."""
+    operands: list[Value | None] = [None] * max(len(op.inputs), _MOST_INPUTS)
+    for place, value in enumerate(rest, start=1):
+        if value is not None and value.size:
+            operands[place] = signed_weight(b, op.input(place), value)
+    return operands
 
 
 def _states(inputs: Sequence[Value | None], first: int) -> dict[int, Value]:
@@ -55,11 +59,8 @@ def _float_lstm(
     b: Builder, sequence: Value, operands: LstmOperands, activation: int, asymmetric: bool
 ) -> tuple[Value, Step]:
     """The input's share of every gate at every step, and the cell that goes on from there."""
-    product, squash, gates = (
-        partial(float_product, asymmetric=asymmetric),
-        activation_function(activation),
-        operands.gates,
-    )
+    product = partial(float_product, asymmetric=asymmetric)
+    squash, gates = activation_function(activation), operands.gates
 
     def gate(gate: Gate, activation: Activation = sigmoid) -> LstmGate:
         peephole = gate.peephole and float_weight(b, gate.peephole)
@@ -83,17 +84,26 @@ def _float_lstm(
 
 
 @tflite_op(
-    "UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", types=("float32", "int8", "int16"),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    "LSTM",
+    types=("float32", "int8", "int16"),
     note="also hybrid; not the basic kernel; int16 needs `--match tflite-micro`",
-)  # fmt: skip
+)
 def lstm(
-    b: Builder, op: Node, x: Value, *rest: Value | None,
-    fused_activation_function: int = NONE, cell_clip: float = 0, proj_clip: float = 0,
-    time_major: bool = True, asymmetric_quantize_inputs: bool = False,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    x: Value,
+    *rest: Value | None,
+    fused_activation_function: int = NONE,
+    cell_clip: float = 0,
+    proj_clip: float = 0,
+    time_major: bool = True,
+    asymmetric_quantize_inputs: bool = False,
+) -> Value:
     inputs = _operands(b, op, rest)
     operands = LstmOperands.of(inputs[1 : 1 + _WEIGHTS], inputs[20:24], cell_clip, proj_clip)
-    sequence, states = time_first(b, b.with_rank(x, 3), time_major or x.rank == 2), _states(inputs, 18)
+    time_major = time_major or x.rank == 2
+    sequence, states = time_first(b, b.with_rank(x, 3), time_major), _states(inputs, 18)
     if x.dtype.is_float:
         if op.micro and not operands.is_plain:
             raise Refusal(
@@ -105,16 +115,23 @@ def lstm(
     else:
         step = IntegerLstm(op, operands, x, *states.values())
         shares = step.input_shares(b, sequence)
-    outputs = time_first(b, run_with_state(b, op, shares, states, step), time_major or x.rank == 2)
+    outputs = time_first(b, run_with_state(b, op, shares, states, step), time_major)
     return b.reshape(outputs, (*x.shape[:-1], -1))
 
 
 @tflite_op("BIDIRECTIONAL_SEQUENCE_LSTM", types=("float32",), note="also hybrid; no auxiliary input")
 def bidirectional_lstm(
-    b: Builder, op: Node, x: Value, *rest: Value | None,
-    fused_activation_function: int = NONE, cell_clip: float = 0, proj_clip: float = 0,
-    merge_outputs: bool = False, time_major: bool = True, asymmetric_quantize_inputs: bool = False,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    op: Node,
+    x: Value,
+    *rest: Value | None,
+    fused_activation_function: int = NONE,
+    cell_clip: float = 0,
+    proj_clip: float = 0,
+    merge_outputs: bool = False,
+    time_major: bool = True,
+    asymmetric_quantize_inputs: bool = False,
+) -> list[Value]:
     inputs, sequence = _operands(b, op, rest), time_first(b, x, time_major)
     refuse_auxiliary(inputs[39:])
 
@@ -125,6 +142,5 @@ def bidirectional_lstm(
         )
         return run_with_state(b, op, shares, _states(inputs, first_state), step, reverse=reverse)
 
-    return both_directions(
-        b, direction(1, 35, False), direction(1 + _WEIGHTS, 37, True), time_major, merge_outputs
-    )
+    forward, backward = direction(1, 35, reverse=False), direction(1 + _WEIGHTS, 37, reverse=True)
+    return both_directions(b, forward, backward, time_major, merge_outputs)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from tosaport.errors import ModelError, Refusal
-from tosaport.frontends.tflite.ops.common import flipped, kernel_scale, round_half_away
-from tosaport.frontends.tflite.registry import ANY, FLOAT, QUANTIZED, Node, quantization_of, tflite_op
+from tosaport.frontends.tflite.ops.common import flipped, kernel_scale, requantized, round_half_away
+from tosaport.frontends.tflite.registry import ANY, BITS, FLOAT, QUANTIZED, Node, quantization_of, tflite_op
 from tosaport.frontends.tflite.tensors import Complex, held_offset, held_quantization
 from tosaport.ir import F32, I32, I64, Array, DType, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import rounding
 from tosaport.tosa_builder.recipes.arithmetic import divide
+from tosaport.tosa_builder.recipes.elementwise import widened
 from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
-from tosaport.tosa_builder.recipes.rescale import rescale
 
 _PACKED_RANGES = {"int4": (-8, 7), "int2": (-2, 1), "uint4": (0, 15)}
 
@@ -32,16 +32,14 @@ def quantize(b: Builder, op: Node, x: Value) -> Value:
     low, high = _PACKED_RANGES.get(op.outputs[0].type, (dtype.min, dtype.max))
     if x.dtype.is_float:
         scales, zero_points = (target if target.axis is not None else op.quantization).arrays(x.rank)
-        steps = rounded_within(
-            b, divide(b, b.cast(x, F32), scales, exact=True), low - zero_points, high - zero_points
-        )
+        quotient = divide(b, b.cast(x, F32), scales, exact=True)
+        steps = rounded_within(b, quotient, low - zero_points, high - zero_points)
         return b.cast(b.add(steps, zero_points) if zero_points.any() else steps, dtype)
     source, target = quantization_of(x), op.quantization
     if source == target and x.dtype is dtype:
         return b.clamp(x, low, high)
     scale = kernel_scale(source.scale / target.scale)
-    sides = {"input_zp": source.zero_point, "output_zp": target.zero_point}
-    return b.clamp(rescale(b, x, scale, dtype, **sides, rounding="DOUBLE_ROUND"), low, high)
+    return b.clamp(requantized(b, op, x, scale, source.zero_point), low, high)
 
 
 def dequantized(b: Builder, x: Value) -> Value:
@@ -88,9 +86,19 @@ def cast(
         return Complex(*(b.cast(part, op.dtype) for part in parts))
     number = _number(b, op, x.real if isinstance(x, Complex) else x)
     is_wide = number.dtype.is_float or op.dtype.is_float or op.dtype is I64
-    if target.type in _PACKED_RANGES or ("uint32" in (source.type, target.type) and is_wide):
+    if "uint32" in (source.type, target.type) and is_wide:
         raise Refusal(f"a cast from {source.type} to {target.type}, which TOSA has no type for")
+    if number.dtype.is_float and op.dtype.is_integer:
+        number = _within_type(b, widened(b, number), target.type)
+    elif target.type in _PACKED_RANGES:
+        raise Refusal(f"a cast from {source.type} to {target.type}, which the runtimes have no kernel for")
     return flipped(b, rounding.convert(b, number, op.dtype), target)
+
+
+def _within_type(b: Builder, x: Value, type: str) -> Value:
+    """The kernel saturates, and takes a NaN for the greatest integer."""
+    low, high = _PACKED_RANGES.get(type) or (np.iinfo(type).min, np.iinfo(type).max)
+    return b.maximum(b.binary("minimum", x, high, nan_mode="IGNORE"), low)
 
 
 def _number(b: Builder, op: Node, x: Value) -> Value:
@@ -98,7 +106,7 @@ def _number(b: Builder, op: Node, x: Value) -> Value:
     return b.add(b.cast(x, I32), offset) if offset else x
 
 
-@tflite_op("BITCAST", types=("int8", "uint8", "int16", "uint16", "int32", "uint32"), note="between integers")
+@tflite_op("BITCAST", types=BITS, note="between integers")
 def bitcast(b: Builder, op: Node, x: Value) -> Value:
     if not op.dtype.is_integer or op.dtype.bits > 32:
         raise Refusal(f"a bit cast to {op.outputs[0].type}; TOSA can reinterpret only integers up to 32 bits")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from tosaport.errors import ModelError, Refusal
-from tosaport.frontends.tflite.ops.common import BOUNDS, NONE, TANH, kernel_scale
+from tosaport.frontends.tflite.ops.common import BOUNDS, NONE, TANH, kernel_scale, requantized
 from tosaport.frontends.tflite.ops.hybrid import float_product, float_weight, signed_weight
 from tosaport.frontends.tflite.registry import Node, quantization_of, tflite_op
-from tosaport.ir import I8, I32, Value
+from tosaport.ir import I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import fully_connected
 from tosaport.tosa_builder.recipes.fixed_point import shift_left, split_bits
@@ -45,10 +45,18 @@ def run_with_state(
 
 @tflite_op("SVDF", types=("float32", "int8"), note="also hybrid")
 def svdf(
-    b: Builder, op: Node, x: Value, feature_weight: Value, time_weight: Value, bias: Value | None,
+    b: Builder,
+    op: Node,
+    x: Value,
+    feature_weight: Value,
+    time_weight: Value,
+    bias: Value | None,
     state: Value,
-    *, rank: int, fused_activation_function: int = NONE, asymmetric_quantize_inputs: bool = False,
-) -> Value:  # fmt: skip
+    *,
+    rank: int,
+    fused_activation_function: int = NONE,
+    asymmetric_quantize_inputs: bool = False,
+) -> Value:
     """Each filter's newest feature joins its memory, which is then weighed. `rank` filters make a unit."""
     (batch, _), (filters, memory) = x.shape, time_weight.shape
     if x.dtype.is_float:
@@ -64,9 +72,8 @@ def svdf(
         terms = b.reshape(b.mul(history, weight), (batch, filters // rank, rank * memory))
         if bias is not None:
             terms = b.concat([terms, b.broadcast_to(b.reshape(bias, (-1, 1)), (*terms.shape[:2], 1))], 2)
-        return b.reshape(
-            b.reduce("reduce_sum", terms, [2]) if x.dtype.is_float else _wrapping_sum(b, terms), (batch, -1)
-        )
+        total = b.reduce("reduce_sum", terms, [2]) if x.dtype.is_float else _wrapping_sum(b, terms)
+        return b.reshape(total, (batch, -1))
 
     if x.dtype.is_float:
         total = weighed(history, float_weight(b, signed_weight(b, op.input(2), time_weight)))
@@ -75,7 +82,7 @@ def svdf(
     kept, target = quantization_of(state), op.quantization
     total = weighed(centered(b, history, kept.zero_point if op.micro else 0), b.cast(time_weight, I32))
     scale = kernel_scale(kept.scale * quantization_of(time_weight).scale / target.scale)
-    return rescale(b, total, scale, I8, output_zp=target.zero_point, rounding="DOUBLE_ROUND")
+    return requantized(b, op, total, scale)
 
 
 def _wrapping_sum(b: Builder, terms: Value) -> Value:
@@ -95,9 +102,16 @@ def _integer_features(b: Builder, op: Node, x: Value, weight: Value, state: Valu
 
 
 def _rnn(
-    b: Builder, op: Node, sequence: Value, operands: Sequence[Value], first: int, activation: int,
-    asymmetric: bool, *, reverse: bool = False,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    sequence: Value,
+    operands: Sequence[Value],
+    first: int,
+    activation: int,
+    asymmetric: bool,
+    *,
+    reverse: bool = False,
+) -> Value:
     """`operands` are the input weights, recurrent weights, bias and state, from input `first` on."""
     weight, recurrent = (signed_weight(b, op.input(first + i), operands[i]) for i in (0, 1))
     product = partial(float_product, asymmetric=asymmetric)
@@ -108,27 +122,37 @@ def _rnn(
 
 @tflite_op("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", types=("float32",), note="also hybrid")
 def rnn(
-    b: Builder, op: Node, x: Value, weight: Value, recurrent: Value, bias: Value, state: Value,
-    *, time_major: bool = True, fused_activation_function: int = NONE,
+    b: Builder,
+    op: Node,
+    x: Value,
+    weight: Value,
+    recurrent: Value,
+    bias: Value,
+    state: Value,
+    *,
+    time_major: bool = True,
+    fused_activation_function: int = NONE,
     asymmetric_quantize_inputs: bool = False,
-) -> Value:  # fmt: skip
+) -> Value:
     sequence = time_first(b, b.with_rank(x, 3), time_major)
-    operands, options = (
-        (weight, recurrent, bias, state),
-        (fused_activation_function, asymmetric_quantize_inputs),
-    )
-    outputs = time_first(b, _rnn(b, op, sequence, operands, 1, *options), time_major)
-    return b.reshape(outputs, (*x.shape[:-1], -1))
+    operands = weight, recurrent, bias, state
+    outputs = _rnn(b, op, sequence, operands, 1, fused_activation_function, asymmetric_quantize_inputs)
+    return b.reshape(time_first(b, outputs, time_major), (*x.shape[:-1], -1))
 
 
 @tflite_op(
     "BIDIRECTIONAL_SEQUENCE_RNN", types=("float32",), note="also hybrid, if batch-major; no auxiliary input"
 )
 def bidirectional_rnn(
-    b: Builder, op: Node, x: Value, *rest: Value | None,
-    time_major: bool = False, fused_activation_function: int = NONE, merge_outputs: bool = False,
+    b: Builder,
+    op: Node,
+    x: Value,
+    *rest: Value | None,
+    time_major: bool = False,
+    fused_activation_function: int = NONE,
+    merge_outputs: bool = False,
     asymmetric_quantize_inputs: bool = False,
-) -> list[Value]:  # fmt: skip
+) -> list[Value]:
     operands = [operand for operand in rest[:8] if operand is not None]
     refuse_auxiliary(rest[8:])
     if len(operands) != 8:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from tosaport.errors import Refusal
-from tosaport.frontends.tflite.ops.common import is_quantized, kernel_scale
+from tosaport.frontends.tflite.ops.common import is_quantized, kernel_scale, requantized
+from tosaport.frontends.tflite.ops.infinities import LARGEST
 from tosaport.frontends.tflite.registry import (
     FLOAT,
     INTEGER,
@@ -17,10 +18,10 @@ from tosaport.frontends.tflite.registry import (
     tflite_op,
 )
 from tosaport.frontends.tflite.tensors import held_offset
-from tosaport.ir import I16, Value
+from tosaport.ir import F32, I16, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import quantized, reductions
-from tosaport.tosa_builder.recipes.rescale import MAX_SHIFT, UNIT_SCALE, FixedScale, centered, rescale
+from tosaport.tosa_builder.recipes.rescale import MAX_SHIFT, UNIT_SCALE, FixedScale, centered
 from tosaport.tosa_builder.recipes.scans import cumulative
 
 MAX_QUANTIZED_FACTORS = 256
@@ -46,15 +47,32 @@ def mean_or_sum(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: bool =
         bits = min(count.bit_length() - 1, MAX_SHIFT - int(scale.shift[0]))
         scale = FixedScale((scale.multiplier << bits) // count, scale.shift + bits)
     total = quantized.total(b, x, source.zero_point, reduced)
-    result = rescale(b, total, scale, x.dtype, output_zp=target.zero_point, rounding="DOUBLE_ROUND")
-    return b.reshape(result, reductions.reduced_shape(x, reduced, keep_dims))
+    return b.reshape(requantized(b, op, total, scale), reductions.reduced_shape(x, reduced, keep_dims))
 
 
 @tflite_op("REDUCE_MAX", "REDUCE_MIN", types=(*NUMERIC, "bool"))
 @tflite_op("REDUCE_ANY", "REDUCE_ALL", types=("bool",))
 def reduce_extreme(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: bool = False) -> Value:
     is_max = op.operator.type in ("REDUCE_MAX", "REDUCE_ANY")
-    return (reductions.reduce_max if is_max else reductions.reduce_min)(b, x, _axes(x, axes), keep_dims)
+    reduced = _axes(x, axes)
+    if x.dtype is F32 and x.size:
+        return b.reshape(
+            _float_extreme(b, x, reduced, is_max), reductions.reduced_shape(x, reduced, keep_dims)
+        )
+    return (reductions.reduce_max if is_max else reductions.reduce_min)(b, x, reduced, keep_dims)
+
+
+def _float_extreme(b: Builder, x: Value, axes: list[int], is_max: bool) -> Value:
+    """The kernel keeps its first guess until an element beats it, which no NaN does. That guess is the
+    furthest finite float or, for a whole tensor, the first element."""
+    result = x
+    for axis in reversed(axes):
+        result = b.op("reduce_max" if is_max else "reduce_min", result, axis=axis, nan_mode="IGNORE")
+    if len(axes) < x.rank:
+        name, guess = ("maximum", -LARGEST) if is_max else ("minimum", LARGEST)
+        return b.binary(name, result, guess, nan_mode="IGNORE")
+    first = b.slice(x, [0] * x.rank, [1] * x.rank)
+    return b.select(b.equal(first, first), result, first)
 
 
 @tflite_op(
@@ -79,13 +97,15 @@ def reduce_product(b: Builder, op: Node, x: Value, axes: Ints, *, keep_dims: boo
         scaled = b.mul(b.slice_axis(factors, 0, index, 1), scale.multiplier)
         product = b.mul(product, scaled, shift=int(scale.shift[0]))
     product = b.clamp(b.mul(product, scale.multiplier, shift=int(scale.shift[0])), -(1 << 16), 1 << 16)
-    result = rescale(b, product, UNIT_SCALE, x.dtype, output_zp=target.zero_point)
-    return b.reshape(result, reductions.reduced_shape(x, reduced, keep_dims))
+    return b.reshape(requantized(b, op, product, UNIT_SCALE), reductions.reduced_shape(x, reduced, keep_dims))
 
 
 @tflite_op("ARG_MAX", "ARG_MIN", types=(*FLOAT, "int8", "uint8", "int16", "int32", "bool"))
 def arg_extreme(b: Builder, op: Node, x: Value, axis: int, *, output_type: int = 0) -> Value:
-    return reductions.arg_extreme(b, x, checked_axis(axis, x.rank), largest=op.operator.type == "ARG_MAX")
+    axis, largest = checked_axis(axis, x.rank), op.operator.type == "ARG_MAX"
+    if x.dtype.is_float and x.size:
+        return b.op("argmax", x if largest else b.negate(x), axis=axis, nan_mode="IGNORE")
+    return reductions.arg_extreme(b, x, axis, largest=largest)
 
 
 @tflite_op("CUMSUM", types=(*FLOAT, *INTEGER))
@@ -95,9 +115,11 @@ def cumsum(
     return cumulative(b, x, checked_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
 
 
-@tflite_op("TOPK_V2", types=NUMERIC)
+@tflite_op("TOPK_V2", types=NUMERIC, note="a NaN ranks with minus infinity")
 def top_k(b: Builder, op: Node, x: Value, k: int) -> list[Value]:
-    from tosaport.tosa_builder.recipes import sorting
+    from tosaport.tosa_builder.recipes import indexing, sorting
 
-    values, indices = sorting.top_k(b, x, k)
+    keys = b.binary("maximum", x, -math.inf, nan_mode="IGNORE") if x.dtype.is_float else x
+    _, indices = sorting.top_k(b, keys, k)
+    values = indexing.gather_elements(b, x, indices, -1, wrap=False)
     return [values, b.cast(indices, I16) if op.outputs[-1].type == "int16" else indices]

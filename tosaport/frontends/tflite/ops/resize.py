@@ -1,4 +1,4 @@
-"""Resampling, and moving elements between space, depth and batch."""
+"""Resampling images."""
 
 from __future__ import annotations
 
@@ -9,13 +9,11 @@ import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.tflite.ops.common import round_half_away
-from tosaport.frontends.tflite.ops.shapes import sides_of, stored_zero
 from tosaport.frontends.tflite.ops.weighted import as_i32
-from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, REAL, Ints, Node, movement_op, tflite_op
+from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, Ints, Node, tflite_op
 from tosaport.ir import F32, I8, Array, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import resize
-from tosaport.tosa_builder.recipes.convolution import spread_out
 from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
 from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, FixedScale, centered, rescale
 from tosaport.tosa_builder.recipes.resize import Sampling
@@ -43,7 +41,7 @@ def _float32_positions(sampling: Sampling, half_pixel: bool) -> Array:
     return (np.arange(sampling.size, dtype=np.float32) + np.float32(half_pixel / 2)) * step
 
 
-@tflite_op("RESIZE_NEAREST_NEIGHBOR", types=(*FLOAT, *QUANTIZED))
+@tflite_op("RESIZE_NEAREST_NEIGHBOR", types=(*FLOAT, *QUANTIZED, "int32"))
 def resize_nearest_neighbor(
     b: Builder,
     op: Node,
@@ -53,10 +51,10 @@ def resize_nearest_neighbor(
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Value:
-    half_pixel, nearest = half_pixel_centers and not op.micro, round_half_away if align_corners else np.floor
-    samplings = _samplings(x, size, align_corners, half_pixel)
+    nearest = round_half_away if align_corners else np.floor
+    samplings = _samplings(x, size, align_corners, half_pixel_centers)
     indices = [
-        np.minimum(nearest(_float32_positions(sampling, half_pixel)), source - 1).astype(np.int64)
+        np.minimum(nearest(_float32_positions(sampling, half_pixel_centers)), source - 1).astype(np.int64)
         for sampling, source in zip(samplings, x.shape[1:3], strict=True)
     ]
     return resize.resize_nearest(b, x, indices, [sampling.step for sampling in samplings])
@@ -80,9 +78,8 @@ def resize_bilinear(
     if x.dtype.is_float:
         return resize.resize_linear(b, x, samplings)
     if op.input(0).type != "uint8":
-        return _integer_bilinear(
-            b, x, [_on_grid(s, half_pixel_centers) for s in samplings], away_from_zero=True
-        )
+        samplings = [_on_grid(sampling, half_pixel_centers) for sampling in samplings]
+        return _integer_bilinear(b, x, samplings, away_from_zero=True)
     if all(256 % number.denominator == 0 for s in samplings for number in (s.step, s.start)):
         return _integer_bilinear(b, x, samplings, away_from_zero=False)
     positions = [
@@ -139,55 +136,3 @@ def _uint8_bilinear(b: Builder, x: Value, positions: list[Array]) -> Value:
     for term in (*others, b.const(0.5, F32)):
         first = b.add(first, term)
     return b.cast(b.add(b.op("floor", first), I8.min), I8)
-
-
-@movement_op("SPACE_TO_DEPTH")
-def space_to_depth(b: Builder, op: Node, x: Value, *, block_size: int) -> Value:
-    batch, height, width, _ = x.shape
-    rows, columns = height // block_size, width // block_size
-    if block_size < 1 or height % block_size or width % block_size:
-        raise ModelError(f"blocks of {block_size} do not divide an input of shape {x.shape}")
-    blocks = b.transpose(b.reshape(x, (batch * rows, block_size, columns, -1)), (0, 2, 1, 3))
-    return b.reshape(blocks, (batch, rows, columns, -1))
-
-
-@movement_op("DEPTH_TO_SPACE")
-def depth_to_space(b: Builder, op: Node, x: Value, *, block_size: int) -> Value:
-    batch, height, width, depth = x.shape
-    if block_size < 1 or depth % block_size**2:
-        raise ModelError(f"blocks of {block_size} do not divide an input of shape {x.shape}")
-    blocks = b.transpose(b.reshape(x, (batch * height, width, block_size, -1)), (0, 2, 1, 3))
-    return b.reshape(blocks, (batch, height * block_size, width * block_size, -1))
-
-
-@tflite_op("SPACE_TO_BATCH_ND", types=REAL)
-def space_to_batch_nd(b: Builder, op: Node, x: Value, block: Ints, paddings: Array) -> Value:
-    count = len(block)
-    x = b.pad(x, [(0, 0), *sides_of(paddings, count), *[(0, 0)] * (x.rank - count - 1)], stored_zero(op))
-    spatial, rest = x.shape[1 : count + 1], x.shape[count + 1 :]
-    if min(block) < 1 or np.any(np.mod(spatial, block)):
-        raise ModelError(f"blocks of {block} do not divide the padded shape {x.shape}")
-    outer = [size // step for size, step in zip(spatial, block, strict=True)]
-    blocks = b.reshape(x, (x.shape[0], *np.ravel([outer, block], "F"), -1))
-    order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)]
-    return b.reshape(b.transpose(blocks, order), (-1, *outer, *rest))
-
-
-@movement_op("BATCH_TO_SPACE_ND")
-def batch_to_space_nd(b: Builder, op: Node, x: Value, block: Ints, crops: Array) -> Value:
-    count = len(block)
-    spatial, rest = x.shape[1 : count + 1], x.shape[count + 1 :]
-    if min(block) < 1 or x.shape[0] % math.prod(block):
-        raise ModelError(f"blocks of {block} do not divide a batch of {x.shape[0]}")
-    blocks = b.reshape(x, (*block, -1, *spatial, math.prod(rest)))
-    order = [count, *(axis for step in range(count) for axis in (count + 1 + step, step)), 2 * count + 1]
-    whole = b.reshape(b.transpose(blocks, order), (-1, *np.multiply(spatial, block), *rest))
-    cuts = [(-before, -after) for before, after in sides_of(crops, count)]
-    return b.pad(whole, [(0, 0), *cuts, *[(0, 0)] * len(rest)])
-
-
-@tflite_op("DILATE", types=REAL)
-def dilate(b: Builder, op: Node, x: Value, dilations: Ints, value: Array) -> Value:
-    for axis, step in zip(range(x.rank), dilations, strict=True):
-        x = spread_out(b, x, axis, step, value.item())
-    return x

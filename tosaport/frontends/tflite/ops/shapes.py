@@ -24,6 +24,7 @@ from tosaport.frontends.tflite.tensors import Complex, held_offset, held_quantiz
 from tosaport.ir import Array, Quantization, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import slicing
+from tosaport.tosa_builder.recipes.rescale import UINT8_OFFSET
 from tosaport.tosa_builder.recipes.tables import tabulate
 
 MAX_RANGE = 1 << 26
@@ -32,13 +33,9 @@ MAX_RANGE = 1 << 26
 @movement_op("RESHAPE")
 def reshape(b: Builder, op: Node, x: Value, shape: Array | None, *, new_shape: Ints = ()) -> Value:
     """The shape input counts only if it is a vector. Old files wrote a scalar's shape as [0]."""
-    sizes = (
-        tuple(shape.tolist())
-        if shape is not None and shape.ndim == 1
-        else ()
-        if new_shape == (0,)
-        else new_shape
-    )
+    sizes = () if new_shape == (0,) else new_shape
+    if shape is not None and shape.ndim == 1:
+        sizes = tuple(shape.tolist())
     if op.micro and not sizes:
         sizes = op.outputs[0].shape
     known = math.prod(size for size in sizes if size != -1)
@@ -51,9 +48,8 @@ def reshape(b: Builder, op: Node, x: Value, shape: Array | None, *, new_shape: I
 
 @movement_op("SQUEEZE")
 def squeeze(b: Builder, op: Node, x: Value, *, squeeze_dims: Ints = ()) -> Value:
-    axes = {checked_axis(axis, x.rank) for axis in squeeze_dims} or {
-        a for a, size in enumerate(x.shape) if size == 1
-    }
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    axes = {checked_axis(axis, x.rank) for axis in squeeze_dims or ones}
     return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
@@ -85,10 +81,12 @@ def _requantized(b: Builder, x: Value, target: Quantization) -> Value:
     if source == target:
         return x
     ratio = np.float32(source.scale) * (np.float32(1) / np.float32(target.scale))
-    bias = np.float32(-source.zero_point - 128) * ratio
-    return tabulate(
-        b, x, lambda held: round_half_away((held + 128).astype(np.float32) * ratio + bias) + target.zero_point
-    )
+    bias = np.float32(-source.zero_point - UINT8_OFFSET) * ratio
+
+    def entries(held: Array) -> Array:
+        return round_half_away((held + UINT8_OFFSET).astype(np.float32) * ratio + bias) + target.zero_point
+
+    return tabulate(b, x, entries)
 
 
 @movement_op("PACK")
@@ -112,20 +110,17 @@ def split(b: Builder, op: Node, axis: int, x: Value, *, num_splits: int = 0) -> 
 @movement_op("SPLIT_V")
 def split_v(b: Builder, op: Node, x: Value, sizes: Ints, axis: int, *, num_splits: int = 0) -> list[Value]:
     axis = checked_axis(axis, x.rank)
-    return slicing.split(
-        b, x, axis, [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes]
-    )
+    rest = x.shape[axis] - sum(size for size in sizes if size != -1)
+    return slicing.split(b, x, axis, [rest if size == -1 else size for size in sizes])
 
 
 @movement_op("TILE")
 def tile(b: Builder, op: Node, x: Value, multiples: Ints) -> Value:
     if len(multiples) != x.rank or min(multiples, default=0) < 0:
         raise ModelError(f"cannot tile {x.shape} by {multiples}")
-    return (
-        b.tile(x, multiples)
-        if all(multiples)
-        else b.full(np.multiply(x.shape, multiples).tolist(), 0, x.dtype)
-    )
+    if not all(multiples):
+        return b.full(np.multiply(x.shape, multiples).tolist(), 0, x.dtype)
+    return b.tile(x, multiples)
 
 
 @movement_op("BROADCAST_TO")
@@ -148,9 +143,8 @@ def zeros_like(b: Builder, op: Node, x: Value) -> Value:
 @movement_op("REVERSE_V2")
 def reverse(b: Builder, op: Node, x: Value, axes: Ints) -> Value:
     flipped = {checked_axis(axis, x.rank) for axis in axes}
-    return slicing.strided_slice(
-        b, x, [range(size)[:: -1 if a in flipped else 1] for a, size in enumerate(x.shape)]
-    )
+    ranges = [range(size)[:: -1 if axis in flipped else 1] for axis, size in enumerate(x.shape)]
+    return slicing.strided_slice(b, x, ranges)
 
 
 def stored_zero(op: Node) -> int:
@@ -167,21 +161,8 @@ def sides_of(paddings: Array, rank: int) -> list[tuple[int, int]]:
 
 @tflite_op("PAD", "PADV2", types=REAL)
 def pad(b: Builder, op: Node, x: Value, paddings: Array, value: Value | None) -> Value:
-    sides = sides_of(paddings, x.rank)
-    shape = [size + sum(pair) for size, pair in zip(x.shape, sides, strict=True)]
-    filler = b.const(stored_zero(op), x.dtype) if value is None else b.reshape(value, ())
-    if x.size == 0:
-        return b.broadcast_to(filler, shape)
-    if filler.data is not None:
-        return b.pad(x, sides, filler)
-    # PAD takes only a constant.
-    for axis, pair in enumerate(sides):
-        before, after = (
-            b.broadcast_to(filler, slicing.with_size(x.shape, axis, amount)) if amount else None
-            for amount in pair
-        )
-        x = b.concat([part for part in (before, x, after) if part is not None], axis)
-    return x
+    fill = b.const(stored_zero(op), x.dtype) if value is None else value
+    return slicing.pad_with(b, x, sides_of(paddings, x.rank), fill)
 
 
 @movement_op("MIRROR_PAD")

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from tosaport.errors import Refusal
 from tosaport.frontends.tflite.ops.common import exact_log2
-from tosaport.ir import I8, I16, I32, Array, Quantization, Value
+from tosaport.ir import I8, I16, Array, Quantization, Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes import fixed_point
+from tosaport.tosa_builder.recipes import fixed_point_tables
 from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
 from tosaport.tosa_builder.recipes.integer_softmax import input_radius
 from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, FixedScale, centered, rescale
 from tosaport.tosa_builder.recipes.tables import FRACTION_BITS, every_value, tabulate
 
 _LAST = 255
-
-
-def folded(build: Callable[[Builder, Value], Value], numbers: Array) -> Array:
-    """What a fixed-point recipe makes of `numbers`."""
-    data = build(Builder(), Builder.const(numbers, I32)).data
-    assert data is not None
-    return data.astype(np.int64)
+_FUNCTIONS = {False: fixed_point_tables.logistic, True: fixed_point_tables.tanh}
 
 
 @cache
@@ -77,12 +70,12 @@ def micro_sigmoid_8(b: Builder, x: Value, source: Quantization, *, is_tanh: bool
     """TFLite Micro evaluates in Q4, where LiteRT tabulates the real function."""
     scale = FixedScale.nearest(source.scale * (1 << 27))
     radius = input_radius(4, scale)
-    function, bits, zero_point = (fixed_point.tanh, 24, 0) if is_tanh else (fixed_point.logistic, 23, I8.min)
+    bits, zero_point = (24, 0) if is_tanh else (23, I8.min)
 
     def entries(stored: Array) -> Array:
         offset = stored - source.zero_point
         inside = scale.apply(np.where(np.abs(offset) < radius, offset, 0)) if radius > 1 else 0 * offset
-        result = folded(lambda b, q4: fixed_point.divide_by_power_of_two(b, function(b, q4, 4), bits), inside)
+        result = fixed_point_tables.divide_by_power_of_two(_FUNCTIONS[is_tanh](inside, 4), bits)
         return np.select([offset <= -radius, offset >= radius], [I8.min, I8.max], result + zero_point)
 
     return tabulate(b, x, entries)
@@ -91,6 +84,5 @@ def micro_sigmoid_8(b: Builder, x: Value, source: Quantization, *, is_tanh: bool
 @cache
 def lstm_table(is_tanh: bool, integer_bits: int) -> Array:
     """LiteRT's LSTM works in 16-bit fixed point, whose roundings only a table of every value repeats."""
-    function = fixed_point.tanh if is_tanh else fixed_point.logistic
-    entries = folded(lambda b, x: function(b, x, integer_bits, 16), every_value(I16))
+    entries = _FUNCTIONS[is_tanh](every_value(I16).astype(np.int32), integer_bits, 16)
     return entries.astype(np.int16).reshape(1, -1, 1)

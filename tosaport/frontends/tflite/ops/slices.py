@@ -43,12 +43,22 @@ def slice_op(b: Builder, op: Node, x: Value, begin: Value, size: Ints) -> Value:
     return b.slice(x, firsts, sizes) if all(sizes) else b.full(sizes, 0, x.dtype)
 
 
-@movement_op("STRIDED_SLICE", note="only a shrunk axis may take its `begin` at run time")
+@movement_op("STRIDED_SLICE", note="a `begin` known only at run time needs a shrunk axis, or `offset`")
 def strided_slice(
-    b: Builder, op: Node, x: Value, begin: Value, end: Value, strides: Ints,
-    *, begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0, offset: bool = False,
-) -> Value:  # fmt: skip
+    b: Builder,
+    op: Node,
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Ints,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    offset: bool = False,
+) -> Value:
     """With `offset`, each end counts from its begin."""
     ranges: list[range] = []
     shape: list[int] = []
@@ -65,12 +75,25 @@ def strided_slice(
             if first is None and not begin_mask & bit:
                 x, first = indexing.gather(b, x, b.slice_axis(begin, 0, index, 1), axis), 0
             ranges.append(range(x.shape[axis])[None if begin_mask & bit else first :: step][:1])
+        elif offset and first is None and last is not None and not (begin_mask | end_mask) & bit:
+            x = _from_run_time_start(b, x, axis, b.slice_axis(begin, 0, index, 1), range(0, last, step))
+            ranges.append(range(x.shape[axis]))
+            shape.append(x.shape[axis])
         else:
             start, stop = _bound(op, 1, first, begin_mask & bit), _bound(op, 2, last, end_mask & bit)
             ranges.append(_span(x.shape[axis], start, stop, step, offset))
             shape.append(len(ranges[-1]))
     rest = x.shape[len(ranges) :]
     return b.reshape(slicing.strided_slice(b, x, [*ranges, *map(range, rest)]), (*shape, *rest))
+
+
+def _from_run_time_start(b: Builder, x: Value, axis: int, start: Value, distances: range) -> Value:
+    """As the kernel does, this counts a negative start from the end, and brings it within the axis."""
+    size = x.shape[axis]
+    if len(distances) > size:
+        raise ModelError(f"a slice of {len(distances)} elements does not fit in an axis of {size}")
+    start = b.clamp(indexing.checked_indices(b, start, size), 0, size - 1)
+    return indexing.gather(b, x, b.add(start, np.array(distances, np.int64)), axis, wrap=False)
 
 
 def _skipped_sizes(x: Value, axis: int, later: range, new_axis_mask: int) -> Ints:

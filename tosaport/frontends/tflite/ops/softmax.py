@@ -11,7 +11,6 @@ from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, Node, quantizat
 from tosaport.ir import I8, I16, Quantization, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import integer_softmax
-from tosaport.tosa_builder.recipes.softmax import log_softmax, softmax
 
 _INT16_SPAN = I16.max - I16.min
 _EXP_RANGE = 10.0
@@ -27,6 +26,8 @@ def _check_rank(x: Value) -> None:
 def softmax_op(b: Builder, op: Node, x: Value, *, beta: float) -> Value:
     _check_rank(x)
     if x.dtype.is_float:
+        from tosaport.tosa_builder.recipes.softmax import softmax
+
         return softmax(b, x, beta=beta)
     if op.dtype not in (x.dtype, I16):
         raise Refusal(f"a softmax from {op.input(0).type} to {op.outputs[0].type}")
@@ -51,5 +52,7 @@ def softmax_op(b: Builder, op: Node, x: Value, *, beta: float) -> Value:
 def log_softmax_op(b: Builder, op: Node, x: Value) -> Value:
     _check_rank(x)
     if x.dtype.is_float:
+        from tosaport.tosa_builder.recipes.softmax import log_softmax
+
         return log_softmax(b, x)
     return integer_softmax.log_softmax_8(b, x, quantization_of(x).scale)

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from tosaport.errors import ModelError, Refusal
-from tosaport.frontends.tflite.ops.common import kernel_scale
+from tosaport.frontends.tflite.ops.common import kernel_scale, requantized
 from tosaport.frontends.tflite.registry import Node, quantization_of
 from tosaport.ir import I4, I8, I16, I32, I48, Array, Value
 from tosaport.tosa_builder import Builder
@@ -24,16 +24,22 @@ class Layer(Protocol):
     """A convolution or a product, with everything fixed but its operands."""
 
     def __call__(
-        self, x: Value, weight: Value, bias: Value | None,
-        *, input_zp: int = ..., weight_zp: int = ..., finish: Finish = ...,
-    ) -> Value: ...  # fmt: skip
+        self,
+        x: Value,
+        weight: Value,
+        bias: Value | None,
+        *,
+        input_zp: int = ...,
+        weight_zp: int = ...,
+        finish: Finish = ...,
+    ) -> Value: ...
 
 
 def check_operands(x: Value, weight: Value, bias: Value | None, channels: int) -> None:
     if bias is not None and bias.size != channels:
         raise ModelError(f"the bias has {bias.size} elements for {channels} output channels")
-    if weight.dtype is not (x.dtype if x.dtype.is_float else I8) and weight.dtype is not I8:
-        raise Refusal(f"{weight.dtype} weights for an {x.dtype} input, which TOSA cannot multiply")
+    if weight.dtype is not I8 and not (weight.dtype is x.dtype and x.dtype.is_float):
+        raise Refusal(f"{weight.dtype} weights for an {x.dtype} input, which TOSA's convolutions do not take")
     if bias is not None and bias.dtype.is_float != x.dtype.is_float:
         raise Refusal(f"an {bias.dtype} bias for an {x.dtype} input")
 
@@ -78,12 +84,9 @@ def integer_bias(b: Builder, x: Value, bias: Value | None) -> Value | None:
     return b.const(bias.data.reshape(-1), I48)
 
 
-def accumulates_in_32_bits(op: Node, bias: Value | None, quantized_bias_type: int) -> bool:
-    """For a 16-bit layer. LiteRT goes by the option, and TFLite Micro by the bias."""
-    has_narrow_bias = bias is not None and bias.dtype is I32
-    if op.micro:
-        return bias is None or has_narrow_bias
-    return has_narrow_bias or quantized_bias_type == INT32
+def accumulates_in_32_bits(bias: Value | None, quantized_bias_type: int) -> bool:
+    """For a 16-bit layer."""
+    return quantized_bias_type == INT32 if bias is None else bias.dtype is I32
 
 
 def as_i32(b: Builder, total: Value) -> Value:
@@ -94,9 +97,10 @@ def requantizer(b: Builder, op: Node, scale: FixedScale, in_32_bits: bool = Fals
     """The kernels round twice from 32 bits, and once, with a 16-bit multiplier, from 64."""
 
     def finish(total: Value, channels: slice) -> Value:
-        total, own = as_i32(b, total) if in_32_bits else total, scale.of_channels(channels)
-        own = own.narrowed() if total.dtype is I48 else own
-        return rescale(b, total, own, op.dtype, output_zp=op.quantization.zero_point, rounding="DOUBLE_ROUND")
+        if in_32_bits:
+            total = as_i32(b, total)
+        own = scale.of_channels(channels)
+        return requantized(b, op, total, own.narrowed() if total.dtype is I48 else own)
 
     return finish
 
@@ -109,10 +113,15 @@ def input_zero_point(x: Value) -> int:
 
 
 def integer_convolution(
-    b: Builder, op: Node, layer: Layer, x: Value, weight: Value, bias: Value | None,
-    *, channel_axis: int = 0, in_32_bits: bool = False,
-) -> Value:  # fmt: skip
-    scales = weight_scales(weight, channel_axis)
+    b: Builder,
+    op: Node,
+    layer: Layer,
+    x: Value,
+    weight: Value,
+    scales: Array,
+    bias: Value | None,
+    in_32_bits: bool,
+) -> Value:
     scale = kernel_scale(output_scales(op, x, scales))
     return layer(
         x,
