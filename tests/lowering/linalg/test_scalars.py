@@ -10,11 +10,10 @@ from tosaport.errors import VerifyError
 from tosaport.ir import BF16, BOOL, F16, F32, F64, I4, I8, I32, I48, I64, INDEX, Graph, Module, Op, Value
 from tosaport.lowering.linalg import verify_linalg
 from tosaport.lowering.linalg.emitter import LinalgEmitter
-from tosaport.lowering.linalg.scalars import CMPF_PREDICATES, CMPI_PREDICATES, SCALAR_OPS, scalar, scalar_type
+from tosaport.lowering.linalg.scalars import PREDICATES, SCALAR_OPS, scalar, scalar_type
 from tosaport.runtime.linalg import LinalgExecutor
 
 TYPES = (BOOL, I4, I8, I32, I48, I64, F16, BF16, F32, F64)
-PREDICATES = {"arith.cmpi": CMPI_PREDICATES, "arith.cmpf": CMPF_PREDICATES}
 
 
 def operand_rows(name, dtype):

@@ -11,10 +11,11 @@ from typing import Any
 from tosaport.errors import ModelError, UnsupportedError
 from tosaport.formats.mlir import forms
 from tosaport.formats.mlir.linalg_reader import is_known, lacking
-from tosaport.formats.mlir.linalg_writer import MLIR_DYNAMIC, PREDICATES
+from tosaport.formats.mlir.linalg_writer import MLIR_DYNAMIC
 from tosaport.formats.mlir.parser import Argument, CustomForm, Parser
 from tosaport.formats.mlir.syntax import Number, Operation, Region, Type
 from tosaport.ir import BOOL, I64, INDEX, TensorType, Value
+from tosaport.lowering.linalg.scalars import PREDICATES
 
 _INDEX = Type(TensorType((), INDEX, scalar=True))
 _STRUCTURED_KEYWORD = re.compile(r"(indexing_maps|permutation|dimensions|kind|attrs)\s*+=")

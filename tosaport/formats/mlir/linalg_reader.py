@@ -7,7 +7,7 @@ from typing import Any
 
 from tosaport.errors import Refusal
 from tosaport.formats.mlir.linalg_equivalents import EQUIVALENTS, on_tensors
-from tosaport.formats.mlir.linalg_writer import MLIR_DYNAMIC, PREDICATES
+from tosaport.formats.mlir.linalg_writer import MLIR_DYNAMIC
 from tosaport.formats.mlir.syntax import Number, Operation, Type
 from tosaport.formats.mlir.tosa_reader import TosaConverter
 from tosaport.formats.mlir.type_parser import MAX_ELEMENTS
@@ -17,7 +17,7 @@ from tosaport.lowering.linalg.affine import AffineMap
 from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
 from tosaport.lowering.linalg.emitter import LinalgEmitter
 from tosaport.lowering.linalg.named import NAMED_OPS
-from tosaport.lowering.linalg.scalars import SCALAR_OPS, scalar_type
+from tosaport.lowering.linalg.scalars import PREDICATES, SCALAR_OPS, scalar_type
 from tosaport.lowering.linalg.shapes import STATIC_SHAPES
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
 from tosaport.lowering.linalg.undefined import MAY_OVERFLOW, NO_OVERFLOW

@@ -10,13 +10,12 @@ from tosaport.formats.mlir.printer import Named, Printer
 from tosaport.ir import I32, I64, Graph, Module, Op, Value
 from tosaport.lowering.linalg.dialect import DYNAMIC
 from tosaport.lowering.linalg.named import NAMED_OPS
-from tosaport.lowering.linalg.scalars import CMPF_PREDICATES, CMPI_PREDICATES
+from tosaport.lowering.linalg.scalars import PREDICATES
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
 
 MLIR_DYNAMIC = I64.min
 """How MLIR marks an offset or size that an operand gives."""
 
-PREDICATES = {"arith.cmpi": CMPI_PREDICATES, "arith.cmpf": CMPF_PREDICATES}
 UNSEGMENTED_OPS = ("linalg.reduce", "linalg.transpose", "linalg.broadcast")
 """The structured ops that have as many inputs as inits, and so need not count them."""
 

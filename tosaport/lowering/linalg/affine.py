@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Literal
 
 
@@ -31,7 +31,7 @@ class Division:
         return f"(({self.dividend}) {self.kind} {self.divisor})"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class AffineExpr:
     """`offset` plus a sum of (loop number or division) * coefficient.
 
@@ -45,7 +45,7 @@ class AffineExpr:
     def of(cls, value: AffineExpr | int) -> AffineExpr:
         return value if isinstance(value, AffineExpr) else cls((), int(value))
 
-    @property
+    @cached_property
     def loop(self) -> int | None:
         """The loop, if this is nothing but one loop's index."""
         if self.offset or len(self.terms) != 1:
@@ -53,22 +53,26 @@ class AffineExpr:
         atom, coefficient = self.terms[0]
         return atom if isinstance(atom, int) and coefficient == 1 else None
 
-    @property
+    @cached_property
     def is_linear(self) -> bool:
         return all(isinstance(atom, int) for atom, _ in self.terms)
 
-    @property
+    @cached_property
     def coefficients(self) -> dict[int, int]:
         """By loop, leaving out divisions."""
         return {atom: coefficient for atom, coefficient in self.terms if isinstance(atom, int)}
 
-    @property
-    def loops(self) -> set[int]:
-        return {
-            loop
-            for atom, _ in self.terms
-            for loop in ((atom,) if isinstance(atom, int) else atom.dividend.loops)
-        }
+    @cached_property
+    def loops(self) -> frozenset[int]:
+        parts = ((atom,) if isinstance(atom, int) else atom.dividend.loops for atom, _ in self.terms)
+        return frozenset().union(*parts)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.terms, self.offset))
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def evaluate(self, loops: Sequence[Any]) -> Any:
         """The value for these loop indices, which may be integers, arrays or other expressions."""
@@ -146,42 +150,52 @@ def dim(loop: int) -> AffineExpr:
     return AffineExpr(((loop, 1),))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class AffineMap:
-    """From the indices of `loop_count` loops to one index per operand axis. `str` gives MLIR's text."""
+    """From the indices of `loop_count` loops to one index per operand axis. `str` gives MLIR's text.
+
+    A model has few distinct maps, so equal ones are shared, along with all that is worked out about them.
+    """
 
     loop_count: int
     results: tuple[AffineExpr, ...]
 
     @classmethod
     def of(cls, loop_count: int, results: Iterable[AffineExpr | int]) -> AffineMap:
-        return cls(loop_count, tuple(map(AffineExpr.of, results)))
+        return _shared_map(loop_count, tuple(results))
 
     @classmethod
     def projection(cls, loop_count: int, loops: Iterable[int]) -> AffineMap:
-        return cls(loop_count, tuple(map(dim, loops)))
+        return _shared_map(loop_count, tuple(map(dim, loops)))
 
     @classmethod
     def identity(cls, loop_count: int) -> AffineMap:
         return cls.projection(loop_count, range(loop_count))
 
-    @property
+    @cached_property
     def is_linear(self) -> bool:
         return all(result.is_linear for result in self.results)
 
-    @property
+    @cached_property
     def projected_loops(self) -> tuple[int, ...] | None:
         """The loop of each axis, if every axis is indexed by a bare loop of its own."""
         loops = tuple(result.loop for result in self.results if result.loop is not None)
         return loops if len(set(loops)) == len(self.results) else None
 
-    @property
+    @cached_property
     def is_identity(self) -> bool:
         return self.projected_loops == tuple(range(self.loop_count))
 
-    @property
-    def loops(self) -> set[int]:
-        return {loop for result in self.results for loop in result.loops}
+    @cached_property
+    def loops(self) -> frozenset[int]:
+        return frozenset().union(*(result.loops for result in self.results))
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.loop_count, self.results))
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def after(self, inner: AffineMap) -> AffineMap:
         """The map that applies `inner` and then this one."""
@@ -190,3 +204,8 @@ class AffineMap:
     def __str__(self) -> str:
         loops = ", ".join(f"d{loop}" for loop in range(self.loop_count))
         return f"affine_map<({loops}) -> ({', '.join(map(str, self.results))})>"
+
+
+@lru_cache(maxsize=1024)
+def _shared_map(loop_count: int, results: tuple[AffineExpr | int, ...]) -> AffineMap:
+    return AffineMap(loop_count, tuple(map(AffineExpr.of, results)))

@@ -22,6 +22,7 @@ CMPF_PREDICATES = (
     "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno",
     "true",
 )  # fmt: skip
+PREDICATES = {"arith.cmpi": CMPI_PREDICATES, "arith.cmpf": CMPF_PREDICATES}
 """The values of the attribute `predicate`. MLIR numbers each by its position."""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from tosaport.ir import BOOL, DType, Graph, Op, Shape, Value
@@ -41,14 +41,23 @@ class Generic:
     def reduction_loops(self) -> tuple[int, ...]:
         return tuple(loop for loop, kind in enumerate(self.iterators) if kind == "reduction")
 
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple([operand.type.shape for operand in self.operands])
+
     @cached_property
     def extents(self) -> Shape:
-        """How often each loop runs: the size of the first axis that it indexes alone."""
-        sizes: dict[int | None, int] = {}
-        for operand, indexing in zip(self.operands, self.maps, strict=True):
-            for size, result in zip(operand.shape, indexing.results, strict=True):
-                sizes.setdefault(result.loop, size)
-        return tuple(sizes[loop] for loop in range(len(self.iterators)))
+        return loop_extents(self.maps, self.shapes)
+
+
+@lru_cache(maxsize=1024)
+def loop_extents(maps: tuple[AffineMap, ...], shapes: tuple[Shape, ...]) -> Shape:
+    """How often each loop runs: the size of the first axis that it indexes alone."""
+    sizes: dict[int | None, int] = {}
+    for shape, indexing in zip(shapes, maps, strict=True):
+        for size, result in zip(shape, indexing.results, strict=True):
+            sizes.setdefault(result.loop, size)
+    return tuple(sizes[loop] for loop in range(maps[0].loop_count))
 
 
 def generic_view(op: Op) -> Generic:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from tosaport.errors import VerifyError
-from tosaport.ir import BOOL, INDEX, UNKNOWN, DType, Graph, Module, Op, TensorType, Value
+from tosaport.ir import BOOL, INDEX, UNKNOWN, DType, Graph, Module, Op, Shape, TensorType, Value
+from tosaport.lowering.linalg.affine import AffineMap
 from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
 from tosaport.lowering.linalg.named import NAMED_OPS
-from tosaport.lowering.linalg.scalars import CMPF_PREDICATES, CMPI_PREDICATES, SCALAR_OPS, scalar_type
-from tosaport.lowering.linalg.structured import STRUCTURED_OPS, Generic, generic_view
+from tosaport.lowering.linalg.scalars import PREDICATES, SCALAR_OPS, scalar_type
+from tosaport.lowering.linalg.structured import STRUCTURED_OPS, Generic, generic_view, loop_extents
 
 _BODY_OPS = {*SCALAR_OPS, "linalg.index", "tensor.extract", "cf.assert"}
 _INDEX, _CONDITION = scalar_type(INDEX), scalar_type(BOOL)
@@ -43,8 +45,9 @@ def _require_types(what: str, values: Sequence[Value], wanted: Sequence[TensorTy
 
 def _verify_graph(module: Module, graph: Graph, visible: set[Value], owner: Op | None) -> None:
     def define(values: Sequence[Value]) -> None:
-        _require(all(value.type.ranked for value in values), "ranks must be known", _types(values))
-        visible.update(values)
+        for value in values:
+            _require(value.type.ranked, "ranks must be known", value.type)
+            visible.add(value)
 
     def use(values: Sequence[Value]) -> None:
         for value in values:
@@ -67,16 +70,18 @@ def _verify_graph(module: Module, graph: Graph, visible: set[Value], owner: Op |
 
 def _verify_signature(op: Op, owner: Op | None) -> None:
     _require(op.name in SIGNATURES, "must be an op of the linalg stage", op.name)
-    if owner is not None and not owner.name.startswith("scf."):
-        _require(op.name in _BODY_OPS, f"the region of {owner.name} may hold only scalar ops", op.name)
+    if owner is not None and not owner.name.startswith("scf.") and op.name not in _BODY_OPS:
+        raise VerifyError(f"the region of {owner.name} may hold only scalar ops", op.name)
     signature = SIGNATURES[op.name]
     count = len(op.inputs)
-    enough = count == signature.operands or (signature.variadic and count > signature.operands)
-    _require(enough, f"takes {'at least ' * signature.variadic}{signature.operands} operands", count)
-    _require(
-        signature.results in (None, len(op.outputs)), f"has {signature.results} results", len(op.outputs)
-    )
-    _require(len(op.regions) == signature.regions, f"has {signature.regions} regions", len(op.regions))
+    if count != signature.operands and not (signature.variadic and count > signature.operands):
+        raise VerifyError(
+            f"takes {'at least ' * signature.variadic}{signature.operands} operands", str(count)
+        )
+    if signature.results not in (None, len(op.outputs)):
+        raise VerifyError(f"has {signature.results} results", str(len(op.outputs)))
+    if len(op.regions) != signature.regions:
+        raise VerifyError(f"has {signature.regions} regions", str(len(op.regions)))
     for name in signature.attrs:
         _require(name in op.attrs, f'needs the attribute "{name}"', sorted(op.attrs))
     if op.name == "linalg.index":
@@ -112,18 +117,28 @@ def _is_kind(dtype: DType, kind: str) -> bool:
 
 
 def _verify_scalar(op: Op) -> None:
-    definition, operand, result = SCALAR_OPS[op.name], op.inputs[-1].dtype, op.outputs[0].dtype
-    wanted = [scalar_type(operand)] * definition.arity
-    _require_types("the operands", op.inputs, [_CONDITION, *wanted[1:]] if definition.arity == 3 else wanted)
+    _verify_scalar_types(
+        op.name, tuple(_types(op.inputs)), tuple(_types(op.outputs)), op.attrs.get("predicate")
+    )
+
+
+@lru_cache(maxsize=1024)
+def _verify_scalar_types(
+    name: str, inputs: tuple[TensorType, ...], outputs: tuple[TensorType, ...], predicate: str | None
+) -> None:
+    definition, operand, result = SCALAR_OPS[name], inputs[-1].dtype, outputs[0].dtype
+    takes = [scalar_type(operand)] * definition.arity
+    takes[0] = _CONDITION if name == "arith.select" else takes[0]
+    _require([*inputs] == takes, f"the operands must be {takes}", [*inputs])
     _require(_is_kind(operand, definition.takes), f"takes signless {definition.takes} operands", operand)
-    gives = {"same": operand, "bool": BOOL}.get(definition.gives, result)
-    _require_types("the results", op.outputs, [scalar_type(gives)] * definition.results)
+    gives = [scalar_type({"same": operand, "bool": BOOL}.get(definition.gives, result))] * definition.results
+    _require([*outputs] == gives, f"the results must be {gives}", [*outputs])
     if definition.gives == "bool":
-        predicates = CMPF_PREDICATES if operand.is_float else CMPI_PREDICATES
-        _require(op.attrs["predicate"] in predicates, "needs a known predicate", op.attrs["predicate"])
+        _require(predicate in PREDICATES[name], "needs a known predicate", predicate)
     if definition.is_cast:
         growth = (result.bits > operand.bits) - (result.bits < operand.bits)
-        is_possible = _is_kind(result, definition.gives) and _GROWTH.get(op.name, growth) == growth
+        is_possible = _is_kind(result, definition.gives) and _GROWTH.get(name, growth) == growth
+        is_possible &= name.startswith("arith.index_cast") == (INDEX in (operand, result))
         _require(is_possible, "cannot convert between these types", f"{operand} to {result}")
 
 
@@ -149,38 +164,43 @@ def _verify_named(op: Op) -> None:
 
 
 def _verify_generic(view: Generic) -> None:
-    loop_count = len(view.iterators)
-    _require(
-        {*view.iterators} <= {"parallel", "reduction"}, "a loop is parallel or a reduction", view.iterators
-    )
-    _require(len(view.maps) == len(view.operands), "needs one map per operand", f"{len(view.maps)} maps")
-    for operand, indexing in zip(view.operands, view.maps, strict=True):
-        fits = (indexing.loop_count, len(indexing.results)) == (loop_count, operand.rank)
-        if not fits or max(indexing.loops, default=-1) >= loop_count:
-            rule = f"the map for {operand.type} must take {loop_count} loops to {operand.rank} axes"
-            raise VerifyError(rule, str(indexing))
-    bare = {result.loop for indexing in view.maps for result in indexing.results}
-    for loop in range(loop_count):
-        _require(
-            loop in bare, "each loop must index some axis alone, to give its extent", f"none for d{loop}"
-        )
-    _verify_bounds(view)
-    _require_types("the body's arguments", view.body.inputs, [scalar_type(v.dtype) for v in view.operands])
+    operands = view.operands
+    _verify_maps(view.maps, view.iterators, tuple(_types(operands)))
+    _require_types("the body's arguments", view.body.inputs, [scalar_type(v.dtype) for v in operands])
     _require_types("what the body yields", view.body.outputs, [scalar_type(v.dtype) for v in view.inits])
 
 
-def _verify_bounds(view: Generic) -> None:
-    extents = view.extents
-    for operand, indexing in zip(view.operands, view.maps, strict=True):
-        for size, result in zip(operand.shape, indexing.results, strict=True):
-            if result.loop is not None and extents[result.loop] == size:
-                continue
-            if UNKNOWN in (size, *(extents[loop] for loop in result.loops)):
-                continue
-            least, greatest = result.bounds(extents)
-            if result.loop is not None or not (0 in extents or 0 <= least <= greatest < size):
-                rule = f"the loops must fit an axis of size {size} in {operand.type}"
-                raise VerifyError(rule, f"{result} from {least} to {greatest}")
+@lru_cache(maxsize=1024)
+def _verify_maps(
+    maps: tuple[AffineMap, ...], iterators: tuple[str, ...], types: tuple[TensorType, ...]
+) -> None:
+    loop_count = len(iterators)
+    _require({*iterators} <= {"parallel", "reduction"}, "a loop is parallel or a reduction", iterators)
+    _require(len(maps) == len(types), "needs one map per operand", f"{len(maps)} maps")
+    for type, indexing in zip(types, maps, strict=True):
+        fits = (indexing.loop_count, len(indexing.results)) == (loop_count, type.rank)
+        if not fits or max(indexing.loops, default=-1) >= loop_count:
+            raise VerifyError(
+                f"the map for {type} must take {loop_count} loops to {type.rank} axes", str(indexing)
+            )
+    bare = {result.loop for indexing in maps for result in indexing.results}
+    for loop in sorted({*range(loop_count)} - bare):
+        raise VerifyError("each loop must index some axis alone, to give its extent", f"none for d{loop}")
+    extents = loop_extents(maps, tuple(type.shape for type in types))
+    for type, indexing in zip(types, maps, strict=True):
+        _verify_bounds(type, indexing, extents)
+
+
+def _verify_bounds(type: TensorType, indexing: AffineMap, extents: Shape) -> None:
+    for size, result in zip(type.shape, indexing.results, strict=True):
+        if result.loop is not None and extents[result.loop] == size:
+            continue
+        if UNKNOWN in (size, *(extents[loop] for loop in result.loops)):
+            continue
+        least, greatest = result.bounds(extents)
+        if result.loop is not None or not (0 in extents or 0 <= least <= greatest < size):
+            rule = f"the loops must fit an axis of size {size} in {type}"
+            raise VerifyError(rule, f"{result} from {least} to {greatest}")
 
 
 def _verify_bitcast(op: Op) -> None:

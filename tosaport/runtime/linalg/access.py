@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -35,17 +36,21 @@ def loop_indices(extents: Shape) -> list[Array]:
 
 def viewer(indexing: AffineMap, extents: Shape) -> Callable[[Array], Array]:
     """Makes the loops' view of an operand, with no copy if the map is linear. The map must be in bounds."""
-    used = indexing.loops
-    shape = tuple(extent if loop in used else 1 for loop, extent in enumerate(extents))
     if indexing.is_identity:
         return lambda array: array
-    if not indexing.is_linear:
-        indices = tuple(result.evaluate(loop_indices(extents)) for result in indexing.results)
-        return lambda array: np.asarray(array[indices])
-    corner = [slice(result.offset, None) for result in indexing.results]
+    if indexing.is_linear:
+        return _linear_viewer(indexing, extents)
+    indices = tuple(result.evaluate(loop_indices(extents)) for result in indexing.results)
+    return lambda array: np.asarray(array[indices])
+
+
+@lru_cache(maxsize=1024)
+def _linear_viewer(indexing: AffineMap, extents: Shape) -> Callable[[Array], Array]:
+    shape = tuple(extent if loop in indexing.loops else 1 for loop, extent in enumerate(extents))
     if (loops := indexing.projected_loops) is not None:
         order = tuple(np.argsort(loops))
         return lambda array: array.transpose(order).reshape(shape)
+    corner = [slice(result.offset, None) for result in indexing.results]
     factors = [
         [result.coefficients.get(loop, 0) for result in indexing.results] for loop in range(len(shape))
     ]
