@@ -199,6 +199,26 @@ def test_operators_may_come_in_any_order(tmp_path):
     assert tosaport.load(path).run({"input0": [1, 2]})["output0"].tolist() == [4, 3]
 
 
+def stateful():
+    def build(b):
+        b.variable_write("v", b.add(b.input((2,), F32), 1))
+        return b.variable_read("v", tensor((2,), F32))
+
+    module = module_of(build)
+    module.variables["v"] = Variable(tensor((2,), F32), np.float32([7, 7]))
+    return module
+
+
+def test_a_read_stays_after_its_write_when_operators_are_put_in_order(tmp_path):
+    path = edited(tmp_path, stateful(), lambda _, block: block["operators"].append(block["operators"].pop(0)))
+    assert tosaport.load(path).run({"input0": [1, 2]})["output0"].tolist() == [2, 3]
+
+
+def test_an_input_that_is_also_a_variable_is_refused(tmp_path):
+    with pytest.raises(ModelError, match="an input must not be a variable"):
+        tosaport.load(edited(tmp_path, stateful(), lambda _, block: block["inputs"].append("variable0")))
+
+
 @pytest.mark.parametrize(
     ("edit", "message"),
     [

@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from tests.support.tosa_graphs import assert_same_arrays, random_inputs
 from tests.support.tosa_judges import run_reference
 from tosaport.errors import RunError
 from tosaport.ir import I8, I16, I32, Module, SourceTensor
@@ -48,6 +51,38 @@ def test_a_quantized_convolution_is_one_exact_step(monkeypatch, dtype, shape, we
     result = rescale(b, total, scale, dtype, rounding="DOUBLE_ROUND" if dtype is I8 else "SINGLE_ROUND")
     image = random.integers(dtype.min, dtype.max + 1, shape).astype(dtype.numpy)
     assert_matches_reference(b.finish(b.clamp(result, dtype.min + 9, dtype.max - 9)), [image], steps=1)
+
+
+@given(st.integers(0, 2**32))
+def test_random_layers_are_exact(seed):
+    """With scales from huge to so tiny that a channel never changes, and biases that move its one result."""
+    random, b = np.random.default_rng(seed), Builder()
+
+    def draw(low, high, count):
+        return tuple(random.integers(low, high, count).tolist())
+
+    x = b.input((*draw(1, 3, 1), *draw(5, 12, 2), *draw(1, 80, 1)), I8)
+    window = Window.valid(kernel := draw(1, 4, 2), draw(1, 3, 2), draw(1, 3, 2)).same_padded(x.shape[1:3])
+    count, depth = (x.shape[3], 1) if random.random() < 0.5 else (*draw(2, 12, 1), x.shape[3])
+    weight = b.const(random.integers(-128, 128, (count, *kernel, depth)), I8)
+    shifts = np.where(random.random(count) < 0.3, draw(44, 63, count), draw(36, 44, count))
+    bias = b.const(random.integers(-(2**30), 2**30, count) >> np.maximum(55 - shifts, 0), I32)
+    input_zp, output_zp, low = draw(-128, 128, 3)
+    total = convolve(b, x, weight, bias, window, input_zp=input_zp)
+    scale = FixedScale(random.integers(2**28, 2**31, count), shifts)
+    rounding = str(random.choice(["SINGLE_ROUND", "DOUBLE_ROUND"]))
+    result = rescale(b, total, scale, I8, output_zp=output_zp, rounding=rounding)
+    module = Module.of(b.finish(b.clamp(result, low)))
+    inputs = random_inputs(module, seed)
+    assert_same_arrays(TosaExecutor(module).run(inputs), run_reference(module, inputs))
+
+
+def test_ops_that_share_one_i8_input_are_one_lookup():
+    b = Builder()
+    wide = b.cast(b.input((3, 50), I8), I32)
+    square = b.mul(wide, wide)
+    graph = b.finish(b.sub(b.mul(square, square), b.add(square, wide)))
+    assert_matches_reference(graph, [np.arange(-75, 75, dtype=np.int8).reshape(3, 50)], steps=1)
 
 
 def test_a_quantized_add_is_one_lookup():

@@ -78,6 +78,15 @@ def test_a_bias_that_overflows_is_reported_though_the_reference_model_misses_it(
         execute(module, [np.int8([1, 0])])
 
 
+def test_a_zero_point_that_comes_at_run_time_is_held_to_the_same_rule():
+    module = module_of(
+        lambda b: b.op("negate", x := b.input((1,), I16), b.input((1,), I16), b.const([0], x.dtype))
+    )
+    assert execute(module, [np.int16([3]), np.int16([0])])[0].item() == -3
+    with pytest.raises(RunError, match="input1_zp must be 0 unless its type is i8; found 1"):
+        execute(module, [np.int16([3]), np.int16([1])])
+
+
 def test_a_variable_is_not_read_before_it_is_written():
     module = module_of(lambda b: b.variable_read("unset", b.input((2,), I8).type))
     module.variables["unset"] = Variable(module.graph.inputs[0].type)

@@ -199,20 +199,23 @@ def test_double_round_without_its_extension(seed, source, result, per_channel):
 
 @pytest.mark.parametrize("dtype", [I8, I16])
 @pytest.mark.parametrize("side", ["input_unsigned", "output_unsigned"])
-def test_unsigned_double_round_without_its_extension(dtype, side):
+@pytest.mark.parametrize("is_centered", [False, True])
+def test_unsigned_double_round_without_its_extension(dtype, side, is_centered):
     def build(b):
-        scale, zero_point = (b.const([1 << 30], I32), b.const([33], I8)), b.const([dtype.min], dtype)
-        zero_points = (zero_point, b.const([0], dtype))[:: 1 if side == "input_unsigned" else -1]
-        return b.op(
-            "rescale",
-            b.input((256,), dtype),
-            *scale,
-            *zero_points,
-            rounding_mode="DOUBLE_ROUND",
-            **{side: True},
-        )
+        scale = b.const([1 << 30], I32), b.const([33], I8)
+        zero_points = b.const([dtype.min * is_centered], dtype), b.const([0], dtype)
+        operands = b.input((256,), dtype), *scale, *zero_points[:: 1 if side == "input_unsigned" else -1]
+        return b.op("rescale", *operands, rounding_mode="DOUBLE_ROUND", **{side: True})
 
-    check_against_reference(module_of(build), PLAIN, [np.arange(-128, 128)])
+    check_against_reference(module_of(build), PLAIN, [np.arange(-128, 128) * (255 if dtype is I16 else 1)])
+
+
+@pytest.mark.parametrize("types", [(BOOL, F32), (BOOL, I32), (I32, BOOL), (I8, BOOL)], ids=str)
+def test_casts_of_booleans_without_the_int_profile(types):
+    module = module_of(lambda b: b.cast(b.input((4,), types[0]), types[1]))
+    check_against_reference(
+        module, Target.parse("TOSA-1.0+FP"), [np.array([0, 1, -128, 0]).astype(types[0].numpy)]
+    )
 
 
 WITHOUT_INT16 = {

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tosaport.errors import Problem, RunError, UnsupportedError, VerifyError
-from tosaport.ir import I32, Array, Module, Op, Value, constant
+from tosaport.ir import Array, Graph, Module, Op, Value, constant
 from tosaport.ir.interpreter import Frame, Interpreter, Kernel, read_state, write_state
-from tosaport.runtime.tosa_chains import stands_for_int64, with_chains
+from tosaport.runtime.tosa_chains import Chain, with_chains
 from tosaport.tosa import OPS
-from tosaport.tosa.numerics import require_fits
+from tosaport.tosa.narrowing import may_outgrow_i32, require_exact_narrowing
 from tosaport.tosa.verifier import verify_op
-
-_MAY_OUTGROW_I32 = ("mul", "logical_left_shift", "cast")
 
 
 class TosaExecutor(Interpreter):
     def __init__(self, module: Module) -> None:
-        with np.errstate(all="ignore"):
-            graph, self._chains = with_chains(module.graph)
-        super().__init__(replace(module, graph=graph), self._prepare_step)
+        super().__init__(module, self._prepare_step)
+        self._chained: dict[Graph, Graph] = {}
+        self._chains: dict[Op, Chain] = {}
+
+    def plan(self, graph: Graph) -> list[Any]:
+        if graph not in self._chained:
+            self._chained[graph], chains = with_chains(graph)
+            self._chains |= chains
+        return super().plan(self._chained[graph])
 
     def _prepare_step(self, op: Op) -> Kernel:
         if op not in self._chains:
@@ -43,16 +47,14 @@ def prepare_tosa_op(op: Op) -> Kernel:
         value.type.is_static and (value.data is not None or not operand.constant)
         for (_, operand), value in zip(definition.operands_for(len(op.inputs)), op.inputs, strict=True)
     )
-    is_narrowed = op.name in _MAY_OUTGROW_I32 and stands_for_int64(op)
-    if is_verified and not is_narrowed and definition.results == 1:
+    if is_verified and not may_outgrow_i32(op) and definition.results == 1:
         compute, storage = definition.bound(attrs, dtype), dtype.numpy
         return lambda _, arrays: [np.asarray(compute(*arrays), storage)]
 
     def kernel(_: Frame, arrays: list[Array]) -> Sequence[Array]:
         if not is_verified:
             _verify_with(op, arrays)
-        if is_narrowed:
-            _require_narrowing_is_exact(op, arrays)
+        require_exact_narrowing(op, arrays)
         return definition.evaluate(arrays, attrs, dtype)
 
     return kernel
@@ -65,18 +67,6 @@ def _verify_with(op: Op, arrays: list[Array]) -> None:
         verify_op(Op(op.name, inputs, [Value(value.type) for value in op.outputs], op.attrs))
     except VerifyError as error:
         raise RunError(str(error)) from None
-
-
-def _require_narrowing_is_exact(op: Op, arrays: list[Array]) -> None:
-    """Where the source computed in 64 bits, it is wrong for these ops to wrap or saturate at 32."""
-    what = "an int64 value that the graph narrows"
-    if op.name == "mul":
-        require_fits(np.multiply(arrays[0], arrays[1], dtype=np.int64), I32, what)
-    elif op.name == "logical_left_shift":
-        require_fits(arrays[0].astype(np.int64) << arrays[1], I32, what)
-    elif op.name == "cast" and op.inputs[0].dtype.is_float:
-        floats = arrays[0].astype(np.float64)
-        require_fits(floats[np.isfinite(floats)], I32, what)
 
 
 def _cond_if(op: Op) -> Kernel:

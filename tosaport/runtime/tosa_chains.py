@@ -16,8 +16,9 @@ from tosaport.errors import RunError
 from tosaport.ir import I8, Array, Graph, Op, Value
 from tosaport.tosa import OPS
 from tosaport.tosa.accumulation import with_bias
-from tosaport.tosa.numerics import extremes, unsigned
-from tosaport.tosa.requantization import TILE_ELEMENTS, Requantizer
+from tosaport.tosa.narrowing import may_outgrow_i32
+from tosaport.tosa.numerics import TILE_ELEMENTS, by_tiles, extremes, unsigned
+from tosaport.tosa.requantization import Requantizer
 from tosaport.tosa.window_sums import DenseSums, DepthwiseSums
 
 _SUMS: dict[str, type[DenseSums | DepthwiseSums]] = {
@@ -164,28 +165,21 @@ def _rescaling(members: list[Op]) -> Chain:
 def _requantizer(members: list[Op], **input_facts: Any) -> Requantizer:
     rescale, *clamps = members
     bounds = (clamps[0].attrs["min_val"], clamps[0].attrs["max_val"]) if clamps else None
-    size = rescale.inputs[0].size
-    return Requantizer(
-        size, *_parameters(rescale), **rescale.attrs, dtype=rescale.output.dtype, bounds=bounds, **input_facts
-    )
+    attrs = {**rescale.attrs, "dtype": rescale.output.dtype, "bounds": bounds, **input_facts}
+    return Requantizer(rescale.inputs[0].size, *_parameters(rescale), **attrs)
 
 
 def _is_pointwise(op: Op) -> bool:
     """Whether `op` applies one function to the elements of its varying inputs, wherever they lie."""
     if not OPS[op.name].elementwise or not op.output.type.is_static or op.attrs.get("per_channel"):
         return False
-    if stands_for_int64(op):
+    if may_outgrow_i32(op):  # the executor checks it on each run
         return False
     operands = zip(OPS[op.name].tensor_operands, op.inputs, strict=True)
     return bool(_varying_inputs(op)) and all(
         value.data is not None if operand.constant else value.data is None or value.size == 1
         for (_, operand), value in operands
     )
-
-
-def stands_for_int64(op: Op) -> bool:
-    """The executor checks such an op for overflow, which no chain does."""
-    return any(origin.dtype in ("int64", "uint64") for origin in op.outputs[0].origins)
 
 
 def _tabulate(members: list[Op], inputs: list[Value]) -> Array:
@@ -204,13 +198,6 @@ def _lookup(table: Array) -> Callable[..., Array]:
         return of_index(unsigned(first) * np.uint16(256) + unsigned(second))
 
     def of_index(index: Array) -> Array:
-        if index.size <= TILE_ELEMENTS:
-            return np.asarray(entries.take(index))
-        # `take` first widens all its indices to 64 bits.
-        indices, result = index.reshape(-1), np.empty(index.size, entries.dtype)
-        for start in range(0, index.size, TILE_ELEMENTS):
-            part = slice(start, start + TILE_ELEMENTS)
-            entries.take(indices[part], out=result[part], mode="clip")
-        return result.reshape(index.shape)
+        return by_tiles(entries.take, index, 1, entries.dtype)  # `take` widens its indices to 64 bits
 
     return of_pair if table.ndim == 2 else lambda input: of_index(unsigned(input))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tosaport.errors import RunError
 from tosaport.ir import I32, Array, DType
+
+TILE_ELEMENTS = 1 << 15
+"""Small enough that a tile's 64-bit copies stay in the level 2 cache between passes."""
 
 
 def is_integer(array: Array) -> bool:
@@ -49,6 +53,17 @@ def require_fits(array: Array, dtype: DType, what: str = "the result") -> Array:
     if not dtype.min <= least <= greatest <= dtype.max:
         require_range(array, dtype.min, dtype.max, f"{what}, an {dtype},")
     return array
+
+
+def by_tiles(compute: Callable[[Array], Array], array: Array, width: int, dtype: np.dtype[Any]) -> Array:
+    """An elementwise function of `array`, cast to `dtype`. It is given a few rows of `width` at a time."""
+    rows = array.reshape(-1, width)
+    if array.size <= TILE_ELEMENTS:
+        return compute(rows).astype(dtype, copy=False).reshape(array.shape)
+    result, step = np.empty(rows.shape, dtype), max(TILE_ELEMENTS // width, 1)
+    for start in range(0, len(rows), step):
+        result[start : start + step] = compute(rows[start : start + step])
+    return result.reshape(array.shape)
 
 
 def extremum(largest: bool, nan_mode: str) -> np.ufunc:
@@ -99,15 +114,16 @@ def count_leading_zeros(array: Array) -> Array:
 
 
 _ERF_SATURATES = 4.2
+ERF_COEFFICIENTS = (
+    1.44657141e-07, -5.712905378e-06, 8.787468801e-05, -0.0006203036859, -0.0001913841669, 0.1027689386,
+    1.128379277,
+)  # fmt: skip
+"""p, highest power first, such that tanh(x * p(x * x)) is erf(x) to f32 precision until it saturates. It is a
+least-squares fit of atanh(erf(x)) / x, weighted by how much each point moves the result."""
 
 
-@cache
 def erf_coefficients() -> tuple[float, ...]:
-    """p, highest power first, such that tanh(x * p(x * x)) is erf(x) to f32 precision until it saturates."""
-    x = np.linspace(1e-3, _ERF_SATURATES, 400)
-    exact = np.array([math.erf(point) for point in x])
-    sensitivity = (1 - exact**2) * x / exact
-    return tuple(np.polyfit(x * x, np.arctanh(exact) / x, 6, w=sensitivity + 1e-6).tolist())
+    return ERF_COEFFICIENTS
 
 
 def erf(array: Array) -> Array:
@@ -115,7 +131,7 @@ def erf(array: Array) -> Array:
         return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(array))
     x = np.clip(array, -_ERF_SATURATES, _ERF_SATURATES)
     square = x * x
-    first, *middle, last = erf_coefficients()
+    first, *middle, last = ERF_COEFFICIENTS
     series = square * first
     for coefficient in middle:
         series += coefficient

@@ -35,11 +35,12 @@ def _reduce_windows(
     """Reduces down the rows and then along the columns, which takes h + w passes rather than h * w."""
     result = padded(input, (0, 0, *pad, 0, 0), fill)
     if result.shape[1:3] == kernel:
-        return np.asarray(combine.reduce(result, (1, 2), result.dtype, keepdims=True))
+        columns = combine.reduce(result, 1, result.dtype, keepdims=True)
+        return np.asarray(combine.reduce(columns, 2, result.dtype, keepdims=True))
     for taps, steps in (((kernel[0], 1), (stride[0], 1)), ((1, kernel[1]), (1, stride[1]))):
         view = windows(result, taps, steps, (1, 1))
-        if view[:, :, :, 0, 0].size < 64 * max(taps):
-            result = combine.reduce(view, (3, 4), dtype=view.dtype)
+        if view.size < 64 * max(taps) ** 2:  # too few windows for a call per tap to pay
+            result = combine.reduce(view, (3, 4), view.dtype)
             continue
         first, *rest = (view[:, :, :, y, x] for y, x in np.ndindex(taps))
         result = combine(first, rest[0]) if rest else first

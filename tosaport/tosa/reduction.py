@@ -11,6 +11,8 @@ from tosaport.tosa.numerics import extremum, is_integer, require_fits, widened
 from tosaport.tosa.rules import check_axis
 from tosaport.tosa.table import AXIS, NAN_MODE, WITH_AXES, tosa_op
 
+_LONGEST_F32_SUM = 256
+
 _INPUT = {"input": WITH_AXES}
 _AXIS = {"axis": AXIS}
 _AXIS_AND_NAN_MODE = {"axis": AXIS, "nan_mode": NAN_MODE}
@@ -64,6 +66,9 @@ def reduce_sum(input: Array, *, axis: int) -> Any:
     if input.shape[axis] == 1:  # as when the op is folded away; numpy would turn -0.0 into 0.0
         return input
     if not is_integer(input):
-        return widened(input).sum(axis, keepdims=True)
+        # numpy adds pairwise only along memory. Across it, the error grows with the length.
+        floats = widened(input)
+        is_long_chain = floats.shape[axis] > _LONGEST_F32_SUM and floats.strides[axis] != floats.itemsize
+        return np.add.reduce(floats, axis, np.float64 if is_long_chain else None, keepdims=True)
     total = input.sum(axis, np.int64, keepdims=True)
     return require_fits(total, I32, "the sum") if input.dtype == np.int32 else total

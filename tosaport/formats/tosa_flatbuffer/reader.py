@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tosaport.errors import ModelError, Problem, UnsupportedError, VerifyError
@@ -43,8 +45,7 @@ _LOCATION = "an operator's location"
 _NEWER = "write the graph for TOSA 1.0"
 
 
-def read_tosa(data: memoryview) -> Module:
-    """Constants are views of `data`."""
+def read_module(data: memoryview) -> Module:
     try:
         with collector_paused():
             return _FileReader(data).read()
@@ -73,10 +74,8 @@ class _Operator(NamedTuple):
         if not 0 < code < len(schema.OP_NAMES):
             raise _unsupported(f"operator {code}", "an operator that TOSA 1.0 does not have")
         name = schema.OP_NAMES[code]
-        if schema.attribute_table(name)[0] and table.scalar(OperatorField.ATTRIBUTE_TYPE, "B") not in (
-            0,
-            code,
-        ):
+        attribute_type = table.scalar(OperatorField.ATTRIBUTE_TYPE, "B")
+        if attribute_type not in (0, code) and schema.attribute_table(name)[0]:
             raise damaged(f"a {name.upper()} has another operator's attributes")
         inputs, outputs = table.strings(OperatorField.INPUTS), table.strings(OperatorField.OUTPUTS)
         text = location.string(0) if location else ""
@@ -107,6 +106,11 @@ class _FileReader:
         if not main.is_ours:
             _check_sizes(main.graph)
         return Module(main.graph, main.interface(), self.variables)
+
+    @cached_property
+    def has_variables(self) -> bool:
+        tensors = (tensor for block in self._blocks.values() for tensor in block.tables(BlockField.TENSORS))
+        return any(tensor.scalar(TensorField.VARIABLE, "?") for tensor in tensors)
 
     def block(self, name: str, depth: int) -> _BlockReader:
         if name not in self._blocks:
@@ -158,6 +162,8 @@ class _BlockReader:
         self._input_names = table.strings(BlockField.INPUTS)
         self._output_names = table.strings(BlockField.OUTPUTS)
         self._interface: Interface | None = None
+        for name in self._variables.keys() & self._input_names:
+            raise VerifyError("an input must not be a variable", f'"{name}", which is both')
         self.graph = Graph([self._define(name) for name in self._input_names])
         for operator in self._ordered([_Operator.read(t) for t in table.tables(BlockField.OPERATORS)]):
             try:
@@ -190,7 +196,7 @@ class _BlockReader:
         return names
 
     def _ordered(self, operators: list[_Operator]) -> list[_Operator]:
-        """The format does not promise that a tensor is made before it is used."""
+        """The format does not promise that a tensor is made before it is used. Effects keep their order."""
         makers = {name: i for i, op in enumerate(operators) for name in op.outputs}
         needs = {
             index: [makers[name] for name in op.inputs if name in makers and name not in self._variables]
@@ -200,11 +206,19 @@ class _BlockReader:
             return operators
         from graphlib import CycleError, TopologicalSorter
 
+        effects = [index for index, op in enumerate(operators) if self._may_have_effect(op)]
+        for earlier, later in pairwise(effects):
+            needs[later].append(earlier)
         try:
             return [operators[index] for index in TopologicalSorter(needs).static_order()]
         except CycleError as error:
-            names = operators[error.args[1][0]].outputs
-            raise ModelError(f'the graph has a cycle through "{names[0]}"') from None
+            name = next(name for index in error.args[1] for name in operators[index].outputs)
+            raise ModelError(f'the graph has a cycle through "{name}"') from None
+
+    def _may_have_effect(self, operator: _Operator) -> bool:
+        if operator.name in ("cond_if", "while_loop"):
+            return self._file.has_variables
+        return not self._variables.keys().isdisjoint((*operator.inputs, *operator.outputs))
 
     def _declared(self, name: str) -> Table:
         if name in self._shapes:

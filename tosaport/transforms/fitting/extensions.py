@@ -1,14 +1,14 @@
-"""Exact equivalents for ops that need an extension which the target lacks."""
+"""Exact equivalents for ops that need an extension or a profile which the target lacks."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from tosaport.ir import I4, I8, I16, I32, Array, Op, Value
+from tosaport.ir import BOOL, F32, I4, I8, I16, I32, Array, Op, Value
 from tosaport.ir.rewrite import Declined
-from tosaport.tosa.numerics import apply_scale, unsigned
+from tosaport.tosa.numerics import apply_scale
+from tosaport.tosa.requantization import zero_point_of
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes.rescale import flip_sign_bit
 from tosaport.transforms.fitting.driver import RULES
 from tosaport.transforms.rules import Outcome, Rewriter
 
@@ -60,14 +60,11 @@ def round_twice_by_steps(b: Rewriter, op: Op) -> Outcome:
     if len(parameters) < 4:
         return Declined("a multiplier, shift or zero point is not constant")
     multiplier, shift = (array.astype(np.int64) for array in parameters[:2])
-    input_zp = int((unsigned(parameters[2]) if attrs["input_unsigned"] else parameters[2])[0])
+    input_zp = zero_point_of(parameters[2], attrs["input_unsigned"])
     if shift.min() < 2 or shift.max() > 62 or multiplier.min() < 0:
         return Declined("a multiplier or shift is out of range")
     if _rounds_alike(op, multiplier, shift, input_zp):
         return b.remake(op, *op.inputs, rounding_mode="SINGLE_ROUND")
-    output_zp = int(parameters[3][0]) ^ (dtype.min if attrs["output_unsigned"] else 0)
-    if output_zp and dtype is not I8:
-        return Declined("RESCALE cannot reach an unsigned i16 from i32")
 
     def per_channel(values: Array) -> Array:
         return values if attrs["per_channel"] else values[0]
@@ -79,9 +76,27 @@ def round_twice_by_steps(b: Rewriter, op: Op) -> Outcome:
         value = b.mul(value, per_channel(1 << np.maximum(31 - shift, 0)))
     high = b.add(b.mul(value, per_channel(multiplier), shift=31), nudge)
     scale = b.full(shift.shape, 4, I16), b.const(np.maximum(shift - 31, 0) + 2, I8)
-    zero_points = b.zero_point(0, I32), b.zero_point(output_zp, dtype)
-    result = b.op("rescale", high, *scale, *zero_points, scale32=False, per_channel=attrs["per_channel"])
-    return flip_sign_bit(b, result, from_unsigned=False) if attrs["output_unsigned"] else result
+
+    def round_again(output_zp: Value) -> Value:
+        operands = high, *scale, b.zero_point(0, I32), output_zp
+        return b.op("rescale", *operands, scale32=False, per_channel=attrs["per_channel"])
+
+    if not attrs["output_unsigned"]:
+        return round_again(op.inputs[4])
+    # RESCALE cannot go from i32 to an unsigned type, but CAST keeps the low bits.
+    result = b.add(round_again(b.zero_point(0, I32)), zero_point_of(parameters[3], is_unsigned=True))
+    return b.cast(b.clamp(result, 0, dtype.max - dtype.min), dtype)
+
+
+@RULES("cast")
+def cast_booleans_through_floats(b: Rewriter, op: Op) -> Outcome:
+    """Only the INT profile casts between booleans and integers, which is also the way to and from floats."""
+    x, dtype = op.inputs[0], op.output.dtype
+    if "INT" in b.target.profiles or BOOL not in (x.dtype, dtype):
+        return Declined("the target has the INT profile, or neither type is boolean")
+    if dtype is BOOL:
+        return b.cast(b.cast(x, F32), BOOL)
+    return b.cast(b.select(x, b.const(1, F32), 0), dtype)
 
 
 def _lacks_int16(b: Rewriter, op: Op) -> bool:
