@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -76,6 +77,8 @@ def _start_runtime(_ctx: click.Context, _param: click.Parameter, model: Path) ->
                 from tosaport.validate.tflite_host import start_worker
 
                 start_worker()
+                # That process sets the pace, and a second BLAS thread here would only take its core.
+                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     return model
 
 

@@ -18,6 +18,7 @@ from tosaport.validate.subject import Subject
 
 LEAST_HEADROOM_BITS = 1
 _SCALE_TOLERANCE = 1e-3
+_EXACT_ROW = 1 << 16  # float32 adds fewer bytes than this exactly
 _ACCUMULATOR_BITS = {1: 32, 2: 48}
 _NO_ARITHMETIC = kinds.MOVEMENT | kinds.CONVERSIONS | kinds.CONCATENATIONS | {"Cast", "CAST"}
 
@@ -73,17 +74,15 @@ def audit_subject(subject: Subject) -> Audit | None:
 def _audit_layer(source: SourceModel, layer: Weighted, table: list[Headroom]) -> Iterator[Finding]:
     node, quantization = layer.node, layer.weight.quantization
     assert quantization is not None
-    stored = layer.weight.stored
-    centred = stored.astype(np.int32) - quantization.arrays(stored.ndim)[1].astype(np.int32)
-    rows = np.moveaxis(centred, layer.channel_axis, 0).reshape(stored.shape[layer.channel_axis], -1)
-    dead = ~rows.any(axis=1)
+    sums = _sums_by_sign(layer, quantization)
+    dead = np.equal(*sums)
     before, dtype = source.quantization(layer.input), source.dtype(layer.input)
     is_by_channel = quantization.axis in (None, layer.channel_axis)
     if before and before.axis is None and is_by_channel and dtype is not None and dtype.kind in "iu":
         units = before.scale * np.array(quantization.scales)
         if mismatch := _bias_scale_mismatch(layer, units):
             yield Finding("bias_scale", node.name, node.op, mismatch)
-        low, high = _accumulator_range(layer, rows, before, dtype, units)
+        low, high = _accumulator_range(layer, sums, before, dtype, units)
         table.append(headroom := _headroom(node, low, high, dtype))
         if headroom.bits < LEAST_HEADROOM_BITS:
             fate = "can overflow" if headroom.bits < 0 else "comes within a bit of overflowing"
@@ -96,6 +95,19 @@ def _audit_layer(source: SourceModel, layer: Weighted, table: list[Headroom]) ->
         yield Finding("dead_channels", node.name, node.op, detail)
 
 
+def _sums_by_sign(layer: Weighted, quantization: Quantization) -> tuple[Array, Array]:
+    """For each channel, the sums of its positive and of its negative weights, less their zero point."""
+    stored = layer.weight.stored
+    centred = stored.astype(np.float32 if stored.itemsize == 1 else np.float64)
+    if any(quantization.zero_points):
+        centred -= quantization.arrays(stored.ndim)[1].astype(centred.dtype)
+    rows = np.moveaxis(centred, layer.channel_axis, 0).reshape(stored.shape[layer.channel_axis], -1)
+    ones = np.ones(rows.shape[1], np.float32 if rows.shape[1] < _EXACT_ROW else np.float64)
+    total = (rows @ ones).astype(np.float64)
+    size = np.abs(rows, out=rows) @ ones
+    return (size + total) / 2, (total - size) / 2
+
+
 def _bias_scale_mismatch(layer: Weighted, units: Array) -> str:
     quantization = layer.bias.quantization if layer.bias else None
     if quantization is None or (
@@ -104,7 +116,7 @@ def _bias_scale_mismatch(layer: Weighted, units: Array) -> str:
         return ""
     scales, units = np.broadcast_arrays(np.array(quantization.scales), units)
     with np.errstate(all="ignore"):
-        gaps = np.nan_to_num(np.abs(scales / units - 1))
+        gaps = np.fmax(np.abs(scales / units - 1), 0)
     worst = int(gaps.argmax())
     if gaps[worst] <= _SCALE_TOLERANCE:
         return ""
@@ -112,14 +124,12 @@ def _bias_scale_mismatch(layer: Weighted, units: Array) -> str:
 
 
 def _accumulator_range(
-    layer: Weighted, rows: Array, before: Quantization, dtype: np.dtype[Any], units: Array
+    layer: Weighted, sums: tuple[Array, Array], before: Quantization, dtype: np.dtype[Any], units: Array
 ) -> tuple[Array, Array]:
-    limits = np.iinfo(dtype)
+    (positive, negative), limits = sums, np.iinfo(dtype)
     least, most = limits.min - before.zero_point, limits.max - before.zero_point
-    positive = np.maximum(rows, 0).sum(axis=1, dtype=np.int64).astype(np.float64)
-    negative = rows.sum(axis=1, dtype=np.int64) - positive
     bias: Array = np.zeros(1)
-    if layer.bias is not None and layer.bias.stored.size == len(rows):
+    if layer.bias is not None and layer.bias.stored.size == positive.size:
         bias = layer.bias.stored.ravel().astype(np.float64)
         if is_float(layer.bias.stored.dtype):
             bias = np.nan_to_num(bias / np.maximum(units, np.finfo(np.float32).tiny))

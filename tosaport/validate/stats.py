@@ -22,10 +22,19 @@ _MASKED_FROM = -9000.0
 _MASK_GAP = 100
 
 
+def _in_our_order(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """Both with their axes as `ours` lies in memory. Between layouts, numpy is then three times as fast."""
+    if ours.flags.c_contiguous:
+        return ours, theirs
+    axes = sorted(range(ours.ndim), key=ours.strides.__getitem__, reverse=True)
+    return ours.transpose(axes), theirs.transpose(axes)
+
+
 def identical(ours: Array, theirs: Array) -> bool:
     """Equal in every element, with NaN equal to NaN."""
     if ours is theirs or ours.shape != theirs.shape:
         return ours is theirs
+    ours, theirs = _in_our_order(ours, theirs)
     if not is_float(theirs.dtype):
         return bool((ours == theirs).all())
     # Floats that differ at all mostly differ everywhere, which a glance shows.
@@ -90,6 +99,7 @@ def magnitude(array: Array) -> float:
 
 def largest_gap(ours: Array, theirs: Array) -> float:
     """The largest absolute difference, in few passes. Not finite if any element is not."""
+    ours, theirs = _in_our_order(ours, theirs)
     with np.errstate(all="ignore"):
         gaps = np.asarray(as_numbers(ours) - as_numbers(theirs))
     gaps = np.abs(gaps) if gaps.dtype.kind == "c" else gaps
@@ -146,7 +156,8 @@ class ErrorStats:
         if identical(ours, theirs):
             self.histogram[0] += theirs.size
         else:
-            self._add_errors(distance(ours, theirs), 1.0 if self.in_steps else float(sizes.max()) or 1.0)
+            errors = distance(*_in_our_order(ours, theirs))
+            self._add_errors(errors, 1.0 if self.in_steps else float(sizes.max()) or 1.0)
 
     def _add_errors(self, errors: Array, unit: float) -> None:
         largest, counted = float(errors.max()), 0

@@ -1,7 +1,8 @@
-"""Starts the TFLite worker and talks to it. Needs no numpy, so the worker can start while that loads."""
+"""Starts the TFLite worker and talks to it. It starts without numpy, and so while that loads here."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import pickle
 import subprocess
@@ -20,6 +21,7 @@ _SETTINGS = {
     # Keeping every tensor touches much fresh memory, which costs far less in huge pages.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
+_ALIGNMENT = 64
 _per_thread = threading.local()
 
 
@@ -76,9 +78,22 @@ class Worker:
     def _receive(self) -> Any:
         assert self._process.stdout
         try:
-            return pickle.load(self._process.stdout)
+            pickled, sizes = pickle.load(self._process.stdout)
+            return pickle.loads(pickled, buffers=_read_buffers(self._process.stdout, sizes))
         except (OSError, EOFError, pickle.UnpicklingError):
             return False, f"it crashed with status {self._process.wait()}"
+
+
+def _read_buffers(stream: Any, sizes: list[int]) -> list[Any]:
+    """Into one block, since numpy asks for huge pages for a large one, and small pages would cost more."""
+    import numpy as np
+
+    starts = list(itertools.accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0))
+    block = np.empty(starts.pop(), np.uint8)
+    buffers = [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+    if any(stream.readinto(buffer) != buffer.size for buffer in buffers):
+        raise EOFError
+    return buffers
 
 
 def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:

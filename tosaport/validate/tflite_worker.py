@@ -1,14 +1,17 @@
 """The process that hosts TFLite interpreters, since their kernels abort on some valid data.
 
-It runs as a script and imports nothing of tosaport. Requests and replies are pickles on its pipes.
+It runs as a script and imports nothing of tosaport. Requests and replies are pickles on its pipes, and
+the bytes of a reply's arrays follow it, straight from the interpreter's memory.
 """
 
 import os
 import pickle
 import signal
+import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 import ai_edge_litert
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -86,16 +89,29 @@ class _Server:
             return False, str(error)
 
 
+def _send(reply: tuple[bool, Any], stream: BinaryIO) -> None:
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(reply, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append)
+    contents = [buffer.raw() for buffer in buffers]
+    pickle.dump((pickled, list(map(len, contents))), stream)
+    stream.writelines(contents)
+    stream.flush()
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     warnings.simplefilter("ignore")
     # Whatever a kernel prints must not land among the replies.
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # the user may have used up their share of large pipes
+            fcntl.fcntl(replies, fcntl.F_SETPIPE_SZ, 1 << 20)
     server = _Server()
     while requests.peek(1):
-        pickle.dump(server.answer(*pickle.load(requests)), replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
+        _send(server.answer(*pickle.load(requests)), replies)
     os._exit(0)  # nothing here is worth the time that Python takes to tidy up
 
 

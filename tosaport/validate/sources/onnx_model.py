@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.decoding import declared_types
 from tosaport.frontends.onnx.input_shapes import InputShapes
 from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import Declared
-from tosaport.frontends.onnx.weights import WeightReader
-from tosaport.frontends.onnx.wire import split_model
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Array, Quantization, Shape
 from tosaport.loading import ModelFile
@@ -26,9 +22,9 @@ from tosaport.validate.sources import onnx_quantization as quantized
 from tosaport.validate.sources.model import Cut, Node, Runtime, SourceModel, Tensors, Weighted, frozen_value
 from tosaport.validate.sources.onnx_departures import with_softer_mask
 from tosaport.validate.sources.onnx_runtimes import OnnxEvaluator, OnnxRuntime, override_name
+from tosaport.validate.sources.onnx_weights import Weights, is_large, without_weights
 
 _GATHERS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
-_LARGE_WEIGHT = 1024
 _NUDGE = 2**-14
 _NUDGE_SIGNS = ((1,), (-1,), (1, -1), (-1, 1), (1, 1, -1), (-1, -1, 1))
 
@@ -38,8 +34,8 @@ class OnnxModel(SourceModel):
     channel_axis = 1
 
     def __init__(self, file: ModelFile, options: LoadOptions) -> None:
-        self.proto = file.proto or _without_weights(file.data)
-        self._weights = WeightReader(file.data, file.path)
+        self.proto = file.proto or without_weights(file.data)
+        self.weights = Weights(file)
         self._options = options
         graph = self.proto.graph
         self._protos = list(graph.node)
@@ -74,7 +70,7 @@ class OnnxModel(SourceModel):
         if value is None and (node := self.producers.get(name)) and node.op == "Constant":
             value = next(map(protos.attribute_value, self._protos[node.index].attribute), None)
         if isinstance(value, pb.TensorProto):
-            return self._weights.array(value)
+            return self.weights.array(value)
         return None if value is None or isinstance(value, bytes) else np.array(value)
 
     def quantization(self, name: str) -> Quantization | None:
@@ -114,14 +110,14 @@ class OnnxModel(SourceModel):
         """Inference copies the model, so large weights go in as inputs."""
         import onnx
 
-        small = [t for t in self._initializers.values() if not _is_large(t)]
-        large = [t for t in self._initializers.values() if _is_large(t)]
+        small = [t for t in self._initializers.values() if not is_large(t)]
+        large = [t for t in self._initializers.values() if is_large(t)]
         inputs = [protos.make_input(t.name, t.data_type, t.dims) for t in large]
         for name in (name for name in self._free_inputs if name not in self._initializers):
             code = self._declared[name].type.tensor_type.elem_type
             inputs.append(protos.make_input(name, code, self._shapes.get(name)))
         model = self._model(node=self._protos, input=inputs, initializer=small)
-        self.embed_weights(model.graph.initializer)
+        self.weights.embed(model.graph.initializer)
         try:
             return {e.name: e for e in onnx.shape_inference.infer_shapes(model).graph.value_info}
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
@@ -156,27 +152,10 @@ class OnnxModel(SourceModel):
         import onnx
 
         model = self.cut(Cut(inputs, outputs), exposed=False)
-        self.embed_weights(model.graph.initializer)
+        self.weights.embed(model.graph.initializer)
         model = onnx.shape_inference.infer_shapes(model)  # a graph's outputs must have types
         del model.graph.value_info[:]
         return bytes(model.SerializeToString())
-
-    def embed_weights(self, tensors: Iterable[pb.TensorProto]) -> None:
-        for tensor in filter(_is_external, tensors):
-            tensor.raw_data = bytes(self._weights.external_bytes(tensor))
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
-
-    def detach_weights(self, model: pb.ModelProto) -> dict[str, Array]:
-        """Views of the large initializers, which stay external. The others are embedded."""
-        tensors = model.graph.initializer
-        self.embed_weights(t for t in tensors if not _is_large(t) or not _is_plain(t))
-        views = {}
-        for tensor in filter(_is_external, tensors):
-            views[tensor.name] = self._weights.array(tensor)
-            tensor.ClearField("external_data")
-            tensor.external_data.add(key="location", value="memory")
-        return views
 
     def cut(self, cut: Cut, *, exposed: bool) -> pb.ModelProto:
         """Large initializers are external. If `exposed`, it is made to serve as the reference."""
@@ -195,7 +174,7 @@ class OnnxModel(SourceModel):
             sparse_initializer=[t for t in self.proto.graph.sparse_initializer if t.values.name in used],
         )
         for holder in (model.graph, *model.functions):
-            self.embed_weights(protos.tensors_in(holder.node))
+            self.weights.embed(protos.tensors_in(holder.node))
         if cut.edit is not None:
             cut.edit(model.graph)
         return model
@@ -227,31 +206,6 @@ class OnnxModel(SourceModel):
             functions=self.proto.functions,
             graph={"name": "main", **graph},
         )
-
-
-def _without_weights(data: memoryview) -> pb.ModelProto:
-    """Large tensors stay where they are in the file, as external data."""
-    header, pieces = split_model(data)
-    try:
-        model: pb.ModelProto = pb.ModelProto.FromString(header)
-        model.graph.MergeFromString(b"".join(pieces))
-    except DecodeError as error:
-        raise ModelError(f"the file is not a whole ONNX model: {error}") from None
-    return model
-
-
-def _is_external(tensor: pb.TensorProto) -> bool:
-    return tensor.data_location == pb.TensorProto.EXTERNAL
-
-
-def _is_large(tensor: pb.TensorProto) -> bool:
-    """Shape inference may need the values of one that is not."""
-    return math.prod(tensor.dims) >= _LARGE_WEIGHT
-
-
-def _is_plain(tensor: pb.TensorProto) -> bool:
-    dtype = protos.dtype_coded(tensor.data_type)
-    return protos.is_numpys_own(dtype) and dtype.kind in "biuf"
 
 
 def _require_text(names: Iterable[str | bytes]) -> None:

@@ -61,10 +61,8 @@ class OnnxRuntime:
             options.add_session_config_entry("session.x64quantprecision", "1")
             options.add_session_config_entry("session.disable_prepacking", "1")
         proto = model.cut(cut, exposed=not optimized)
-        # It opens no file itself, so that the rules for external data are ours alone.
-        self._weights = {name: _to_ort(array) for name, array in model.detach_weights(proto).items()}
-        if self._weights:
-            options.add_external_initializers(list(self._weights), list(self._weights.values()))
+        if folder := model.weights.locate(proto.graph.initializer):
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         with _refusing(self.name):
             self._session = ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
         self._names = [entry.name for entry in self._session.get_outputs() if entry.type.startswith("tensor")]
@@ -75,8 +73,7 @@ class OnnxRuntime:
         if may_trap(self._nodes, inputs):
             raise RuntimeRefusal(f"{self.name}: it may crash as it divides the least integer")
         with _refusing(self.name):
-            given = _feeds(inputs, overrides).items()
-            feeds = {name: _to_ort(np.require(array, requirements=["C", "A"])) for name, array in given}
+            feeds = {name: _to_ort(array) for name, array in _feeds(inputs, overrides).items()}
             values = self._session.run_with_ort_values(self._names, feeds)
         return {**dict(zip(self._names, map(_from_ort, values), strict=True)), **inputs}
 
@@ -88,7 +85,7 @@ def _to_ort(array: Array) -> Any:
     from onnxruntime import OrtValue
 
     if is_numpys_own(array.dtype):
-        return OrtValue.ortvalue_from_numpy(array)
+        return OrtValue.ortvalue_from_numpy(np.require(array, requirements=["C", "A"]))
     # numpy lacks the type, and onnxruntime packs the narrow ones.
     tensor = make_tensor(array)
     value = OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
@@ -117,7 +114,7 @@ class OnnxEvaluator:
             f"the reference evaluator of onnx {onnx.__version__}, as onnxruntime cannot be the reference"
         )
         proto = model.cut(cut, exposed=True)
-        model.embed_weights(proto.graph.initializer)
+        model.weights.embed(proto.graph.initializer)
         with _refusing("onnx's reference evaluator"):
             self._evaluator = ReferenceEvaluator(proto)
 
