@@ -58,3 +58,15 @@ def test_a_loop_carries_the_outer_values_that_it_uses():
     module = Module.of(b.finish(total))
     assert_strict_tosa(module)
     assert run_reference(module, [np.int32(4), np.int32(10)])[0] == 12
+
+
+def test_fraction_is_not_truncated_to_meet_an_integer():
+    b = Builder()
+    with pytest.raises(Refusal, match=r"0\.5 meets an i32"):
+        b.mul(b.input((2,), I32), 0.5)
+
+
+def test_huge_splat_is_not_spelled_out_by_a_fold():
+    b = Builder()
+    result = b.op("abs", b.full((40_000, 40_000), -1, F32))
+    assert result.produced_by("abs")

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tosaport.errors import VerifyError
+from tosaport.errors import Refusal, VerifyError
 from tosaport.ir import BF16, BOOL, F16, F32, F64, I4, I8, I16, I32, I64, Array, DType, Value, constant
 from tosaport.tosa_builder.emitter import Emitter, narrowed, run_time_dtype
 
@@ -46,6 +46,8 @@ class Builder(Emitter):
                 self.cast(v, dtype) if isinstance(v, Value) and v.dtype is run_time_dtype(dtype) else v
                 for v in operands
             )
+        if not dtype.is_float and (fractions := [v for v in operands if isinstance(v, float) and v % 1]):
+            raise Refusal(f"the number {fractions[0]} meets an {dtype} tensor, which cannot hold it")
         with np.errstate(over="ignore"):
             values = [v if isinstance(v, Value) else constant(v, dtype) for v in operands]
         if any(value.dtype is not dtype for value in values):

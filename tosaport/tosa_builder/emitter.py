@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from tosaport.ir import (
     I64,
     U32,
     U64,
+    Array,
     DType,
     Graph,
     Op,
@@ -31,6 +33,15 @@ FOLD_GROWTH_LIMIT = 1 << 22
 
 _NARROWED = {I64: I32, U64: I32, U32: I32, F64: F32}
 _SEQUENCES = (list, tuple, np.ndarray)
+
+
+def is_small_enough_to_fold(result_size: int, operands: Iterable[Array]) -> bool:
+    return result_size <= FOLD_GROWTH_LIMIT or result_size <= sum(map(_stored_elements, operands))
+
+
+def _stored_elements(array: Array) -> int:
+    """A broadcast stores fewer than its shape has."""
+    return math.prod(size for size, stride in zip(array.shape, array.strides, strict=True) if stride)
 
 
 def run_time_dtype(dtype: DType) -> DType:
@@ -96,7 +107,7 @@ class Emitter:
         if 0 in result.shape and result.is_static:
             return [self.full(result.shape, 0, result.dtype) for _ in range(definition.results)]
         arrays = [value.data for value in inputs if value.data is not None]
-        if len(arrays) == len(inputs) and result.size <= max(FOLD_GROWTH_LIMIT, sum(a.size for a in arrays)):
+        if len(arrays) == len(inputs) and is_small_enough_to_fold(result.size, arrays):
             try:
                 with np.errstate(all="ignore"):
                     return [
