@@ -98,14 +98,18 @@ class Frame:
     def run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         """Runs the program's graph, or a region, which may read the values around it."""
         self._bind(graph.inputs, inputs)
+        arrays = self.arrays
         for op, kernel, last_uses in self.interpreter.plan(graph):
             try:
-                results = kernel(self, self.read(op.inputs))
+                results = kernel(self, [arrays[v] if v.data is None else v.data for v in op.inputs])
             except RunError as error:
                 raise RunError(f"{op.describe()}: {error}") from None
-            self._bind(op.outputs, results)
+            if self.probe is None and len(results) == 1:  # a small model spends its time in this loop
+                arrays[op.outputs[0]] = results[0]
+            else:
+                self._bind(op.outputs, results)
             for value in last_uses:
-                del self.arrays[value]
+                del arrays[value]
         return self.read(graph.outputs)
 
     def _bind(self, values: Sequence[Value], arrays: Sequence[Array]) -> None:
