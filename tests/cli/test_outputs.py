@@ -41,6 +41,7 @@ def files():
         ("convert m.onnx -o kernels --interface kernels/m.h", "put it outside"),
         ("convert m.onnx -o m.tosa --vulkan-features shaderInt64", "only to SPIR-V kernels"),
         ("convert m.onnx -o -", "name a file"),
+        ("run m.onnx -o y.npy", "name a .npz file"),
         ("demo -o ''", "the path is empty"),
         ("opt m.onnx -o m.onnx/m.mlir", "is not a folder"),
         ("zoo run zoo.toml --json m.onnx", "is also an input"),
@@ -70,6 +71,17 @@ def test_a_mistaken_command_changes_no_file(command, cause):
     result = tosaport(*shlex.split(command), status=2)
     assert cause in result.stderr
     assert (result.stdout, files()) == ("", before)
+
+
+def test_the_current_folder_is_not_pulled_from_under_the_shell(monkeypatch):
+    Path("empty").mkdir()
+    monkeypatch.chdir("empty")
+    assert "name a folder inside it" in tosaport("convert", "../m.onnx", "-o", ".", status=2).stderr
+
+
+def test_a_fault_of_ours_is_no_mismatch(monkeypatch):
+    monkeypatch.setattr("tosaport.summary.summarize", lambda _program: 1 // 0)
+    assert "ZeroDivisionError" in tosaport("inspect", "m.onnx", status=70).stderr
 
 
 def test_a_read_only_file_is_kept(monkeypatch):

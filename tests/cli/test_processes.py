@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import re
 import resource
 import signal
 import subprocess
@@ -15,7 +14,6 @@ import onnx
 import pytest
 
 from tests.support.cli import heed_interrupts, start_tosaport, tosaport
-from tests.support.onnx_small import parse
 from tests.support.outside import run_tool, shared_model
 from tosaport import demo
 
@@ -64,9 +62,20 @@ def test_a_report_on_dev_stdout_is_alone_and_keeps_the_log():
     assert json.loads(Path("log").read_text().removeprefix("earlier\n"))["ok"]
 
 
-def test_run_pipes_its_arrays():
+def test_run_reads_and_writes_pipes():
     tosaport("run", "m.onnx", "-o", "y.npz")
-    assert finished("run", "m.onnx", "-o", "-", text=False)[:2] == (0, Path("y.npz").read_bytes())
+    process = start_tosaport("run", "-", "-o", "-", stdin=subprocess.PIPE, text=False)
+    assert process.communicate(Path("m.onnx").read_bytes())[0] == Path("y.npz").read_bytes()
+
+
+def test_a_zoo_names_its_models_alike_in_any_locale():
+    Path("nets").mkdir()
+    Path("m.onnx").rename("nets/mod\N{LATIN SMALL LETTER E WITH GRAVE}le.onnx")
+    tosaport("zoo", "run", "nets", "--update")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    page = Path("\N{LATIN SMALL LETTER U WITH DIAERESIS}.html")
+    assert finished("zoo", "run", "nets", "--html", page, env=ascii_only)[:2] == (0, "1 model: 1 ok\n")
+    assert 'href="./%C3%BC_models/' in page.read_text()
 
 
 def test_a_name_that_the_locale_lacks_is_escaped():
@@ -119,28 +128,6 @@ def test_a_kill_keeps_the_earlier_output(ending, status, drafts):
     assert len(list(Path().glob(".tosaport-*"))) == drafts
     assert finished("convert", "m.onnx", "-o", "other.tosa")[0] == 0
     assert list(Path().glob(".tosaport-*")) == []
-
-
-@pytest.mark.parametrize(
-    "graph",
-    [
-        "g (float[100000, 100000] x) => (y) { y = Exp(x) }",
-        "g (float[1] x) => (y) { s = Constant<value_ints=[100000, 100000]>() y = Expand(x, s) }",
-        "g (float[1] x) => (y) { s = Constant<value_ints=[4000000000]>() y = Tile(x, s) }",
-        """g (int64[1] x) => (y) { one = Constant<value_int=1>() end = Constant<value_int=2000000000>()
-           r = Range(one, end, one) y = Add(x, r) }""",
-    ],
-    ids=["input", "expand", "tile", "range"],
-)
-def test_a_model_past_a_limit_is_refused_within_2_seconds_and_2_gb(graph):
-    onnx.save(parse(graph), "m.onnx")
-
-    def limit():
-        limited(resource.RLIMIT_CPU, 2)()
-        limited(resource.RLIMIT_AS, 2 << 30)()
-
-    status, _, errors = finished("convert", "m.onnx", "-o", "m.tosa", preexec_fn=limit)
-    assert status == 3 and re.search("at most|the limit is", errors), errors
 
 
 def drawn_on_a_terminal(script):

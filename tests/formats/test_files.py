@@ -21,13 +21,14 @@ def test_a_full_disk_keeps_the_old_file_and_leaves_no_litter(tmp_path):
 
 def test_a_folder_is_replaced_whole(tmp_path):
     folder = tmp_path / "kernels"
-    folder.mkdir()
+    folder.mkdir(0o750)
     (folder / "stale").touch()
     with staged(folder) as draft:
         draft.mkdir()
         (draft / "fresh").touch()
         assert (folder / "stale").exists()
     assert [path.name for path in tmp_path.rglob("*")] == ["kernels", "fresh"]
+    assert folder.stat().st_mode & 0o777 == 0o750
 
 
 def test_writing_keeps_a_link_and_the_files_mode(tmp_path):

@@ -1,5 +1,6 @@
 import os
 import re
+import resource
 import shlex
 import signal
 import sys
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from tests.support.cli import start_tosaport
 from tests.support.outside import ROOT, shared
 from tests.support.vulkan_drivers import driver_file
 from tests.support.zoos import has_ended, model_processes, save_with_external_weights, wait_until
@@ -17,7 +19,7 @@ from tests.support.zoos import has_ended, model_processes, save_with_external_we
 def test_a_baseline_accepts_known_failures_and_names_what_got_worse(zoo):
     manifest = zoo.manifest("good", "fine", "refused")
     assert "worse: refused [tosa]: unsupported" in zoo.run(manifest, status=1).stdout
-    zoo.run(manifest, "--update")
+    assert "depends on the values" in zoo.run(manifest, "--update").stdout
     assert "3 from the cache" in zoo.run(manifest).stdout
     zoo.add("good", "refused")
     zoo.add("refused", "good")
@@ -32,7 +34,7 @@ def test_a_baseline_accepts_known_failures_and_names_what_got_worse(zoo):
 
 def test_a_record_has_every_stage_with_its_figures(zoo):
     zoo.add("good")
-    zoo.run(zoo.folder / "models", "--stage", "all")
+    zoo.run(zoo.folder / "models", "--stage", "spirv,tosa", "--stage", "all")
     model = zoo.models()["good.onnx"]
     assert list(model["stages"]) == ["tosa", "linalg", "spirv", "spirv-graph"]
     tosa = model["stages"]["tosa"]
@@ -137,6 +139,17 @@ def test_a_killed_next_tool_is_tried_again(zoo):
     zoo.run(manifest, "--then", "sh -c 'kill -9 $$'", status=1)
     assert "sh was killed by SIGKILL" in zoo.models()["good"]["stages"]["then"]["message"]
     assert list(zoo.folder.glob("cache/results/*")) == []
+
+
+def test_a_full_disk_is_not_recorded_as_the_models_failure(zoo):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+
+    manifest = zoo.manifest("good")
+    command = ["zoo", "run", manifest, "--update", "--then", "true {output}", "--cache-dir", zoo.folder]
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    printed = start_tosaport(*command, preexec_fn=fill_disk, env=environment).communicate()[0]
+    assert "not run: cannot write" in printed and zoo.baseline() == []
 
 
 def test_a_pipe_in_place_of_a_model_costs_one_row(zoo):

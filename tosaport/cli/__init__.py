@@ -38,7 +38,7 @@ class _Commands(click.Group):
 
 @contextmanager
 def _explaining_errors(ctx: click.Context) -> Iterator[None]:
-    """click would print a traceback or exit with 1, which means a mismatch."""
+    """Left to click or Python, each of these would exit with 1, which means a mismatch."""
     try:
         yield
     except TosaportError as error:
@@ -52,6 +52,12 @@ def _explaining_errors(ctx: click.Context) -> Iterator[None]:
         _fail(ctx, 2, "out of memory; check the model's input shapes, or cut it with --outputs")
     except KeyboardInterrupt:
         _fail(ctx, 130, "interrupted")
+    except (click.ClickException, click.exceptions.Exit):
+        raise
+    except Exception:
+        import traceback
+
+        _fail(ctx, 70, f"a fault in tosaport itself; please report it\n{traceback.format_exc().rstrip()}")
 
 
 def _fail(ctx: click.Context, status: int, *messages: str) -> NoReturn:

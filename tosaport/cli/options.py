@@ -28,7 +28,9 @@ class _Path(click.Path):
 STDOUT = Path("-")
 PATH = _Path()
 
-model_argument = click.argument("model", type=PATH)
+model_argument = click.argument(
+    "model", type=PATH, callback=lambda _ctx, _param, path: Path("/dev/stdin") if str(path) == "-" else path
+)
 device_option = click.option(
     "--device",
     type=click.Choice(DEVICES, case_sensitive=False),

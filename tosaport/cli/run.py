@@ -61,6 +61,8 @@ def command(
     require_usable_outputs([output], [model, *data])
     if output == STDOUT and sys.stdout.isatty():
         raise click.BadParameter("a .npz file is not for a terminal; name a file", param_hint="-o")
+    if output.suffix.lower() == ".npy":
+        raise click.BadParameter("the outputs are saved by name; name a .npz file", param_hint="-o")
     file, options = loading.open_model(model), loading.load_options(**load)
     with loading.naming_file(model), progress(f"Converting {model.name}"):
         converted = loading.load_file(file, options)

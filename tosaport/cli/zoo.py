@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tosaport.cli.options import PATH, split_list
-from tosaport.cli.outputs import STDOUT, require_usable_outputs, write_report
+from tosaport.cli.outputs import STDOUT, require_usable_outputs, show_notes, write_report
 from tosaport.errors import printable
 from tosaport.stages import DEVICES, STAGES
 
@@ -36,7 +36,14 @@ def _next_tool(_ctx: click.Context, _param: click.Parameter, text: str | None) -
         raise click.BadParameter(str(error)) from None
     if not words or not shutil.which(words[0]):
         raise click.BadParameter(f'"{words[0] if words else ""}" is not a program on PATH')
+    if operators := {"&&", "||", "|", ";", ">", "<"}.intersection(words):
+        show_notes([f"--then runs with no shell, so {min(operators)} is an argument; for one, use sh -c"])
     return words
+
+
+def _stages(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> list[str]:
+    choice = click.Choice([*STAGES, "all"], case_sensitive=False)
+    return [choice.convert(name, param, ctx) for name in split_list(ctx, param, texts)]
 
 
 def _report_option(name: str, what: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -58,11 +65,12 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 @click.option(
     "--stage",
     "stages",
-    type=click.Choice([*STAGES, "all"]),
+    metavar="STAGE,...",
     multiple=True,
-    help="Default: tosa, or spirv on Vulkan.",
+    callback=_stages,
+    help=f"{', '.join(STAGES)} or all. Default: tosa, or spirv on Vulkan.",
 )
-@click.option("--device", type=click.Choice(DEVICES), help="Where SPIR-V kernels run.")
+@click.option("--device", type=click.Choice(DEVICES, case_sensitive=False), help="Where SPIR-V kernels run.")
 @click.option("--timeout", type=_POSITIVE, metavar="SECONDS", help="For each model and stage. Default: 600.")
 @click.option("--memory-mb", type=_POSITIVE, metavar="MB", help="For each model. Default: memory / jobs.")
 @click.option("--then", metavar="COMMAND", callback=_next_tool, help="Your next tool, as in 'vela {output}'.")
@@ -140,8 +148,12 @@ def _report(finished: ZooRun, reports: dict[str, Path], footnote: str) -> None:
             write_html(finished, path)
         else:
             write_report(path, TEXTS[kind](finished))
-    failures = [status_line(model) for model in finished.models if model.status != "ok"]
-    lines = [*failures, *_change_lines(finished.changes), finished.tally() + footnote]
+    lines = []
+    worse = {change.model for change in finished.changes if change.direction == "worse"}
+    for model in (model for model in finished.models if model.status != "ok"):
+        reason = "" if model.name in worse else model.reason  # what got worse comes with its own, below
+        lines.append(status_line(model) + (f"\n    {_indented(reason)}" if reason else ""))
+    lines += [*_change_lines(finished.changes), finished.tally() + footnote]
     click.echo("\n".join(lines), err=STDOUT in reports.values())
 
 
@@ -161,4 +173,9 @@ def diff(before: Path, after: Path) -> None:
 def _change_lines(changes: Sequence[Change]) -> list[str]:
     """The worst come last, where they are seen."""
     ordered = sorted(changes, key=lambda change: change.direction == "worse")
-    return ["\n    ".join(map(printable, str(change).splitlines()[:3])) for change in ordered]
+    return [_indented(str(change)) for change in ordered]
+
+
+def _indented(text: str) -> str:
+    """Its first lines, which for a refusal are the node, what was found and what to do."""
+    return "\n    ".join(printable(line.strip()) for line in text.splitlines()[:3])

@@ -97,6 +97,9 @@ def staged(path: Path) -> Iterator[Path]:
     """A path at which to build a file or folder, which then takes the place of `path` in one step."""
     with reporting("write", path):
         path = real_path(path)
+        if path.is_dir() and (os.path.ismount(path) or path.samefile(os.curdir)):
+            reason = "it is the current folder or a mount"
+            raise ModelError(f"cannot replace {path} whole, as {reason}; name a folder inside it")
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned_drafts(path.parent)
         with (
@@ -107,6 +110,8 @@ def staged(path: Path) -> Iterator[Path]:
             draft = Path(scratch, "draft", path.name)
             draft.parent.mkdir()
             yield draft
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, draft)
             if draft.is_dir() and path.is_dir():
                 _replace_folder(draft, path, Path(scratch, "previous"))
             else:
@@ -158,8 +163,6 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         return
     with staged(path) as draft, draft.open("wb") as stream:
         yield stream
-        with suppress(FileNotFoundError):
-            shutil.copymode(path, draft)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -33,8 +33,7 @@ def compare_runs(before: Sequence[ModelResult], after: Sequence[ModelResult]) ->
     changes = []
     for model in after:
         if not model.ran:
-            reason = next(iter(model.stages.values())).message
-            changes.append(Change("worse", model.name, "", f"not run: {reason}"))
+            changes.append(Change("worse", model.name, "", f"not run: {model.reason}"))
             continue
         old_stages = known[model.name].stages if model.name in known else {}
         for stage, new in model.stages.items():

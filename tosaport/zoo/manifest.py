@@ -79,8 +79,12 @@ def select(entries: Sequence[Entry], patterns: Sequence[str]) -> list[Entry]:
 
 
 def _folder_entries(folder: Path) -> list[Entry]:
-    paths = {path.relative_to(folder).as_posix(): path for path in _models_under(folder, set())}
-    return [Entry(name, paths[name]) for name in sorted(paths)]
+    entries = []
+    for path in _models_under(folder, set()):
+        # One baseline serves every machine, whatever its locale.
+        name = os.fsencode(path.relative_to(folder)).decode(errors="backslashreplace")
+        entries.append(Entry(name, path))
+    return sorted(entries, key=lambda entry: entry.name)
 
 
 def _models_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -121,7 +125,7 @@ class _Root:
 
 def _manifest_entries(manifest: dict[str, Any], root: _Root) -> list[Entry]:
     version = manifest.get("version", MANIFEST_VERSION)
-    if version != MANIFEST_VERSION:
+    if str(version) != str(MANIFEST_VERSION):
         raise ModelError(
             f"version {version!r} is not one that this release reads; it reads {MANIFEST_VERSION}"
         )

@@ -10,7 +10,6 @@ import sys
 from contextlib import suppress
 from typing import Protocol
 
-from tosaport.zoo.results import ModelResult
 from tosaport.zoo.task import Outcome, Task
 
 # Models run side by side, so each keeps to one core. That also makes results independent of --jobs.
@@ -26,8 +25,7 @@ class Backend(Protocol):
 
 
 def lost(task: Task, reason: str) -> Outcome:
-    result = ModelResult.not_run(task.name, task.steps, f"lost worker: {reason}")
-    return Outcome(result, {}, is_repeatable=False)
+    return Outcome.not_run(task.name, task.steps, f"lost worker: {reason}")
 
 
 class LocalPool:

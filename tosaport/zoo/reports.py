@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from urllib.parse import quote
 from xml.etree import ElementTree
 
 from tosaport.errors import printable
@@ -114,12 +116,12 @@ def write_html(run: ZooRun, path: Path) -> None:
         digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
         for stage, page in pages.items():
             if page:
-                links[name, stage] = f"{folder}/{safe_name}-{digest}.{stage}.html"
-                write_text(path.parent / links[name, stage], page)
+                place = f"{folder}/{safe_name}-{digest}.{stage}.html"
+                write_text(path.parent / place, page)
+                links[name, stage] = quote(os.fsencode(place))
     templates = jinja2.Environment(loader=jinja2.PackageLoader("tosaport.zoo", "."), autoescape=True)
-    write_text(
-        path, templates.get_template("zoo.html.j2").render(run=run, links=links, versions=tool_versions())
-    )
+    index = templates.get_template("zoo.html.j2")
+    write_text(path, index.render(run=run, links=links, versions=tool_versions()))
 
 
 TEXTS = {"json": json_text, "junit": junit_text, "markdown": markdown_text}

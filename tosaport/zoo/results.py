@@ -45,7 +45,7 @@ class StageResult:
 class ModelResult:
     """`stages` has each stage that was checked, and "then" for the user's next tool.
 
-    `ran` is false where the model never got its turn, as after a failed download or a lost worker.
+    `ran` is false where the model never got its turn, as after a failed download or on a full disk.
     Such a result says nothing about the model, so neither the cache nor a baseline takes it.
     """
 
@@ -64,6 +64,11 @@ class ModelResult:
     @property
     def status(self) -> str:
         return max((stage.status for stage in self.stages.values()), key=SEVERITY.__getitem__, default="ok")
+
+    @property
+    def reason(self) -> str:
+        """The message of the first stage that has the model's status."""
+        return next(stage.message for stage in self.stages.values() if stage.status == self.status)
 
     @property
     def seconds(self) -> float:
@@ -91,10 +96,9 @@ def read_results(path: Path) -> list[ModelResult]:
     content = bytes(map_file(path))
     try:
         data = json.loads(content)
-        if data["version"] != RUN_VERSION:
-            raise ModelError(
-                f"{path} has version {data['version']}; this release reads version {RUN_VERSION}"
-            )
+        if (version := data["version"]) != RUN_VERSION:
+            raise ModelError(f"{path} has version {version!r}; this release reads version {RUN_VERSION}")
         return [ModelResult.from_json(model) for model in data["models"]]
     except DAMAGE as error:
-        raise ModelError(f"{path} is not a zoo report or baseline: {type(error).__name__}: {error}") from None
+        cause = f"it lacks the key {error}" if isinstance(error, KeyError) else error
+        raise ModelError(f"{path} is not a zoo report or baseline: {cause}") from None

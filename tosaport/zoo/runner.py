@@ -20,7 +20,6 @@ from tosaport.zoo.cache import CacheEntry
 from tosaport.zoo.cluster import Cluster
 from tosaport.zoo.manifest import Entry
 from tosaport.zoo.pool import Backend, LocalPool
-from tosaport.zoo.results import ModelResult
 from tosaport.zoo.task import THEN, Outcome, make_task, stages_of
 from tosaport.zoo.versions import tool_versions
 
@@ -65,7 +64,7 @@ class Runner:
         except Exception as error:  # whatever keeps one model from its turn costs only its row
             reason = str(error) if isinstance(error, TosaportError) else f"{type(error).__name__}: {error}"
             steps = [*stages_of(entry.settings), *([THEN] if self.then else [])]
-            outcome = Outcome(ModelResult.not_run(entry.name, steps, reason), {})
+            outcome = Outcome.not_run(entry.name, steps, reason)
         outcome.result.license = entry.settings.get("license", "")
         return outcome
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import re
 import signal
@@ -32,6 +33,7 @@ MESSAGE_LIMIT = 2000
 SQNR_LIMIT_DB = 300.0
 """Stands in for an infinite figure, which JSON cannot hold and a baseline must still compare."""
 
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PLACEHOLDER = re.compile(r"\{(output|model|scratch)\}")
 _SAVED_AS = {"tosa": "model.tosa", "linalg": "model.mlir", "spirv": "model", "spirv-graph": "model.vgf"}
 
@@ -42,6 +44,7 @@ class StepOutcome(NamedTuple):
     result: StageResult
     page: str = ""
     is_repeatable: bool = True
+    ran: bool = True
 
 
 class Steps:
@@ -55,7 +58,12 @@ class Steps:
         try:
             outcome = self._next_tool(seconds) if step == THEN else self._check(step, seconds)
         except Exception as error:  # even a fault of ours must cost one row, not the run
-            outcome = StepOutcome(_failure(error), is_repeatable=not _comes_from_the_machine(error))
+            causes = list(_causes(error))
+            outcome = StepOutcome(
+                _failure(error),
+                is_repeatable=not any(isinstance(cause, OSError | MemoryError) for cause in causes),
+                ran=not any(isinstance(cause, OSError) and cause.errno in _DISK_FULL for cause in causes),
+            )
         outcome.result.seconds = seconds
         outcome.result.message = outcome.result.message[:MESSAGE_LIMIT]
         return outcome
@@ -119,11 +127,10 @@ def _failure(error: Exception) -> StageResult:
     return StageResult("error", f"{type(error).__name__}: {error}")
 
 
-def _comes_from_the_machine(error: BaseException | None) -> bool:
-    """Such as a full disk, however many of our own errors wrap it."""
-    if error is None:
-        return False
-    return isinstance(error, OSError | MemoryError) or _comes_from_the_machine(error.__context__)
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__context__
 
 
 @contextmanager

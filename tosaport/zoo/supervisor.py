@@ -127,7 +127,9 @@ def supervise(task: Task) -> Outcome:
             child = _Child(task, remaining, Path(scratch))
             try:
                 for step in remaining:
-                    stages[step], outcome.pages[step], is_repeatable = child.next_outcome()
+                    stages[step], outcome.pages[step], is_repeatable, ran = child.next_outcome()
+                    if not ran:
+                        return Outcome.not_run(task.name, task.steps, stages[step].message)
                     if not is_repeatable:
                         outcome.is_repeatable = False
                         break

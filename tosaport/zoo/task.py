@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,12 +49,16 @@ class Task:
 
 @dataclass
 class Outcome:
-    """`pages` has each stage's HTML report. `is_repeatable` is false after a crash, a limit or a full
-    disk, which may owe more to the machine than to the model."""
+    """`pages` has each stage's HTML report. `is_repeatable` is false after a crash or a limit, which
+    may owe more to the machine than to the model."""
 
     result: ModelResult
     pages: dict[str, str]
     is_repeatable: bool = True
+
+    @classmethod
+    def not_run(cls, name: str, steps: Iterable[str], reason: str) -> Outcome:
+        return cls(ModelResult.not_run(name, steps, reason), {}, is_repeatable=False)
 
 
 def stages_of(settings: Mapping[str, Any]) -> tuple[str, ...]:

@@ -23,7 +23,10 @@ _PACKAGES = (
     "pillow",
     "ai-ml-sdk-vgf-library",
 )
-_PRINT_DRIVER = "from tosaport.runtime.vulkan.device import open_device; print(open_device().name)"
+_PRINT_DRIVER = """
+from tosaport.runtime.vulkan.device import open_device
+print(f"{open_device().name}, driver {open_device().driver_version}")
+"""
 _DRIVER_TIMEOUT_SECONDS = 120
 
 
