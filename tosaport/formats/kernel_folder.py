@@ -86,7 +86,7 @@ def _write_weights(buffers: Sequence[Buffer], path: Path) -> list[dict[str, Any]
             entry: dict[str, Any] = {"size": buffer.size} | ({"state": True} if buffer.is_state else {})
             if buffer.data is not None:
                 entry["data"] = {"offset": stream.tell(), "size": buffer.data.size}
-                stream.write(buffer.data.data)
+                stream.write(np.asarray(buffer.data).data)
                 stream.write(bytes(-buffer.data.size % 16))
             entries.append(entry)
     return entries

@@ -47,7 +47,7 @@ class PlanExecutor(ABC):
             size, data = self.program.buffers[index].size, self.program.buffers[index].data
             given = 0 if data is None else data.size
             if data is not None:
-                self.write(Span(index, 0, given), data)
+                self.write(Span(index, 0, given), np.asarray(data))
             self.write(Span(index, given, size - given), np.zeros(size - given, np.uint8))
 
     def run(self, inputs: Sequence[Array], probe: Probe | None = None) -> list[Array]:

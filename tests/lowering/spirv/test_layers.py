@@ -1,7 +1,7 @@
 """What the tuning does to a layer, and that the layer stays right."""
 
 import re
-from unittest import mock
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -17,7 +17,6 @@ from tosaport.ir import F32, I8, I32, U8, Module, SourceTensor, constant
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, PRESERVE_NAN
-from tosaport.lowering.spirv.packing import ConstantPool
 from tosaport.lowering.spirv.plan import Mark
 from tosaport.runtime.linalg import LinalgExecutor
 from tosaport.runtime.spirv import SpirvExecutor
@@ -107,11 +106,23 @@ def test_the_steps_of_a_recurrence_pack_their_weights_once():
             x = b.op("tanh", b.op("matmul", x, weights, *[b.zero_point(0, F32)] * 2))
         return x
 
-    with mock.patch.object(
-        ConstantPool, "to_array", autospec=True, side_effect=ConstantPool.to_array
-    ) as packing:
-        assert_like_tosa(steps)
-    assert packing.call_count == 1
+    held = [buffer.data.size for buffer in assert_like_tosa(steps).buffers if buffer.data is not None]
+    assert held == [weights.data.nbytes]
+
+
+def test_compiling_copies_no_weights():
+    weights = np.random.default_rng(0).standard_normal((1, 2048, 1024), np.float32).transpose(0, 2, 1)
+
+    def product(b):
+        return b.op("matmul", b.input((1, 2, 1024), F32), constant(weights, F32), *[b.zero_point(0, F32)] * 2)
+
+    module = module_of(product)
+    tracemalloc.start()
+    kernels_of(module)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < weights.nbytes / 4
+    assert_like_tosa(product)
 
 
 def test_nan_is_preserved_on_request():

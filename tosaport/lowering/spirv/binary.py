@@ -73,9 +73,9 @@ class ModuleBuilder:
 
     def result(self, section: Section, opcode: int, type_id: int, *operands: int) -> int:
         """Adds an instruction that has a result type and a result, and returns the latter."""
-        result = self.new_id()
-        self.add(section, opcode, type_id, result, *operands)
-        return result
+        self._bound += 1
+        self.add(section, opcode, type_id, self._bound - 1, *operands)
+        return self._bound - 1
 
     def position(self, section: Section) -> int:
         """How many words `section` has so far."""

@@ -15,7 +15,7 @@ _STEP_FUNCTIONS = frozenset(
 )
 
 
-def _reached(terms: Iterable[Term]) -> list[Term]:
+def reached(terms: Iterable[Term]) -> list[Term]:
     """`terms` and what they read, down to those that are loaded."""
     found = list(dict.fromkeys(terms))
     seen = set(found)
@@ -29,20 +29,20 @@ def _reached(terms: Iterable[Term]) -> list[Term]:
 
 def fused_parts(term: Term) -> list[Term]:
     """The terms whose code a kernel for `term` would hold."""
-    return [part for part in _reached([term]) if not part.is_loaded]
+    return [part for part in reached([term]) if not part.is_loaded]
 
 
 def buffers_read(terms: Iterable[Term]) -> list[int]:
-    loaded = (term for term in _reached(terms) if not isinstance(term, Constant))
+    loaded = (term for term in reached(terms) if not isinstance(term, Constant))
     return list(dict.fromkeys(term.buffer for term in loaded if term.buffer is not None))
 
 
 def bindings_needed(terms: Iterable[Term], may_fail: bool = False) -> int:
     """One each for the result, for all the constants, for the alarm, and for each buffer read."""
-    reached = _reached(terms)
-    has_constants = any(isinstance(term, Constant) and not term.is_uniform for term in reached)
-    may_fail = may_fail or any(term.may_fail and not term.is_loaded for term in reached)
-    return 1 + has_constants + may_fail + len(buffers_read(reached))
+    found = reached(terms)
+    has_constants = any(isinstance(term, Constant) and not term.is_uniform for term in found)
+    may_fail = may_fail or any(term.may_fail and not term.is_loaded for term in found)
+    return 1 + has_constants + may_fail + len(buffers_read(found))
 
 
 def only_moves_data(term: Term) -> bool:
@@ -78,7 +78,7 @@ def _exceeds_binding(term: Term, features: Features) -> bool:
 
 def _unfit_for_loops(term: Term, features: Features) -> bool:
     """A loop is cut to fit a binding only by the layout of its own operands."""
-    return any(_exceeds_binding(part, features) for part in _reached([_without_padding(term)])[1:])
+    return any(_exceeds_binding(part, features) for part in reached([_without_padding(term)])[1:])
 
 
 def _without_padding(term: Term) -> Term:

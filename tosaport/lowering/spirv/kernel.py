@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from tosaport.errors import Refusal
@@ -19,16 +18,20 @@ from tosaport.lowering.spirv.scalar.code import BUILT_IN, INT, UINT, Code, Node,
 from tosaport.lowering.spirv.scalar.indices import Index, Point, combine, unflatten
 from tosaport.lowering.spirv.schedule import Schedule, tile_counts
 from tosaport.lowering.spirv.survey import Survey
+from tosaport.lowering.spirv.terms import Constant
 from tosaport.lowering.spirv.writer import Box, Task, Writer
 
 
 class Kernel(NamedTuple):
+    """`inspected` are the constants whose elements shaped the code."""
+
     binary: bytes
     bindings: list[Span]
     constants: ConstantPool
     workgroups: tuple[int, int, int]
     features: set[str]
     faults: list[str]
+    inspected: set[Constant]
 
 
 def generate_kernels(task: Task) -> Iterator[Kernel]:
@@ -44,9 +47,9 @@ def generate_kernels(task: Task) -> Iterator[Kernel]:
 
 def _parts(task: Task, survey: Survey) -> list[Task]:
     if pages := survey.pages():
-        return [replace(task, page=page) for page in pages]
+        return [task._replace(page=page) for page in pages]
     if (axis := survey.widest_axis()) is not None:
-        return [replace(task, box=box) for box in _cut(task.box, axis)]
+        return [task._replace(box=box) for box in _cut(task.box, axis)]
     raise Refusal(
         f"one element may depend on more than {task.features.max_binding_bytes:,} bytes of a tensor, "
         "which is all that a Vulkan binding is sure to hold",
@@ -74,7 +77,15 @@ def _generate(task: Task, schedule: Schedule) -> Kernel:
     if (trips := _trips(writer.code.top)) > MAX_ITERATIONS:
         raise Refusal(f"an invocation would loop {trips:,} times, which is more than some drivers allow")
     binary, features = assemble(writer.code, schedule.workgroup_size, task.features.flags)
-    return Kernel(binary, list(writer.bindings), writer.pool, workgroups, features, list(writer.faults))
+    return Kernel(
+        binary,
+        list(writer.bindings),
+        writer.pool,
+        workgroups,
+        features,
+        list(writer.faults),
+        writer.inspected,
+    )
 
 
 def _trips(scope: Scope) -> int:

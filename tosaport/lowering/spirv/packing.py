@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -33,12 +34,13 @@ class _Piece(NamedTuple):
         return math.prod(map(len, self.rows)) * len(self.columns) * self.constant.data.itemsize
 
     def fill(self, memory: Array) -> None:
-        flat = self.constant.data.reshape(-1)
+        # As opaque elements, which numpy need not first copy to an aligned place.
+        flat = self.constant.flat.view(f"V{self.constant.data.itemsize}")
         table = memory.view(flat.dtype).reshape(-1, len(self.columns))
         if isinstance(self.columns, range):
             table[0] = flat[self.columns.start : self.columns.stop]
             return
-        flat, starts = np.require(flat, requirements=["A", "C"]), np.zeros(1, np.int64)
+        starts = np.zeros(1, np.int64)
         for numbers in self.rows:
             starts = np.add.outer(starts, np.arange(numbers.start, numbers.stop, numbers.step)).ravel()
         # In blocks, so that the positions never take more memory than the data.
@@ -50,11 +52,11 @@ class _Piece(NamedTuple):
 
 
 class ConstantPool:
-    """Only plans the layout. The steps of an unrolled recurrence share one, and `to_array` runs once."""
+    """Only plans the layout. The bytes are made when they are saved or loaded, one pool at a time."""
 
     def __init__(self, max_bytes: int) -> None:
+        self.size = 0
         self._max_bytes = max_bytes
-        self._size = 0
         self._starts: dict[_Piece, int] = {}
 
     @property
@@ -62,8 +64,17 @@ class ConstantPool:
         """Equal for pools with the same contents."""
         return tuple((piece.constant.identity, piece.rows, piece.columns) for piece in self._starts)
 
-    def to_array(self) -> Array:
-        memory = np.zeros(self._size, np.uint8)
+    def with_constants(self, replacements: Mapping[Constant, Constant]) -> ConstantPool:
+        """The same layout, of other elements."""
+        pool = copy(self)
+        pool._starts = {
+            piece._replace(constant=replacements[piece.constant]): start
+            for piece, start in self._starts.items()
+        }
+        return pool
+
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> Array:
+        memory = np.zeros(self.size, np.uint8)
         for piece, start in self._starts.items():
             piece.fill(memory[start : start + piece.size])
         return memory
@@ -101,9 +112,9 @@ class ConstantPool:
     def _start(self, piece: _Piece) -> int:
         """In elements."""
         if piece not in self._starts:
-            self._starts[piece] = self._size
-            self._size += piece.size + -piece.size % VECTOR_BYTES
-            if self._size > self._max_bytes:
+            self._starts[piece] = self.size
+            self.size += piece.size + -piece.size % VECTOR_BYTES
+            if self.size > self._max_bytes:
                 raise BindingTooLarge
         return self._starts[piece] // piece.constant.data.itemsize
 

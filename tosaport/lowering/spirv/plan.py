@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -23,13 +23,22 @@ MAX_ITERATIONS = 60_000
 """Debian's lavapipe silently leaves loops once an invocation has made about 65,535 trips in all."""
 
 
+class Contents(Protocol):
+    """Bytes, which `np.asarray` may have to make."""
+
+    @property
+    def size(self) -> int: ...
+
+    def __array__(self) -> Array: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """`size` is in bytes. `data`, which may be shorter, is what it holds at first. Commands write to a
     buffer with data only if it `is_state`."""
 
     size: int
-    data: Array | None = None
+    data: Contents | None = None
     is_state: bool = False
 
     @property

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tosaport.errors import Refusal
 from tosaport.ir import Array, SourceTensor, TensorType
 from tosaport.lowering.spirv import fusion
+from tosaport.lowering.spirv.cache import KernelCache
 from tosaport.lowering.spirv.features import Features
-from tosaport.lowering.spirv.kernel import Kernel, generate_kernels
-from tosaport.lowering.spirv.packing import ConstantPool
+from tosaport.lowering.spirv.kernel import Kernel
 from tosaport.lowering.spirv.plan import (
     Alarm,
     Buffer,
     Command,
+    Contents,
     Copy,
     Dispatch,
     Mark,
@@ -31,6 +31,7 @@ from tosaport.lowering.spirv.terms import Constant, Reshape, Term
 from tosaport.lowering.spirv.writer import ALARM, CONSTANTS, Box, Target, Task
 
 _MAX_ELEMENTS = 1 << 30
+_LONGEST_STORED_FILL = 1 << 12
 
 
 def _padded(size: int) -> int:
@@ -45,8 +46,8 @@ class Recorder:
         self.features_used: set[str] = set()
         self.alarms: dict[str, Alarm] = {}
         self._sizes: list[int] = []
-        self._constants: dict[bytes, int] = {}
-        self._pools: dict[Hashable, tuple[ConstantPool, int]] = {}
+        self._constants: dict[Hashable, int] = {}
+        self._cache = KernelCache()
         self._steps: list[Step] = []
         self._commands: list[Command] = []
 
@@ -80,22 +81,15 @@ class Recorder:
         size = type.size * type.dtype.numpy.itemsize
         return Tensor(self._add_buffer(size, None if data is None else bytes_of(data), is_state), type)
 
-    def _add_buffer(self, size: int, data: Array | None = None, is_state: bool = False) -> int:
+    def _add_buffer(self, size: int, data: Contents | None = None, is_state: bool = False) -> int:
         self.buffers.append(Buffer(_padded(size), data, is_state))
         self._sizes.append(_padded(size))
         return len(self.buffers) - 1
 
-    def _constant_buffer(self, data: Array) -> int:
-        digest = hashlib.sha256(data.data).digest()
-        if digest not in self._constants:
-            self._constants[digest] = self._add_buffer(data.size, data)
-        return self._constants[digest]
-
-    def _pool_buffer(self, pool: ConstantPool) -> int:
-        if pool.identity not in self._pools:
-            # The pool is kept, since its identity holds only while its constants live.
-            self._pools[pool.identity] = pool, self._constant_buffer(pool.to_array())
-        return self._pools[pool.identity][1]
+    def _constant_buffer(self, identity: Hashable, data: Contents) -> int:
+        if identity not in self._constants:
+            self._constants[identity] = self._add_buffer(data.size, data)
+        return self._constants[identity]
 
     def admit(self, term: Term) -> Term:
         """Stores whatever a new term must not fuse."""
@@ -106,7 +100,8 @@ class Recorder:
     def store(self, term: Term) -> Tensor:
         if term.buffer is None:
             if isinstance(term, Constant):
-                term.buffer = self._constant_buffer(bytes_of(term.data))
+                identity = term.identity, term.type.shape, tuple(term.strides)
+                term.buffer = self._constant_buffer(identity, bytes_of(term.data))
             elif isinstance(term, Reshape):
                 term.buffer = self.store(term.source).buffer
             else:
@@ -137,13 +132,15 @@ class Recorder:
             return
         dense = zip(shape, strides_of(shape), target.strides, strict=True)
         is_dense = not target.shifts and all(size == 1 or own == stride for size, own, stride in dense)
-        if is_dense and (term.source if isinstance(term, Reshape) else term).is_loaded:
+        # A kernel fills in one number, so that no weights hold it a million times.
+        is_fill = isinstance(term, Constant) and term.is_uniform and term.type.size > _LONGEST_STORED_FILL
+        if is_dense and not is_fill and (term.source if isinstance(term, Reshape) else term).is_loaded:
             source = self.store(term).span
             self._commands.append(Copy(source, Span(target.buffer, target.offset * itemsize, source.size)))
             return
         moved = self._gather_operands(term, target)
         task = Task(term, target, Box((0,) * len(shape), shape), self._sizes, moved, self.features)
-        for kernel in generate_kernels(task):
+        for kernel in self._cache.kernels_for(task):
             self._add_dispatch(kernel, term, target)
 
     def _gather_operands(self, term: Term, target: Target) -> dict[int, Span]:
@@ -163,9 +160,9 @@ class Recorder:
 
     def _add_dispatch(self, kernel: Kernel, term: Term, target: Target) -> None:
         name = self.kernels.setdefault(kernel.binary, f"k{len(self.kernels):03}")
-        bindings = kernel.bindings
+        bindings = kernel.bindings.copy()
         if CONSTANTS in bindings:
-            buffer = self._pool_buffer(kernel.constants)
+            buffer = self._constant_buffer(kernel.constants.identity, kernel.constants)
             bindings[bindings.index(CONSTANTS)] = Span(buffer, 0, self._sizes[buffer])
         self.features_used |= kernel.features
         if kernel.faults:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 from tosaport.ir import Shape
@@ -48,8 +48,7 @@ class Access(NamedTuple):
     is_store: bool = False
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     """An invocation computes one `tile` of points in registers, and takes up to `unroll` steps of a
     reduction in each trip. All invocations of a workgroup have the same place along `shared_axes`.
 
@@ -66,8 +65,7 @@ def tile_counts(shape: Shape, tile: Shape) -> list[int]:
     return [-(-size // length) for size, length in zip(shape, tile, strict=True)]
 
 
-@dataclass(frozen=True)
-class Workload:
+class Workload(NamedTuple):
     """`work` counts the instructions for a point outside its reduction, and `steps` the steps inside."""
 
     shape: Shape
@@ -77,23 +75,23 @@ class Workload:
     subgroup_size: int
 
     def best_schedule(self) -> Schedule:
-        return min(self._schedules(), key=self._cost)
+        return min(self._priced_schedules(), key=itemgetter(0))[1]
 
-    def _schedules(self) -> Iterator[Schedule]:
+    def _priced_schedules(self) -> Iterator[tuple[float, Schedule]]:
         # A load that moves with the shared axes only is the same for a whole workgroup, and so is cheap.
         in_loops = (access.axes for access in self.accesses if access.repeats > 1)
         sharing = dict.fromkeys([frozenset[int](), *in_loops])
         most = min(_MAX_TILE if self.steps > 1 else _MAX_TILE // 2, _MAX_TILE_WORK // self.work)
-        for tile, shared_axes in itertools.product(_tiles(self.shape, max(most, 4), self.steps > 1), sharing):
-            shared, lanes = self._counts(tile, shared_axes)
-            if shared <= MAX_WORKGROUPS:
-                yield Schedule(tile, shared_axes, self._unroll(tile), self._workgroup_size(lanes))
-
-    def _counts(self, tile: Shape, shared_axes: frozenset[int]) -> tuple[int, int]:
-        """How many tiles there are along the shared axes, and how many along the others."""
-        counts = tile_counts(self.shape, tile)
-        shared = math.prod(counts[axis] for axis in shared_axes)
-        return shared, math.prod(counts) // shared
+        for tile in _tiles(self.shape, max(most, 4), self.steps > 1):
+            counts, unroll = tile_counts(self.shape, tile), self._unroll(tile)
+            costs = [_access_cost(access, tile, unroll, self.shape) for access in self.accesses]
+            for shared_axes in sharing:
+                shared = math.prod([counts[axis] for axis in shared_axes])
+                if shared <= MAX_WORKGROUPS:
+                    lanes = math.prod(counts) // shared
+                    schedule = Schedule(tile, shared_axes, unroll, self._workgroup_size(lanes))
+                    invocations = shared * (lanes + -lanes % schedule.workgroup_size)
+                    yield self._cost(schedule, invocations, costs), schedule
 
     def _unroll(self, tile: Shape) -> int:
         most = _MAX_UNROLLED_POINTS // math.prod(tile)
@@ -105,13 +103,18 @@ class Workload:
         sizes = (size for size in (64, 32, 16, 8) if size > self.subgroup_size)
         return next((size for size in sizes if -lanes % size <= lanes // 8), self.subgroup_size)
 
-    def _cost(self, schedule: Schedule) -> float:
+    def _cost(
+        self, schedule: Schedule, invocations: int, access_costs: Sequence[tuple[float, float]]
+    ) -> float:
         points = math.prod(schedule.tile)
-        memory = sum(_access_cost(access, schedule, self.shape) for access in self.accesses)
+        memory = sum(
+            [
+                cost[access.axes <= schedule.shared_axes]
+                for access, cost in zip(self.accesses, access_costs, strict=True)
+            ]
+        )
         looping = (self.steps // schedule.unroll - 1) * (_TRIP_COST + points)
         each = _INVOCATION_COST + memory + looping + points * (self.work + 2 * self.steps)
-        shared, lanes = self._counts(schedule.tile, schedule.shared_axes)
-        invocations = shared * (lanes + -lanes % schedule.workgroup_size)
         running = each * max(invocations, _ENOUGH_SUBGROUPS * self.subgroup_size)
         return running + _CODE_COST * points * (self.work + 2 * schedule.unroll)
 
@@ -132,35 +135,35 @@ def _divisors(size: int, most: int) -> list[int]:
     return [divisor for divisor in range(1, min(size, most) + 1) if size % divisor == 0]
 
 
-def _access_cost(access: Access, schedule: Schedule, shape: Shape) -> float:
-    distinct = math.prod(schedule.tile[axis] for axis in access.axes)
-    run = access.itemsize * _run_length(access, schedule, shape, distinct)
+def _access_cost(access: Access, tile: Shape, unroll: int, shape: Shape) -> tuple[float, float]:
+    """Where each invocation has its own address, and where a workgroup shares one."""
+    distinct = math.prod([tile[axis] for axis in access.axes])
+    run = access.itemsize * _run_length(access, tile, unroll, shape, distinct)
     if access.is_store and run % 4:
-        return distinct * _ATOMIC_COST
+        return (distinct * _ATOMIC_COST,) * 2
     words = max(access.itemsize / 4, access.itemsize / run)
     memory = words * (_WORD_COST + _ACCESS_COST / (4 if run % 16 == 0 else 1))
-    if access.axes <= schedule.shared_axes:
-        memory *= _SHARED_DISCOUNT
     unpacking = 2 if access.itemsize < 4 else 0
     fresh = 1.0
-    if access.sliding_axis is not None and schedule.unroll >= access.taps:
-        fresh = (1 + (access.taps - 1) / schedule.tile[access.sliding_axis]) / access.taps
-    return access.repeats * distinct * fresh * (memory + unpacking)
+    if access.sliding_axis is not None and unroll >= access.taps:
+        fresh = (1 + (access.taps - 1) / tile[access.sliding_axis]) / access.taps
+    count = access.repeats * distinct * fresh
+    return count * (memory + unpacking), count * (memory * _SHARED_DISCOUNT + unpacking)
 
 
-def _run_length(access: Access, schedule: Schedule, shape: Shape, distinct: int) -> int:
+def _run_length(access: Access, tile: Shape, unroll: int, shape: Shape, distinct: int) -> int:
     """The length of the aligned runs of elements that an invocation touches at once."""
     if access.is_constant:  # which is packed
-        return distinct * (schedule.unroll if access.repeats > 1 else 1)
-    if access.dense_trips > schedule.unroll:
+        return distinct * (unroll if access.repeats > 1 else 1)
+    if access.dense_trips > unroll:
         return math.gcd(access.dense_trips, 4)
     if access.dense_trips > 1:
         return access.dense_trips
     run, jumps = 1, []
     for axis, stride in access.strides.items():
         if stride == run:
-            run *= schedule.tile[axis]
-            jumps += [run] * (schedule.tile[axis] < shape[axis])
+            run *= tile[axis]
+            jumps += [run] * (tile[axis] < shape[axis])
         else:
             jumps.append(stride)
     return math.gcd(run, *jumps)

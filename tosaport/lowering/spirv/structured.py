@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -25,7 +26,9 @@ from tosaport.lowering.spirv.terms import Constant, Reader, Term, Use
 Column: TypeAlias = list[Scalar]
 """One value for each point of a tile."""
 
-_COSTLY = arithmetic.LONG_FUNCTIONS | {"arith.divf"}
+_COSTLY = frozenset(
+    {"math.exp", "math.log", "math.tanh", "math.erf", "math.sin", "math.cos", "math.powf", "arith.divf"}
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -105,7 +108,7 @@ class Structured(Term):
             if value.producer is not None and value.producer.name == "arith.extsi":
                 return known(value.producer.inputs[0])
             term = operands.get(value)
-            return term.distinct if isinstance(term, Constant) else None
+            return term.flat if isinstance(term, Constant) else None
 
         # The accumulator's overflow depends on the order of the steps, which is not kept.
         scalar_ops = (op for op in self.body.ops if op.name in SCALAR_OPS)
@@ -142,7 +145,7 @@ class _Tile:
             [point[axes[loop]] if loop in axes else Index() for loop in loops] for point in points
         ]
         self._unrolled = _unroll_factors([term.extents[loop] for loop in term.reduction_loops], reader.unroll)
-        self._results: dict[tuple[object, ...], Sequence[Scalar]] = {}
+        self._results: dict[Op, dict[tuple[Scalar, ...], Any]] = defaultdict(dict)
 
     def run(self, columns: list[Column], starts: Point = ()) -> list[Column]:
         """`starts` has the first index of this trip, for each reduction loop that is already open."""
@@ -206,8 +209,9 @@ class _Tile:
                 for holds in _words([column(op.inputs[0])]):
                     self._reader.report(~holds, self._term.label, op.attrs["msg"])
             else:
-                results = [self._evaluate(op, row) for row in zip(*map(column, op.inputs), strict=True)]
-                values.update(zip(op.outputs, map(list, zip(*results, strict=True)), strict=True))
+                results = self._evaluate(op, list(zip(*map(column, op.inputs), strict=True)))
+                columns = [results] if len(op.outputs) == 1 else map(list, zip(*results, strict=True))
+                values.update(zip(op.outputs, columns, strict=True))
         for op, hazard in self._term.hazards.items():
             for point in range(len(iterations)):
                 self._check(op, hazard, {value: found[point] for value, found in values.items()})
@@ -232,13 +236,14 @@ class _Tile:
         for value in self._term.body.outputs:
             self._reader.report(spoiled.get(value, clean), self._term.label, hazard.reason)
 
-    def _evaluate(self, op: Op, operands: tuple[Scalar, ...]) -> Sequence[Scalar]:
-        key = (op, operands)
-        if key not in self._results:
-            if op.name not in SCALAR_OPS:
-                raise Refusal(f"a kernel's body holds only scalar ops, and this one has {op.name}")
-            self._results[key] = arithmetic.evaluate(op, operands)
-        return self._results[key]
+    def _evaluate(self, op: Op, rows: Sequence[tuple[Scalar, ...]]) -> list[Any]:
+        if op.name not in SCALAR_OPS:
+            raise Refusal(f"a kernel's body holds only scalar ops, and this one has {op.name}")
+        function, known = arithmetic.function_of(op), self._results[op]
+        for operands in rows:
+            if operands not in known:
+                known[operands] = function(*operands)
+        return [known[operands] for operands in rows]
 
 
 def _unroll_factors(extents: Sequence[int], budget: int) -> list[int]:

@@ -14,11 +14,13 @@ from itertools import accumulate
 from operator import and_, mul
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from tosaport.ir import Array, Shape, SourceTensor, TensorType
 from tosaport.lowering.spirv.opcodes import Opcode
 from tosaport.lowering.spirv.scalar import arithmetic
 from tosaport.lowering.spirv.scalar.code import Code, Node, Step
-from tosaport.lowering.spirv.scalar.indices import Index, Point, combine, strides_of, unflatten
+from tosaport.lowering.spirv.scalar.indices import Index, Point, addresses_of, combine, strides_of, unflatten
 from tosaport.lowering.spirv.scalar.wide import Scalar
 
 _SMALL_CONSTANT = 1 << 16
@@ -34,7 +36,7 @@ class Reader(Protocol):
     def read(self, term: Term, points: Sequence[Point]) -> list[Scalar]: ...
 
     def load(self, term: Term, addresses: Sequence[Index]) -> list[Scalar]:
-        """Elements of a term that `is_loaded`, by their position in row-major order."""
+        """Elements of a term that `is_loaded`, by their addresses."""
 
     def index(self, value: Scalar, size: int, label: str) -> Index:
         """An index that comes from data. One that is out of range is reported, and never reaches memory."""
@@ -67,6 +69,11 @@ class Term:
     @property
     def is_loaded(self) -> bool:
         return self.buffer is not None
+
+    @cached_property
+    def strides(self) -> list[int]:
+        """How far each axis moves the address of an element, once the term `is_loaded`."""
+        return strides_of(self.type.shape)
 
     @property
     def uses(self) -> list[Use]:
@@ -104,36 +111,44 @@ class Constant(Term):
     def is_loaded(self) -> bool:
         return True
 
-    @property
-    def distinct(self) -> Array:
-        """`data`, without the repeats that broadcasting made."""
-        return self.data[(..., *(slice(None if stride else 1) for stride in self.data.strides))]
-
     @cached_property
     def is_uniform(self) -> bool:
-        bits = self.distinct.view(f"u{self.data.itemsize}")
-        return bits.size <= 1 or bool(bits.flat[0] == bits.flat[-1] and bits.min() == bits.max())
+        bits = self.flat.view(f"u{self.flat.itemsize}")
+        return bits.size <= 1 or bool(bits[0] == bits[-1] and bits.min() == bits.max())
+
+    @cached_property
+    def _stored(self) -> tuple[Array, list[int]]:
+        """`data` without what broadcasting repeats, with its axes in the order of memory; and that order."""
+        distinct = self.data[(..., *(slice(None if stride else 1) for stride in self.data.strides))]
+        order = sorted(range(distinct.ndim), key=lambda axis: -abs(distinct.strides[axis]))
+        return distinct.transpose(order), order
+
+    @cached_property
+    def flat(self) -> Array:
+        """The elements, by address. Weights are often transposed views of a file, and this copies none."""
+        return np.ascontiguousarray(self._stored[0]).reshape(-1)
+
+    @cached_property
+    def strides(self) -> list[int]:
+        stored, order = self._stored
+        by_axis = sorted(zip(order, stored.shape, strides_of(stored.shape), strict=True))
+        return [stride if size > 1 else 0 for _, size, stride in by_axis]
 
     @cached_property
     def identity(self) -> Hashable:
-        """Equal for constants with the same elements. A large one goes by where it lies in memory, which
+        """Equal for constants with the same `flat`. A large one goes by where it lies in memory, which
         holds only while it lives."""
-        data = self.data
-        if data.size <= _SMALL_CONSTANT:
-            return data.dtype, data.tobytes()
-        return data.dtype, data.ctypes.data, data.shape, data.strides
+        stored, _ = self._stored
+        if stored.size <= _SMALL_CONSTANT:
+            return stored.dtype, self.flat.tobytes()
+        return stored.dtype, stored.ctypes.data, stored.shape, stored.strides
 
     def bounds(self, extent: range) -> tuple[int, int] | None:
         """The least and greatest of some integers. Those of weights would tell nothing, and take long."""
-        if self.data.dtype.kind != "i" or len(extent) > _SMALL_CONSTANT:
+        if self.flat.dtype.kind != "i" or len(extent) > _SMALL_CONSTANT:
             return None
-        elements = self.data.flat[extent.start : extent.stop]
+        elements = self.flat[extent.start : extent.stop]
         return int(elements.min()), int(elements.max())
-
-
-def flat_addresses(shape: Shape, points: Sequence[Point]) -> list[Index]:
-    strides = strides_of(shape)
-    return [combine(zip(point, strides, strict=True)) for point in points]
 
 
 @dataclass(eq=False, repr=False)
@@ -153,7 +168,7 @@ class Reshape(Term):
         return {1, *accumulate(self.source.type.shape, mul)} <= {1, *accumulate(self.type.shape, mul)}
 
     def compute(self, reader: Reader, points: Sequence[Point]) -> list[Scalar]:
-        addresses = flat_addresses(self.type.shape, points)
+        addresses = addresses_of(points, self.strides)
         if self.source.is_loaded:
             return reader.load(self.source, addresses)
         return reader.read(self.source, [unflatten(address, self.source.type.shape) for address in addresses])
@@ -178,7 +193,7 @@ class Slice(Term):
 
     source: Term
     offsets: Sequence[int | Term]
-    strides: Shape
+    steps_by_axis: Shape
 
     @property
     def uses(self) -> list[Use]:
@@ -195,13 +210,13 @@ class Slice(Term):
             if isinstance(offset, Term)
             else Index((), offset)
             for offset, whole, size, stride in zip(
-                self.offsets, self.source.type.shape, self.type.shape, self.strides, strict=True
+                self.offsets, self.source.type.shape, self.type.shape, self.steps_by_axis, strict=True
             )
         ]
         moved = [
             tuple(
                 combine(((i, stride), (start, 1)))
-                for i, stride, start in zip(p, self.strides, starts, strict=True)
+                for i, stride, start in zip(p, self.steps_by_axis, starts, strict=True)
             )
             for p in points
         ]

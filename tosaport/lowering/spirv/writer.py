@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tosaport.ir import Shape
@@ -15,9 +14,9 @@ from tosaport.lowering.spirv.plan import BINDING_ALIGNMENT, Span
 from tosaport.lowering.spirv.scalar import arithmetic
 from tosaport.lowering.spirv.scalar.code import BOOL, Code, Node, Scope, Step, Store
 from tosaport.lowering.spirv.scalar.faults import OUT_OF_RANGE
-from tosaport.lowering.spirv.scalar.indices import Index, Point, combine
+from tosaport.lowering.spirv.scalar.indices import Index, Point, addresses_of, combine
 from tosaport.lowering.spirv.scalar.wide import Scalar
-from tosaport.lowering.spirv.terms import Constant, Term, flat_addresses
+from tosaport.lowering.spirv.terms import Constant, Term
 
 CONSTANTS = Span(-1, 0, 0)
 """Stands for a kernel's own constants among its bindings."""
@@ -59,8 +58,7 @@ class Page(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     """`moved` has the place to read a buffer from, where that is not the buffer itself."""
 
     term: Term
@@ -82,6 +80,7 @@ class Writer:
         self.pool = ConstantPool(task.features.max_binding_bytes)
         self.bindings: dict[Span, int] = {}
         self.faults: dict[str, None] = {}
+        self.inspected: set[Constant] = set()
         self._failed = self.code.constant(False, BOOL)
         self._on_page: Node | None = None
         self._values: dict[tuple[Term, tuple[Point, ...], Scope], list[Scalar]] = {}
@@ -89,9 +88,7 @@ class Writer:
     def write(self, points: Sequence[Point], conditions: Sequence[Node | None]) -> None:
         target = self.task.target
         values = self.read(self.task.term, points)
-        addresses: Sequence[Index] = [
-            combine(zip(point, target.strides, strict=True), target.offset) for point in points
-        ]
+        addresses: Sequence[Index] = addresses_of(points, target.strides, target.offset)
         for term, size, stride in target.shifts:
             indices = self.read(term, [point[: term.type.rank] for point in points])
             addresses = [
@@ -155,7 +152,7 @@ class Writer:
         if key in self._values:
             values = self._values[key]
         elif term.is_loaded:
-            values = self._values[key] = self.load(term, flat_addresses(term.type.shape, distinct))
+            values = self._values[key] = self.load(term, addresses_of(distinct, term.strides))
         else:
             values = self._values[key] = term.compute(self, distinct)
         return [values[number] for number in order]
@@ -167,17 +164,19 @@ class Writer:
             binding, addresses = self._bind(term.buffer, dtype.numpy.itemsize, addresses)
             return storage.load(self.code, binding, dtype, addresses)
         if not any(at.terms for at in addresses):
+            self.inspected.add(term)
             return [self._immediate(term, at.offset) for at in addresses]
         low, high = min(at.low for at in addresses), max(at.high for at in addresses)
-        extent = range(max(low, 0), min(high + 1, term.type.size))
+        extent = range(max(low, 0), min(high + 1, term.flat.size))
         binding, bounds = self.bindings.setdefault(CONSTANTS, len(self.bindings)), term.bounds(extent)
         values = storage.load(self.code, binding, dtype, self.pool.place(term, addresses, extent))
-        return [value.within(*bounds) if bounds and isinstance(value, Node) else value for value in values]
+        if bounds is None:
+            return values
+        self.inspected.add(term)
+        return [value.within(*bounds) if isinstance(value, Node) else value for value in values]
 
     def _immediate(self, term: Constant, position: int) -> Scalar:
-        return arithmetic.constant(
-            self.code, term.data.flat[position] if term.data.size else 0, term.type.dtype
-        )
+        return arithmetic.constant(self.code, term.flat[position] if term.flat.size else 0, term.type.dtype)
 
     def _bind(self, buffer: int, itemsize: int, addresses: Sequence[Index]) -> tuple[int, Sequence[Index]]:
         """The binding that has these elements, and their addresses in it."""

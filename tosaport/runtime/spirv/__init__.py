@@ -44,8 +44,8 @@ class SpirvExecutor(PlanExecutor):
 
 def _allocate(buffer: Buffer) -> Array:
     if buffer.data is not None and buffer.data.size == buffer.size and not buffer.is_state:
-        return buffer.data
+        return np.asarray(buffer.data)
     memory = np.zeros(buffer.size, np.uint8)
     if buffer.data is not None:
-        memory[: buffer.data.size] = buffer.data
+        memory[: buffer.data.size] = np.asarray(buffer.data)
     return memory

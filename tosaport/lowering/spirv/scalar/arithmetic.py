@@ -15,16 +15,12 @@ import numpy as np
 
 from tosaport import ir
 from tosaport.errors import Refusal
-from tosaport.ir import DType, Op, Value
+from tosaport.ir import DType, Op
 from tosaport.lowering.linalg.scalars import SCALAR_OPS
 from tosaport.lowering.spirv.opcodes import Glsl, Opcode
 from tosaport.lowering.spirv.scalar import floats, functions, wide
 from tosaport.lowering.spirv.scalar.code import BOOL, FLOAT, INT, UINT, Code, Node
 from tosaport.lowering.spirv.scalar.wide import Scalar, Wide
-
-LONG_FUNCTIONS = frozenset(
-    {"math.exp", "math.log", "math.tanh", "math.erf", "math.sin", "math.cos", "math.powf"}
-)
 
 
 def is_wide(dtype: DType) -> bool:
@@ -173,31 +169,36 @@ _ROUNDED_FLOAT: dict[str, Callable[..., Node]] = {
 }
 
 
-def evaluate(op: Op, operands: Sequence[Any]) -> Sequence[Scalar]:
-    """The results of one of SCALAR_OPS."""
+def function_of(op: Op) -> Callable[..., Any]:
+    """One of SCALAR_OPS, as a function from its operands to its result, or to a list of them."""
     name, source, target = op.name, op.inputs[-1].type.dtype, op.outputs[0].type.dtype
-    if source is ir.I32 and name in _INTEGER:  # most of a kernel, and nothing to convert
-        return [_INTEGER[name][0](*operands)]
+    if (source is ir.I32 and name in _INTEGER) or (source is ir.BOOL and name in _BITWISE):
+        return _INTEGER[name][0]
     if name == "arith.select":
-        return [select(*operands)]
+        return select
     if name == "arith.bitcast":
-        return [bitcast(operands[0], source, target)]
+        return partial(bitcast, source=source, target=target)
     require_supported(target)
     if source.is_float:
-        return [_float_op(op, operands, target)]
-    if source is ir.BOOL and name in _BITWISE:
-        return [_INTEGER[name][0](*operands)]
+        return _float_function(op, target)
     unsigned = SCALAR_OPS[name].unsigned or op.attrs.get("predicate", "s")[0] == "u"
-    numbers = [_as_number(operand, source, unsigned) for operand in operands]
-    if name in _INTEGER:
-        return [wrap(_INTEGER[name][is_wide(source)](*numbers), target)]
-    if name == "arith.cmpi":
-        return [_compare_integers(op.attrs["predicate"], *numbers)]
-    if name == "arith.mulsi_extended":
-        return _halves_of_product(source, *numbers)
-    if name == "math.ctlz":
-        return [wrap(_leading_zeros(numbers[0], source), target)]
-    return [_convert_integer(numbers[0], unsigned, target)]
+    function = _integer_function(op, source, target, unsigned)
+    if not unsigned and source is not ir.BOOL:
+        return function
+    return lambda *operands: function(*(_as_number(operand, source, unsigned) for operand in operands))
+
+
+def _integer_function(op: Op, source: DType, target: DType, unsigned: bool) -> Callable[..., Any]:
+    if op.name in _INTEGER:
+        function = _INTEGER[op.name][is_wide(source)]
+        return function if target is ir.I64 else lambda *numbers: wrap(function(*numbers), target)
+    if op.name == "arith.cmpi":
+        return partial(_compare_integers, op.attrs["predicate"])
+    if op.name == "arith.mulsi_extended":
+        return partial(_halves_of_product, source)
+    if op.name == "math.ctlz":
+        return lambda number: wrap(_leading_zeros(number, source), target)
+    return lambda number: _convert_integer(number, unsigned, target)
 
 
 def bitcast(value: Any, source: DType, target: DType) -> Scalar:
@@ -209,26 +210,19 @@ def bitcast(value: Any, source: DType, target: DType) -> Scalar:
     return floats.decode(_wrap_word(bits, target.bits), target)
 
 
-def _float_op(op: Op, operands: Sequence[Node], target: DType) -> Scalar:
+def _float_function(op: Op, target: DType) -> Callable[..., Scalar]:
     if op.name in _EXACT_FLOAT:
-        return _EXACT_FLOAT[op.name](*operands)
-    if op.name == "arith.divf" and _is_approximate(op.inputs[1]):  # as in a sigmoid
-        return floats.rounded(floats.divide_roughly(*operands), target)
+        return _EXACT_FLOAT[op.name]
     if op.name in _ROUNDED_FLOAT:
-        return floats.rounded(_ROUNDED_FLOAT[op.name](*operands), target)
+        function = _ROUNDED_FLOAT[op.name]
+        return function if target is ir.F32 else lambda *operands: floats.rounded(function(*operands), target)
     if op.name == "arith.cmpf":
-        return _compare_floats(op.attrs["predicate"], *operands)
+        return partial(_compare_floats, op.attrs["predicate"])
     if is_wide(target):
-        return wrap(wide.from_float(operands[0]), target)
+        return lambda x: wrap(wide.from_float(x), target)
     if op.name == "arith.fptoui":
-        return wrap(operands[0].apply(Opcode.ConvertFToU, type=UINT).as_kind(INT), target)
-    return wrap(operands[0].apply(Opcode.ConvertFToS, type=INT), target)
-
-
-def _is_approximate(value: Value) -> bool:
-    """Whether it is the result of a function such as exp, or one op away from that."""
-    near = [value, *(value.producer.inputs if value.producer else ())]
-    return any(v.producer is not None and v.producer.name in LONG_FUNCTIONS for v in near)
+        return lambda x: wrap(x.apply(Opcode.ConvertFToU, type=UINT).as_kind(INT), target)
+    return lambda x: wrap(floats.to_integer(x), target)
 
 
 def _convert_integer(number: Scalar, unsigned: bool, target: DType) -> Scalar:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
+from functools import cached_property
 
 from tosaport.lowering.spirv.binary import ModuleBuilder, Section, string_words
 from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT
@@ -14,7 +15,6 @@ from tosaport.lowering.spirv.scalar.code import (
     BUILT_IN,
     FLOAT,
     INT,
-    LOAD,
     LOOP_RESULT,
     MAY_FUSE,
     UINT,
@@ -31,6 +31,8 @@ from tosaport.lowering.spirv.scalar.code import (
 _LOGICAL_ADDRESSING, _GLSL_MEMORY_MODEL, _GL_COMPUTE = 0, 1, 5
 _DEVICE_SCOPE, _RELAXED, _NO_CONTROL, _PACKED_4X8 = 1, 0, 0, 0
 _FLOAT_ARITHMETIC = frozenset({Opcode.FAdd, Opcode.FSub, Opcode.FMul, Opcode.FDiv})
+_WITH_LITERALS = frozenset({Opcode.ExtInst, Opcode.CompositeExtract, Opcode.SDot})
+_CODE = Section.CODE
 _SCALAR_TYPES = {
     INT: (Opcode.TypeInt, 32, 1),
     UINT: (Opcode.TypeInt, 32, 0),
@@ -75,7 +77,7 @@ class _Assembler:
         module.add(Section.MEMORY_MODEL, Opcode.MemoryModel, _LOGICAL_ADDRESSING, _GLSL_MEMORY_MODEL)
         void = module.type(Opcode.TypeVoid)
         main = module.result(
-            Section.CODE, Opcode.Function, void, _NO_CONTROL, module.type(Opcode.TypeFunction, void)
+            _CODE, Opcode.Function, void, _NO_CONTROL, module.type(Opcode.TypeFunction, void)
         )
         self._body(self._code)
         self._add(Opcode.FunctionEnd)
@@ -137,13 +139,13 @@ class _Assembler:
         blanks = []
         for node in carried:
             self._ids[node] = self._result(Opcode.Phi, node.type, self._id(node.args[0]), entry, 0, latch)
-            blanks.append(self.module.position(Section.CODE) - 2)
+            blanks.append(self.module.position(_CODE) - 2)
         self._add(Opcode.LoopMerge, end, latch, _NO_CONTROL)
         self._add(Opcode.Branch, body)
         self._start(body)
         self._items(loop.items)
         for blank, node in zip(blanks, carried, strict=True):
-            self.module.fill_in(Section.CODE, blank, self._id(node.args[1]))
+            self.module.fill_in(_CODE, blank, self._id(node.args[1]))
         self._add(Opcode.Branch, latch)
         self._start(latch)
         self._add(Opcode.IAdd, integer, count, self._ids[loop.counter], self._number(1))
@@ -153,26 +155,36 @@ class _Assembler:
 
     def _node(self, node: Node) -> int:
         opcode = node.opcode
-        if opcode == LOOP_RESULT:
-            return self._id(node.args[0].args[1])
-        if opcode == BUILT_IN:
-            return self._result(Opcode.Load, node.type, self._built_in(node))
-        if opcode == LOAD:
-            return self._result(Opcode.Load, node.type, self._pointer(node.literal, node.type, node.args[0]))
+        if opcode < 0:
+            return self._several_instructions(node)
         operands = [self._ids.get(arg) or self._id(arg) for arg in node.args]
-        if opcode == Opcode.ExtInst:
-            operands[:0] = self.module.instruction_set("GLSL.std.450"), node.literal
-        elif opcode == Opcode.CompositeExtract:
-            operands.append(node.literal)
-        elif opcode == Opcode.SDot:
-            if not self.features:
-                self._require_dot_product()
-            operands.append(_PACKED_4X8)
-        result = self._result(opcode, node.type, *operands)
+        if opcode in _WITH_LITERALS:
+            operands = self._with_literals(node, operands)
+        result = self.module.result(_CODE, opcode, self._type(node.type), *operands)
         if opcode in _FLOAT_ARITHMETIC and node.literal != MAY_FUSE:
             # Without this a driver may reassociate, which undoes rounding tricks and loses NaNs.
             self.module.decorate(result, Decoration.NoContraction)
         return result
+
+    def _several_instructions(self, node: Node) -> int:
+        if node.opcode == LOOP_RESULT:
+            return self._id(node.args[0].args[1])
+        if node.opcode == BUILT_IN:
+            return self._result(Opcode.Load, node.type, self._built_in(node))
+        return self._result(Opcode.Load, node.type, self._pointer(node.literal, node.type, node.args[0]))
+
+    def _with_literals(self, node: Node, operands: list[int]) -> list[int]:
+        if node.opcode == Opcode.ExtInst:
+            return [self._glsl, node.literal, *operands]
+        if node.opcode == Opcode.CompositeExtract:
+            return [*operands, node.literal]
+        if not self.features:
+            self._require_dot_product()
+        return [*operands, _PACKED_4X8]
+
+    @cached_property
+    def _glsl(self) -> int:
+        return self.module.instruction_set("GLSL.std.450")
 
     def _store(self, store: Store) -> None:
         pointer, value = self._pointer(store.binding, store.value.type, store.address), self._id(store.value)
@@ -187,7 +199,7 @@ class _Assembler:
             self._buffers[binding, element] = self._declare_buffer(binding, element)
         variable, pointer = self._buffers[binding, element]
         return self.module.result(
-            Section.CODE, Opcode.AccessChain, pointer, variable, self._number(0), self._id(index)
+            _CODE, Opcode.AccessChain, pointer, variable, self._number(0), self._id(index)
         )
 
     def _declare_buffer(self, binding: int, element: Type) -> tuple[int, int]:
@@ -251,7 +263,7 @@ class _Assembler:
         self._add(Opcode.Label, label)
 
     def _add(self, opcode: int, *operands: int) -> None:
-        self.module.add(Section.CODE, opcode, *operands)
+        self.module.add(_CODE, opcode, *operands)
 
     def _result(self, opcode: int, type: Type, *operands: int) -> int:
-        return self.module.result(Section.CODE, opcode, self._type(type), *operands)
+        return self.module.result(_CODE, opcode, self._type(type), *operands)

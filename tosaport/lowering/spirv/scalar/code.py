@@ -42,6 +42,8 @@ INT, UINT, FLOAT, BOOL = Kind.INT, Kind.UINT, Kind.FLOAT, Kind.BOOL
 # Nodes that are not one instruction. Their `literal` is a BuiltIn, a binding, and nothing.
 BUILT_IN, LOAD, LOOP_RESULT = -1, -2, -3
 
+_CONSTANT = int(Opcode.Constant)
+
 MAY_FUSE = 1
 """The `literal` of float arithmetic that the driver may merge with its neighbours, as into an FMA."""
 
@@ -77,7 +79,7 @@ class Node:
     ) -> None:
         self.code, self.opcode, self.type, self.args = code, opcode, type, args
         self.literal, self.scope, (self.low, self.high) = literal, scope, bounds
-        self.is_constant = opcode == Opcode.Constant
+        self.is_constant = opcode == _CONSTANT
         self.serial = code.size = code.size + 1
 
     def within(self, low: int, high: int) -> Node:
@@ -97,10 +99,10 @@ class Node:
     def __add__(self, other: Operand) -> Node:
         if self.type is FLOAT:
             return self.apply(Opcode.FAdd, other)
-        a, b = _constant_last(self, self.like(other))
+        a, b = _constant_last(self, other)
         if b.is_constant and a.opcode == Opcode.IAdd and a.args[1].is_constant:
             return a.args[0] + (a.args[1].low + b.low)
-        return a if b.low == b.high == 0 else a.apply(Opcode.IAdd, b)
+        return a if b.low == b.high == 0 else a.code.make(Opcode.IAdd, a.type, (a, b))
 
     def __sub__(self, other: Operand) -> Node:
         other = self.like(other)
@@ -114,8 +116,8 @@ class Node:
     def __mul__(self, other: Operand) -> Node:
         if self.type is FLOAT:
             return self.apply(Opcode.FMul, other)
-        a, b = _constant_last(self, self.like(other))
-        return a if b.low == b.high == 1 else a.apply(Opcode.IMul, b)
+        a, b = _constant_last(self, other)
+        return a if b.low == b.high == 1 else a.code.make(Opcode.IMul, a.type, (a, b))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -129,7 +131,7 @@ class Node:
         return self.apply(Opcode.FNegate) if self.type is FLOAT else 0 - self
 
     def __and__(self, other: Operand) -> Node:
-        a, b = _constant_last(self, self.like(other))
+        a, b = _constant_last(self, other)
         is_mask = b.is_constant and b.low & b.low + 1 == 0
         if is_mask and (b.low == -1 or (a.low >= 0 and a.high <= b.low)):
             return a
@@ -138,7 +140,7 @@ class Node:
         return a.apply(Opcode.LogicalAnd if a.type is BOOL else Opcode.BitwiseAnd, b)
 
     def __or__(self, other: Operand) -> Node:
-        a, b = _constant_last(self, self.like(other))
+        a, b = _constant_last(self, other)
         return (
             a
             if b.low == b.high == 0
@@ -146,7 +148,7 @@ class Node:
         )
 
     def __xor__(self, other: Operand) -> Node:
-        a, b = _constant_last(self, self.like(other))
+        a, b = _constant_last(self, other)
         if b.low == b.high == 0:
             return a
         return a.apply(Opcode.LogicalNotEqual if a.type is BOOL else Opcode.BitwiseXor, b)
@@ -166,7 +168,8 @@ class Node:
     def _shifted(self, opcode: int, count: Node) -> Node:
         if count.low == count.high == 0 or self.low == self.high == 0:
             return self
-        return self.apply(opcode, count & 31)  # SPIR-V defines no other count
+        is_defined = count.low >= 0 and count.high < 32
+        return self.code.make(opcode, self.type, (self, count if is_defined else count & 31))
 
     def __lt__(self, other: Operand) -> Node:
         return self.apply(Opcode.FOrdLessThan if self.type is FLOAT else Opcode.SLessThan, other, type=BOOL)
@@ -239,7 +242,8 @@ Step: TypeAlias = Callable[[Node, list[Node]], Sequence[Node]]
 """A loop's body: from the counter and the values so far to the next values."""
 
 
-def _constant_last(a: Node, b: Node) -> tuple[Node, Node]:
+def _constant_last(a: Node, other: Operand) -> tuple[Node, Node]:
+    b = other if isinstance(other, Node) else a.code.constant(other, a.type)
     return (b, a) if a.is_constant else (a, b)
 
 
@@ -274,27 +278,22 @@ class Code:
     def constant(self, number: float, kind: Type = INT) -> Node:
         if kind is FLOAT:
             return self.word(int.from_bytes(struct.pack("<f", number), "little"), kind)
-        return self.word(int(number) & 0xFFFFFFFF, kind)
+        return self._nodes.get((kind, number)) or self.word(int(number) & 0xFFFFFFFF, kind)
 
     def make(self, opcode: int, type: Type, args: tuple[Node, ...], literal: int = 0) -> Node:
         key = (opcode, type, args, literal)
-        node = self._nodes.get(key)
-        if node is None:
-            node = self._nodes[key] = self._new(opcode, type, args, literal)
-        return node
-
-    def _new(self, opcode: int, type: Type, args: tuple[Node, ...], literal: int) -> Node:
+        if node := self._nodes.get(key):
+            return node
         bounds = ANY_BOOL if type is BOOL else ANY_INT
-        if type is INT or type is BOOL:
-            rule = GLSL_RULES.get(literal) if opcode == Opcode.ExtInst else RULES.get(opcode)
-            bounds = rule(*args) if rule else bounds
+        if (type is INT or type is BOOL) and (rule := RULES.get(opcode) or GLSL_RULES.get((opcode, literal))):
+            bounds = rule(*args)
             if bounds[0] == bounds[1]:
                 return self.constant(bounds[0], type)
         scope = self.top
         for arg in args:
             if arg.scope.depth > scope.depth:
                 scope = arg.scope
-        node = Node(self, opcode, type, args, literal, scope, bounds)
+        node = self._nodes[key] = Node(self, opcode, type, args, literal, scope, bounds)
         scope.items.append(node)
         return node
 

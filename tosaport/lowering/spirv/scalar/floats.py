@@ -78,7 +78,7 @@ def multiply(a: Node, b: Node) -> Node:
     return _zero_or_nan(bits & MAGNITUDE < INFINITY, bits)
 
 
-def divide_roughly(a: Node, b: Node) -> Node:
+def _divide_roughly(a: Node, b: Node) -> Node:
     if not _is_zero(a):
         return a / b
     bits = a.as_kind(INT) ^ b.as_kind(INT)
@@ -95,7 +95,7 @@ def divide(a: Node, b: Node) -> Node:
     magnitude = _rounded_ratio(top << doubling, bottom) + (exponent_bits - 1 << 23)
     quotient = (magnitude | (a.as_kind(INT) ^ b.as_kind(INT)) & SIGN).as_kind(FLOAT)
     normal = [(bits - 1).below(254) for bits in (top_exponent, bottom_exponent, exponent_bits)]
-    return (normal[0] & normal[1] & normal[2]).select(quotient, divide_roughly(a, b))
+    return (normal[0] & normal[1] & normal[2]).select(quotient, _divide_roughly(a, b))
 
 
 def _unpacked(x: Node) -> tuple[Node, Node]:

@@ -14,6 +14,7 @@ from tosaport.lowering.spirv.scalar.code import FLOAT, INT, Node
 from tosaport.lowering.spirv.scalar.floats import (
     INFINITY,
     LEAST_NORMAL,
+    divide,
     is_nan,
     magnitude_bits,
     to_float,
@@ -25,7 +26,7 @@ from tosaport.tosa.numerics import erf_coefficients
 
 _LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_SQRT_HALF_BITS, _ONE_BITS, _TEN_BITS = 0x3F3504F3, 0x3F800000, 0x41200000
+_SQRT_HALF_BITS, _TEN_BITS = 0x3F3504F3, 0x41200000
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F  # 2^168 / (2 pi)
 
 
@@ -71,9 +72,7 @@ def tanh(x: Node) -> Node:
     n, r = _split_exponent(magnitude_bits(x).minimum(_TEN_BITS).as_kind(FLOAT) * 2.0)
     scale = _power_of_two(n)
     grown = _exp_less_one(r) * scale + (scale - 1.0)
-    # A device's own division may give a little more than 1, or a little less for equal operands.
-    ratio = (grown < 2.0**25).select(magnitude_bits(grown / (grown + 2.0)).minimum(_ONE_BITS), _ONE_BITS)
-    return is_nan(x).select(x, with_sign_of(ratio, x))
+    return is_nan(x).select(x, with_sign_of(divide(grown, grown + 2.0), x))
 
 
 def erf(x: Node) -> Node:

@@ -117,6 +117,10 @@ def strides_of(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
+def addresses_of(points: Iterable[Point], strides: Sequence[int], offset: int = 0) -> list[Index]:
+    return [combine(zip(point, strides, strict=True), offset) for point in points]
+
+
 def unflatten(flat: Index, shape: Sequence[int]) -> Point:
     """The point of `shape` that is at `flat` in row-major order."""
     point = []

@@ -27,7 +27,10 @@ def wrapped(number: int) -> int:
 
 
 def _between(*extremes: int) -> Range:
-    low, high = min(extremes), max(extremes)
+    return _from(min(extremes), max(extremes))
+
+
+def _from(low: int, high: int) -> Range:
     if low == high:
         return wrapped(low), wrapped(low)
     return (low, high) if low >= INT_MIN and high <= INT_MAX else ANY_INT
@@ -98,8 +101,8 @@ def _field(count: Ranged, signed: bool) -> Range:
 
 
 RULES: dict[int, Callable[..., Range]] = {
-    Opcode.IAdd: lambda a, b: _between(a.low + b.low, a.high + b.high),
-    Opcode.ISub: lambda a, b: _between(a.low - b.high, a.high - b.low),
+    Opcode.IAdd: lambda a, b: _from(a.low + b.low, a.high + b.high),
+    Opcode.ISub: lambda a, b: _from(a.low - b.high, a.high - b.low),
     Opcode.IMul: _product,
     Opcode.ShiftLeftLogical: _shift_left,
     Opcode.ShiftRightArithmetic: _shift_right,
@@ -119,8 +122,8 @@ RULES: dict[int, Callable[..., Range]] = {
     Opcode.LogicalNot: lambda a: (1 - a.high, 1 - a.low),
 }
 
-GLSL_RULES: dict[int, Callable[..., Range]] = {
-    Glsl.SMin: lambda a, b: (min(a.low, b.low), min(a.high, b.high)),
-    Glsl.SMax: lambda a, b: (max(a.low, b.low), max(a.high, b.high)),
-    Glsl.FindUMsb: lambda _: (-1, 31),
+GLSL_RULES: dict[tuple[int, int], Callable[..., Range]] = {
+    (Opcode.ExtInst, Glsl.SMin): lambda a, b: (min(a.low, b.low), min(a.high, b.high)),
+    (Opcode.ExtInst, Glsl.SMax): lambda a, b: (max(a.low, b.low), max(a.high, b.high)),
+    (Opcode.ExtInst, Glsl.FindUMsb): lambda _: (-1, 31),
 }
