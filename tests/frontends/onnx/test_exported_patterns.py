@@ -105,6 +105,9 @@ def masked_assignment(values, tested="x"):
         ("shape = Concat<axis = 0>(count, four) new = Expand(half, shape)", "rows"),
         ("a = GatherND(x, at) b = GatherND(y, at) c = Log(a) new = Div(b, c)", "x"),
         ("a = GatherND(y, at) b = Mul(a, half) c = Reshape(b, flat) new = Slice(c, zero, count, zero)", "x"),
+        ("m = Reshape(mask, flat) ones = Cast<to = 7>(m) n = ReduceSum(ones) new = Expand(half, n)", "x"),
+        ("all = Reshape(y, flat) new = Slice(all, zero, count)", "x"),
+        ("new = Slice(y, zero, count, zero, one)", "rows"),
     ],
 )
 def test_assignment_through_a_mask(values, tested):
@@ -117,7 +120,7 @@ def test_assignment_through_a_mask(values, tested):
 @pytest.mark.parametrize(
     "values",
     [
-        "all = Reshape(y, flat) new = Slice(all, zero, count)",
+        "all = Reshape(y, flat) new = Slice(all, one, count)",
         "a = GatherND(y, at) first = Slice(a, zero, one) new = Expand(first, count)",
         "a = GatherND(y, at) top = ReduceMax(a) new = Sub(a, top)",
         "other = Greater(y, half) f = NonZero(other) t = Transpose(f) new = GatherND(y, t)",

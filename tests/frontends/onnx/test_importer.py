@@ -129,6 +129,7 @@ def test_unsorted_nodes():
         ("y = Add(x)", 'input "y" is missing'),
         ("y = Neg(x, x)", "at most 1 inputs"),
         ("y = Concat(x, x)", 'attribute "axis" is missing'),
+        ("y = DepthToSpace<blocksize=2>(x)", "breaks a rule of ONNX: .* 4-dimensional"),
         ("y = Concat<axis=2>(x, x)", "axis 2 is out of range"),
         ('y = Concat<axis="last">(x, x)', "breaks a rule of ONNX: Mismatched attribute type"),
     ],

@@ -127,3 +127,16 @@ def test_a_weight_that_was_once_external_is_read_from_the_model(tmp_path):
     (tmp_path / "w.bin").write_bytes(bytes(2 * WEIGHT.nbytes))
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     assert_like_onnxruntime(tmp_path / "m.onnx", FEED)
+
+
+def test_folding_keeps_no_copies_of_a_weight_but_the_last():
+    steps = " ".join(f"w{index + 1} = Add(w{index}, w0)" for index in range(20))
+    weight = np.arange(1 << 18, dtype="f4")
+    model = parse(f"g (float[1] x) => (y, w3) {{ {steps} y = Mul(x, w20) }}", constants={"w0": weight})
+    tosaport.load(parse(SUM, constants={"w": WEIGHT}))  # so that no import is counted
+    tracemalloc.start()
+    tosaport.load(model)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 7 * weight.nbytes
+    assert_like_onnxruntime(model, {"x": np.ones(1, "f4")})

@@ -19,11 +19,18 @@ if TYPE_CHECKING:
 
 
 class NotConstant(Refusal):
-    """The node would convert if `value`, which the model computes at run time, were constant."""
+    """The node would convert if `values`, which the model computes at run time, were constant."""
 
-    def __init__(self, found: str, value: Value) -> None:
+    def __init__(self, found: str, *values: Value) -> None:
         super().__init__(found)
-        self.value = value
+        self.values = values
+
+
+def not_constant(names: Sequence[str], **inputs: Value) -> NotConstant:
+    """For `inputs`, by their roles, of which some are known only at run time. `names` are the model's."""
+    name, role = next((n, role) for n, role in zip(names, inputs, strict=False) if inputs[role].data is None)
+    found = f'"{name}" ({role}) is known only at run time; TOSA needs it to be constant'
+    return NotConstant(found, *(value for value in inputs.values() if value.data is None))
 
 
 def call(operator: Operator, scope: Scope, node: Node, items: Sequence[Item]) -> list[Item]:
@@ -78,8 +85,7 @@ def _argument(b: Builder, parameter: Input, item: Item, name: str) -> Any:
 def _content(tensor: Tensor, parameter: Input, name: str) -> Any:
     array = tensor.array
     if array is None:
-        found = f'"{name}" ({parameter.name}) is known only at run time; TOSA needs it to be constant'
-        raise NotConstant(found, tensor.value)
+        raise not_constant([name], **{parameter.name: tensor.value})
     if parameter.form == "Array":
         return array
     if parameter.form == "Ints":

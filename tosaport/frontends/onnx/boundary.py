@@ -58,9 +58,9 @@ def graph_output(b: Builder, item: Item) -> tuple[Tensor, Value]:
         return item, narrowed(item.numbers(b))
     if item.element is UINT32:
         return item, b.binary("bitwise_xor", item.value, item.value.dtype.min)
-    return item, flip_sign_bit(b, item.value, from_unsigned=False) if item.element.offset else narrowed(
-        item.value
-    )
+    if item.element.offset:
+        return item, flip_sign_bit(b, item.value, from_unsigned=False)
+    return item, narrowed(item.value)
 
 
 def port(name: str, tensor: Tensor) -> Port:

@@ -169,6 +169,7 @@ class _Decoder(NamedTuple):
             if proto.ref_attr_name
             else self._attribute(proto)
             for proto in protos
+            if not _text(proto.name).startswith("__")  # ONNX leaves these to tools
         }
         return {name: value for name, value in decoded.items() if value is not None}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Item, Tensor
-from tosaport.frontends.onnx.nodes import GraphDef, Node
+from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.schemas import find_schema, node_proto, type_proto
 
 PYTHON_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -39,7 +39,7 @@ def _complaint(node: Node, inputs: Sequence[Item]) -> str:
     from onnx import checker, numpy_helper, shape_inference
 
     schema = find_schema(node)
-    if schema is None or any(isinstance(value, GraphDef) for value in node.attrs.values()):
+    if schema is None or any(entry.type == entry.type.GRAPH for entry in schema.attributes.values()):
         return ""
     named = {name: item for name, item in zip(node.inputs, inputs, strict=True) if name}
     constants = {

@@ -16,6 +16,7 @@ from tosaport.frontends.onnx.decoding import Model
 from tosaport.frontends.onnx.diagnosis import Failure
 from tosaport.frontends.onnx.elements import Tensor, element_of
 from tosaport.frontends.onnx.exactness import rounded_tensors
+from tosaport.frontends.onnx.folded import FoldedConstants
 from tosaport.frontends.onnx.functions import inlined_size
 from tosaport.frontends.onnx.inference import inferred_types
 from tosaport.frontends.onnx.input_shapes import InputShapes
@@ -65,8 +66,10 @@ class _Importer:
         self.scope.items.update(self.graph.constants)
         self.scope.rounded = rounded_tensors(self.graph.nodes)
         inputs = self._inputs()
+        folded = FoldedConstants(self.graph, self.scope)
         for node in self.graph.nodes:
             self._convert(node)
+            folded.release_inputs(node)
         outputs, values = self._outputs()
         self.problems.raise_any()
         interface = Interface(tuple(boundary.port(name, t) for name, t in inputs.items()), tuple(outputs))

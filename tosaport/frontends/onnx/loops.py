@@ -55,12 +55,16 @@ class Loop:
         if unrolled is not None:
             return unrolled
         try:
-            return self._while_loop()
+            looped = self._while_loop()
         except Refusal:
             unrolled = self._unrolled(limits.MAX_UNROLLED)
             if unrolled is None:
                 raise
             return unrolled
+        if any(isinstance(result, Refusal) for result in looped):
+            # Unrolling counts the passes, where a counter in the body ends the loop.
+            return self._unrolled(limits.MAX_UNROLLED) or looped
+        return looped
 
     @property
     def _count(self) -> int | None:
@@ -116,7 +120,7 @@ class Loop:
             number, proceed = values[:2]
             if self.limit is None:
                 return proceed
-            limit = b.clamp(b.reshape(self.limit, ()), I32.min, I32.max)
+            limit = b.clamp(self.limit, I32.min, I32.max)
             return logical_and(b, proceed, b.greater(limit, number))
 
         def body(b: Builder, values: list[Value]) -> list[Value]:
@@ -126,10 +130,10 @@ class Loop:
             rows = zip(carried[len(state) :], collected, strict=True)
             filled = [_with_row(b, buffer, number, row.value) for buffer, row in rows]
             following = [tensor.value for tensor in only_tensors(result.state)]
-            return [b.add(number, 1), b.reshape(result.proceed, ()), *following, *filled]
+            return [b.add(number, 1), result.proceed, *following, *filled]
 
         carried = [*state, *buffers]
-        initial = [b.const(0, I32), b.reshape(self.proceed, ()), *(tensor.value for tensor in carried)]
+        initial = [b.const(0, I32), self.proceed, *(tensor.value for tensor in carried)]
         finals = b.while_loop(initial, condition, body)[2:]
         found = "a Loop's scan output has a row for each pass, and their number is known only at run time"
         unknown = NotConstant(found, self.limit if self.limit and self._count is None else self.proceed)

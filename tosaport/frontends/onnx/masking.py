@@ -17,7 +17,7 @@ _MOST_NODES = 64
 
 
 def with_masked_assignments(graph: GraphDef, frozen: Collection[str]) -> GraphDef:
-    """Each such ScatterND becomes a MaskedAssignment, unless its mask is constant and needs no help."""
+    """Each such ScatterND becomes an operator of our own, unless its mask is constant and needs no help."""
     if not any(node.op_type == "NonZero" for node in graph.nodes):
         return graph
     finder = _Finder(graph, frozen)
@@ -31,9 +31,21 @@ class _Finder:
         self._producers = {node.outputs[0]: node for node in graph.nodes if node.outputs and node.inputs}
         self._order = {node: index for index, node in enumerate(graph.nodes)}
         self._varying = set(graph.inputs) - set(frozen)
+        self._counted: set[str] = set()
         for node in graph.nodes:
             if node.op_type not in ("Shape", "Size") and not self._varying.isdisjoint(node.reads()):
                 self._varying.update(node.outputs)
+            if self._has_unknown_shape(node):
+                self._counted.update(node.outputs)
+
+    def _has_unknown_shape(self, node: Node) -> bool:
+        """Whether the node's results depend on how many elements a run-time mask selects."""
+        if node.op_type == "NonZero":
+            return not self._varying.isdisjoint(node.inputs)
+        if node.op_type == "Expand" and not self._varying.isdisjoint(node.inputs[1:]):
+            return True
+        reads = node.inputs[:1] if node.op_type == "ScatterND" else node.reads()
+        return not self._counted.isdisjoint(reads)
 
     def assignment(self, node: Node) -> Node | None:
         if (node.domain, node.op_type, len(node.inputs)) != ("", "ScatterND", 3):
@@ -42,7 +54,10 @@ class _Finder:
         mask = self._mask_of(indices)
         if not mask or mask not in self._varying or node.attrs.get("reduction", "none") != "none":
             return None
-        result = self._before_fitting(updates)
+        values = self._before_cutting(updates)
+        if values not in self._counted:
+            return Node(node.name, "MaskedScatter", (data, mask, values), node.outputs, {}, OWN_DOMAIN, 1)
+        result = self._before_fitting(values)
         nodes, picks, scalars = self._expression(result, mask)
         body = GraphDef([*picks, *scalars], [result], nodes)
         inputs = data, mask, *(name for pair in picks.values() for name in pair), *scalars
@@ -60,12 +75,19 @@ class _Finder:
         search = self._made_by(flip.inputs[0], "NonZero") if flip and is_flipped else None
         return search.inputs[0] if search else ""
 
+    def _before_cutting(self, name: str) -> str:
+        """Exporters take the first so many values: one for each place."""
+        cut = self._made_by(name, "Slice")
+        if not cut or len(cut.inputs) < 3 or not self._is_constant(cut.inputs[1], 0):
+            return name
+        return cut.inputs[0] if all(self._is_constant(steps, 1) for steps in cut.inputs[4:]) else name
+
+    def _is_constant(self, name: str, number: int) -> bool:
+        item = self._constants.get(name)
+        return isinstance(item, Tensor) and item.array is not None and bool((item.array == number).all())
+
     def _before_fitting(self, name: str) -> str:
-        """Exporters expand the values, flatten them and take the first so many: one for each place."""
-        if (cut := self._made_by(name, "Slice")) and len(cut.inputs) in (3, 4):
-            starts = self._constants.get(cut.inputs[1])
-            if isinstance(starts, Tensor) and starts.array is not None and not starts.array.any():
-                name = cut.inputs[0]
+        """Before that, they expand and flatten them."""
         for op_type in ("Reshape", "Expand"):
             name = node.inputs[0] if (node := self._made_by(name, op_type)) else name
         return name

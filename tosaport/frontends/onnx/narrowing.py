@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from tosaport.frontends.onnx.elements import INT64, Element
 from tosaport.frontends.onnx.scope import Scope
-from tosaport.ir import I32, Value
+from tosaport.ir import F32, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.elementwise import failing_unless
 
@@ -22,9 +22,15 @@ def is_checked_by_executor(scope: Scope, element: Element) -> bool:
     return element is INT64 and scope.depth == 0
 
 
-def without_wrapping(b: Builder, result: Value, element: Element, estimate: Callable[[], Value]) -> Value:
-    """`result`, which holds numbers of type `element`. `estimate` computes the same in floats."""
+def without_wrapping(b: Builder, element: Element, compute: Callable[..., Value], *operands: Value) -> Value:
+    """`compute(*operands)`, which gives numbers of type `element`. The same in floats shows if they fit."""
+    result = compute(*operands)
     if element.bits < 64 or result.dtype is not I32 or result.data is not None:
         return result
-    is_too_large = b.greater(b.op("abs", estimate()), _SURELY_FITS)
+    return unless_too_large(b, compute(*(b.cast(operand, F32) for operand in operands)), result)
+
+
+def unless_too_large(b: Builder, estimate: Value, result: Value, limit: float = _SURELY_FITS) -> Value:
+    """The i32 `result`, which fails where the float `estimate` of it is past `limit`."""
+    is_too_large = b.greater(b.op("abs", estimate), limit)
     return failing_unless(b, b.op("logical_not", is_too_large), result)

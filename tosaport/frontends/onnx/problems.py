@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tosaport.errors import Problem, Refusal, UnsupportedError
@@ -39,7 +39,7 @@ class Problems:
         try:
             yield
         except Refusal as refusal:
-            todo = self._freezing(refusal.value) if isinstance(refusal, NotConstant) else refusal.todo
+            todo = self._freezing(refusal.values) if isinstance(refusal, NotConstant) else refusal.todo
             self._found.append(Problem(node, op, explained(refusal), todo))
             self.lost.update(filter(None, results))
 
@@ -74,20 +74,16 @@ class Problems:
                 ends.append(name)
         return ends
 
-    def _freezing(self, value: Value) -> str:
-        """The flags that would make `value` constant, if it comes from a few small inputs."""
-        seen, pending, sources = {value}, [value], set()
+    def _freezing(self, values: Sequence[Value]) -> str:
+        """The flags that would make `values` constant, if they come from a few small inputs."""
+        seen, pending, sources = set(values), list(values), set()
         while pending and len(seen) < _LONGEST_PARAMETER_CHAIN:
             value = pending.pop()
             if value.producer is None:
                 sources.add(value)
             else:
-                new = [
-                    operand
-                    for operand in value.producer.inputs
-                    if operand.data is None and operand not in seen
-                ]
-                seen.update(new)
+                new = {operand for operand in value.producer.inputs if operand.data is None} - seen
+                seen |= new
                 pending += new
         if pending or any(source.size > _LARGEST_PARAMETER for source in sources):
             return ""

@@ -35,7 +35,9 @@ from tosaport.ir import Value
 Stored: TypeAlias = Value
 Wide: TypeAlias = Value
 Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
 
+ML_DOMAIN = "ai.onnx.ml"
 CONSTANT_FORMS = ("Array", "Ints", "int", "float")
 
 

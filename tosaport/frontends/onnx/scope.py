@@ -41,6 +41,10 @@ class Conversion:
     long_loops: set[tuple[GraphDef, int]] = field(default_factory=set)
     node_count: int = 0
 
+    def note_once(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
 
 @dataclass
 class Scope:

@@ -8,22 +8,21 @@ from tosaport.errors import Refusal
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.schemas import find_schema, has_body
 
-_RANDOM = "its result is random, and TOSA has no source of random numbers"
-_TEXT = "it works on strings, which TOSA does not have"
+_RANDOM_OPS = (
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+)
+_TEXT_OPS = ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "ai.onnx.ml.CategoryMapper")
+_MAP_OPS = ("ai.onnx.ml.CastMap", "ai.onnx.ml.DictVectorizer", "ai.onnx.ml.ZipMap")
 
-REASONS = {
-    **dict.fromkeys(
-        [
-            "Bernoulli",
-            "Multinomial",
-            "RandomNormal",
-            "RandomNormalLike",
-            "RandomUniform",
-            "RandomUniformLike",
-        ],
-        _RANDOM,
-    ),
-    **dict.fromkeys(["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"], _TEXT),
+_REASONS = {
+    **dict.fromkeys(_RANDOM_OPS, "its result is random, and TOSA has no source of random numbers"),
+    **dict.fromkeys(_TEXT_OPS, "it works on strings, which TOSA does not have"),
+    **dict.fromkeys(_MAP_OPS, "it works on dictionaries, which TOSA does not have"),
     "ImageDecoder": "the output shape depends on the encoded image; TOSA cannot express that",
     "NonMaxSuppression": "the output shape depends on the boxes and scores; TOSA cannot express that",
 }
@@ -46,8 +45,8 @@ def check_shape_is_static(node: Node, varying: Collection[str]) -> None:
 
 def why_unsupported(node: Node) -> Refusal | None:
     """For a node that the registry lacks. None if ONNX defines it by a function body."""
-    if not node.domain and node.op_type in REASONS:
-        return Refusal(REASONS[node.op_type])
+    if reason := _REASONS.get(f"{node.domain}.{node.op_type}".removeprefix(".")):
+        return Refusal(reason)
     schema = find_schema(node)
     if schema is not None:
         return None if has_body(schema) else Refusal(f"tosaport has no conversion for {node.op_type}")

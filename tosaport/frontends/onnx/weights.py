@@ -25,10 +25,10 @@ class WeightReader:
         self._files = {"": model}
 
     def dense(self, proto: pb.TensorProto) -> Tensor:
-        return Tensor.from_array(self._array(proto))
+        return Tensor.from_array(self.array(proto))
 
     def sparse(self, proto: pb.SparseTensorProto) -> Tensor:
-        values, indices = self._array(proto.values), self._array(proto.indices)
+        values, indices = self.array(proto.values), self.array(proto.indices)
         dense = np.zeros(check_constant(proto.dims), values.dtype)
         try:
             if indices.ndim == 2:
@@ -38,19 +38,19 @@ class WeightReader:
             raise ModelError(f'sparse tensor "{proto.values.name}" has bad indices: {error}') from None
         return Tensor.from_array(dense)
 
-    def _array(self, proto: pb.TensorProto) -> Array:
+    def array(self, proto: pb.TensorProto) -> Array:
         try:
             element = element_coded(proto.data_type)
             check_shape(proto.dims)
             if proto.data_location == pb.TensorProto.EXTERNAL:
-                return _from_bytes(self._external(proto), proto, element)
+                return _from_bytes(self.external_bytes(proto), proto, element)
             if proto.HasField("raw_data"):
                 return _from_bytes(memoryview(proto.raw_data), proto, element)
             return _from_numbers(proto)
         except (ModelError, ValueError, TypeError) as error:
             raise ModelError(f'tensor "{proto.name}": {error}') from None
 
-    def _external(self, proto: pb.TensorProto) -> memoryview:
+    def external_bytes(self, proto: pb.TensorProto) -> memoryview:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = entries.get("location", "")
         if location not in self._files:
@@ -91,11 +91,8 @@ def _from_numbers(proto: pb.TensorProto) -> Array:
     if proto.data_type == pb.TensorProto.INT64:
         return np.array(proto.int64_data, np.int64).reshape(proto.dims)
     if proto.data_type in _BYTES_AND_INT32:
-        return (
-            np.array(proto.int32_data, np.int32)
-            .astype(element_coded(proto.data_type).numpy)
-            .reshape(proto.dims)
-        )
+        numbers = np.array(proto.int32_data, np.int32).reshape(proto.dims)
+        return numbers.astype(element_coded(proto.data_type).numpy)
     from onnx import numpy_helper  # the rarer types are packed in several ways
 
     return numpy_helper.to_array(proto)

@@ -48,6 +48,15 @@ def gather(
     return b.reshape(gather_rows(b, b.reshape(x, (batch * between, x.shape[axis], -1)), rows), shape)
 
 
+def slice_from(b: Builder, x: Value, axis: int, start: Value, offsets: range) -> Value:
+    """Python's `x[start : start + offsets.stop : offsets.step]`, which fails if that is cut short."""
+    start = b.reshape(b.cast(start, I32), (1,))
+    # An end on the other side of zero counts from the other end of the axis.
+    is_torn = b.binary("logical_xor", b.greater(0, start), b.greater(-offsets.stop, start))
+    indices = b.add(checked_indices(b, start, x.shape[axis]), np.array(offsets))
+    return gather(b, x, b.select(is_torn, NOWHERE, indices), axis, wrap=False)
+
+
 def flat_positions(b: Builder, indices: Value, sizes: Sequence[int], wrap: bool = True) -> Value:
     """Row-major positions in a tensor of `sizes`, from the coordinates along the last axis of `indices`."""
     if indices.shape[-1] != len(sizes):

@@ -41,10 +41,10 @@ def power(b: Builder, x: Value, y: Value, *, exact: bool = False) -> Value:
     exponent = float(y.data.item())
     if exponent == 0:
         return b.full(x.shape, 1, x.dtype)
-    if exponent == 0.5:
-        return square_root(b, x, exact=exact)
-    if exponent == -0.5:
-        return b.op("rsqrt", x)
+    if abs(exponent) == 0.5:
+        # Unlike a root, the power is the same for -0 and -inf as for 0 and inf.
+        base = b.select(b.equal(x, -math.inf), math.inf, x)
+        return b.op("abs", square_root(b, base, exact=exact) if exponent > 0 else b.op("rsqrt", base))
     if not exponent.is_integer() or abs(exponent) > _LARGEST_MULTIPLIED_OUT:
         return _any_power(b, x, y)
     return _multiplied_out(b, x if exponent > 0 else b.op("reciprocal", x), int(abs(exponent)))

@@ -260,3 +260,45 @@ def test_bodies_may_quantize_what_the_outer_graph_dequantized(count):
     for condition in (True, False):
         feed = {"c": np.array(condition), "q": np.array([-9, 3, 100], "i1")}
         assert_judges_agree(assert_like_onnxruntime(model, feed), feed)
+
+
+def test_a_branch_that_does_not_fit_these_shapes_asks_for_the_condition():
+    model = parse("""
+        g (bool c, float[3] x, float[?] w) => (float[3] y) {
+            y = If(c) <
+                then_branch = t () => (float[3] a) { a = Relu(x) },
+                else_branch = e () => (float[3] b) { b = Add(x, w) }
+            >
+        }
+    """)
+    (problem,) = refusal_of(model, shapes={"w": (2,)}).problems
+    assert "--const c=VALUE" in problem.todo
+
+
+def test_what_a_body_only_passes_on_stays_constant():
+    text = """g (int64 n, float[3] x) => (y, kept) {
+        kept, y = Loop(n, , shape, x) <body = b (int64 i, bool c, int64[2] s, float[3] v) => (d, t, w) {
+            d = Identity(c)  t = Identity(s)  column = Reshape(v, s)  grid = Mul(column, v)
+            w = Gather(grid, i)
+        }>
+    }"""
+    assert_like_onnxruntime(parse(text, constants={"shape": np.array([3, 1])}), {"n": np.array(2), "x": X})
+
+
+def test_a_long_loop_that_counts_for_itself_has_scan_outputs():
+    text = """g (float[3] x) => (rows) {
+        last, rows = Loop(count, go, zero) <body = b (int64 i, bool c, int64 k) => (bool d, int64 next, r) {
+            next = Add(k, one)  d = Less(next, count)  f = Cast<to=1>(k)  r = Mul(x, f)
+        }>
+    }"""
+    constants = {"count": 900, "go": True, "zero": 0, "one": 1}
+    assert_like_onnxruntime(parse(text, constants={n: np.array(v) for n, v in constants.items()}), {"x": X})
+
+
+def test_a_body_may_declare_its_counter_as_a_vector():
+    text = """g (float[3] x) => (rows) {
+        rows = Loop(count, "") <body = b (int64[1] i, bool[1] c) => (bool[1] d, r) {
+            d = Identity(c)  r = Gather(x, i)
+        }>
+    }"""
+    assert_like_onnxruntime(parse(text, constants={"count": np.array(3)}), {"x": X})

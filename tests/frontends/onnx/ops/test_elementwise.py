@@ -71,7 +71,7 @@ def test_special_values_in_both_operands(op, constant):
 
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, -1, -2, 16, 17, -17, 0.5, -0.5, 1.5])
 def test_pow_with_one_constant_exponent(exponent):
-    base = np.array([0, 1, -1, 0.3, -0.3, 7, -7, np.inf, np.nan], "f4")
+    base = np.array([0, -0.0, 1, -1, 0.3, -0.3, 7, -7, np.inf, -np.inf, np.nan], "f4")
     assert_like_onnxruntime(*one_node("Pow", base, Const(np.float32(exponent))), atol=0)
 
 
@@ -203,6 +203,8 @@ def test_a_quotient_that_is_not_rounded_takes_two_ops():
         ("ReduceSumSquare", [np.array([2**16])], {}),
         ("Cast", [np.array([3e9], "f4")], {"to": 7}),
         ("Cast", [np.array([2**31], "u4")], {"to": 7}),
+        ("PRelu", [np.array([-(2**16)]), np.array([2**16])], {}),
+        ("ScatterND", [np.array([2**16]), np.array([[0]]), np.array([2**16])], {"reduction": "mul"}),
         ("Sub", [np.array([1], "u8"), np.array([2], "u8")], {}),
         ("Mul", [np.array([2**16], "u8"), np.array([2**16], "u8")], {}),
         ("BitShift", [np.array([4], "u8"), np.array([31], "u8")], {"direction": "LEFT"}),
@@ -224,3 +226,34 @@ def test_a_written_out_float16_normalization_does_not_overflow(square):
     x = np.random.default_rng(0).normal(0, 900, (2, 8)).astype("f2")
     graph = assert_like_onnxruntime(model, {"x": x}, rtol=1e-2, atol=1e-2).module.graph
     assert graph.outputs[0].produced_by("add").output.dtype.name == "f16"
+
+
+@pytest.mark.parametrize("alpha", [2.0, -1.0])
+def test_celu_follows_its_formula_and_not_its_function_body(alpha):
+    for x in (np.float32(-1), np.linspace(-3, 3, 13, dtype="f4")):
+        assert_like_onnxruntime(*one_node("Celu", x, alpha=alpha))
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs"),
+    [
+        ("Affine", {"alpha": 2.0, "beta": -1.0}),
+        ("Crop", {"border": [1, 2, 0, 1]}),
+        ("Crop", {"border": [1, 0, 0, 0], "scale": [2, 3]}),
+        ("ImageScaler", {"bias": [1.0, 2.0, 3.0], "scale": 0.5}),
+        ("ParametricSoftplus", {"alpha": 2.0, "beta": -0.5}),
+        ("Scale", {"scale": 3.0}),
+        ("ScaledTanh", {"alpha": 2.0, "beta": 0.25}),
+        ("ThresholdedRelu", {"alpha": 0.5}),
+    ],
+)
+def test_the_experimental_operators_of_old_opsets(op, attrs):
+    assert_like_onnxruntime(*one_node(op, sample(np.random.default_rng(0), (2, 3, 5, 4)), opset=8, **attrs))
+
+
+def test_an_integer_that_needs_float64_to_be_divided_is_reported():
+    text = "g (int64[1] x) => (y) { d = Cast<to=11>(x)  q = Div(d, ten)  y = Floor(q) }"
+    program = assert_like_onnxruntime(parse(text, constants={"ten": np.array(10.0)}), {"x": np.array([99])})
+    assert any("in float32" in note for note in program.notes)
+    with pytest.raises(tosaport.RunError, match='node "d"'):
+        program.run({"x": [999_999_999]})

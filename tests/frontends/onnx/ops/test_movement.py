@@ -9,14 +9,19 @@ import tosaport
 from tests.support.onnx_small import (
     Const,
     assert_like_onnxruntime,
+    assert_same,
     axes_of,
     generators,
     ints,
     maybe_const,
     one_node,
+    onnxruntime_outputs,
+    parse,
+    refusal_of,
     sample,
     shapes,
-)  # fmt: skip
+)
+from tests.support.tosa_judges import assert_strict_tosa
 
 dtypes = st.sampled_from(["float32", "float16", "int64", "int32", "int8", "uint8", "bool"])
 BIG = np.iinfo(np.int64)
@@ -42,7 +47,15 @@ def test_slice(data, rng, shape, dtype, opset):
 
 @pytest.mark.parametrize(
     ("start", "end", "step"),
-    [(-100, -200, -1), (0, BIG.max, 3), (BIG.max, BIG.min, -2), (1, 7, BIG.max), (5, BIG.min, -5), (1, 7, 5)],
+    [
+        (4, BIG.max, -1),
+        (-100, -200, -1),
+        (0, BIG.max, 3),
+        (BIG.max, BIG.min, -2),
+        (1, 7, BIG.max),
+        (5, BIG.min, -5),
+        (1, 7, 5),
+    ],
 )
 def test_slice_bounds_are_clamped(start, end, step):
     x = np.arange(14, dtype="f4").reshape(7, 2)
@@ -209,3 +222,45 @@ def test_depth_and_space(rng, shape, block, mode):
     assert_like_onnxruntime(*one_node("DepthToSpace", deep, blocksize=block, mode=mode, opset=13))
     wide = sample(rng, np.multiply(shape, (1, 1, block, block)))
     assert_like_onnxruntime(*one_node("SpaceToDepth", wide, blocksize=block, opset=13))
+
+
+def sliding(distance, step):
+    """`x[1:, 2 * p - 1 : 2 * p - 1 + distance : step]`, with the bounds computed apart and packed."""
+    constants = {"one": [1], "two": [2], "rest": [distance - 3], "far": [2**31 - 1], "axes": [0, 1]}
+    text = """g (float[2, 7] x, int64 p) => (y) {
+        at = Reshape(p, one)  twice = Mul(at, two)  start = Sub(twice, one)
+        next = Add(at, one)  doubled = Add(next, next)  end = Add(doubled, rest)
+        starts = Concat<axis=0>(one, start)  ends = Concat<axis=0>(far, end)
+        y = Slice(x, starts, ends, axes, steps)
+    }"""
+    return parse(text, constants={n: np.array(v) for n, v in (constants | {"steps": [1, step]}).items()})
+
+
+@pytest.mark.parametrize(("distance", "step"), [(1, 1), (3, 1), (5, 2), (-2, -1), (-4, -3)])
+def test_a_slice_from_a_run_time_start_is_right_or_reported(distance, step):
+    model, x = sliding(distance, step), np.arange(14, dtype="f4").reshape(2, 7)
+    program, reported = tosaport.load(model), []
+    for p in range(-5, 6):
+        feed = {"x": x, "p": np.array(p)}
+        expected = onnxruntime_outputs(model, feed)
+        try:
+            assert_same(program.run(feed), expected)
+        except tosaport.RunError:
+            reported.append(p)
+            assert expected["y"].shape != program.outputs[0].shape or not -7 <= 2 * p - 1 < 7
+    assert 0 < len(reported) < 10
+    assert_strict_tosa(program)
+
+
+@pytest.mark.parametrize("end", ["Mul(p, p)", "Add(p, p)", "Add(q, one)", "Sub(p, one)", "Identity(one)"])
+def test_a_slice_whose_length_varies_is_refused(end):
+    text = f"g (float[7] x, int64[1] p, int64[1] q) => (y) {{ end = {end}  y = Slice(x, p, end) }}"
+    (problem,) = refusal_of(parse(text, constants={"one": np.array([1])})).problems
+    assert "--const p=VALUE" in problem.todo
+
+
+@pytest.mark.parametrize(("distance", "step"), [(4, 1), (7, 3), (-5, -2)])
+def test_a_range_from_a_run_time_start(distance, step):
+    text = "g (int64 p) => (y) { end = Add(p, distance)  y = Range(p, end, step) }"
+    model = parse(text, constants={"distance": np.array(distance), "step": np.array(step)})
+    assert_like_onnxruntime(model, {"p": np.array(-3)})

@@ -13,7 +13,6 @@ from tests.support.onnx_small import (
     ints,
     maybe_const,
     one_node,
-    parse,
     sample,
     shapes,
 )  # fmt: skip
@@ -130,14 +129,3 @@ def test_tf_idf_vectorizer(rng, mode, skip, shortest, shape):
     assert_like_onnxruntime(
         *one_node("TfIdfVectorizer", rng.integers(0, 3, shape), mode=mode, **attrs, **lengths)
     )
-
-
-def test_feature_preprocessing():
-    model = parse("""
-        g (float[2, 3] x, int64[2] i) => (float[2, 2] y, float[2, 3] z) {
-            s = ai.onnx.ml.Scaler<offset = [1.0, 2.0, 3.0], scale = [0.5, 2.0, -1.0]>(x)
-            y = ai.onnx.ml.ArrayFeatureExtractor(s, i)
-            z = ai.onnx.ml.Binarizer<threshold = 0.5>(s)
-        }
-    """)
-    assert_like_onnxruntime(model, {"x": np.arange(6, dtype="f4").reshape(2, 3), "i": np.array([2, 0])})

@@ -1,12 +1,16 @@
-"""Activations. Those not here use ONNX's function bodies; these would be longer, or overflow, that way."""
+"""Activations. ONNX's function bodies for these are longer, overflow, or are slow to load."""
 
 from __future__ import annotations
 
 from tosaport.errors import ModelError, Refusal
+from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.narrowing import without_wrapping
 from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
 from tosaport.ir import BOOL, F32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import activations
+from tosaport.tosa_builder.recipes.arithmetic import divide
+from tosaport.tosa_builder.recipes.powers import expm1
 from tosaport.tosa_builder.recipes.rounding import convert
 
 
@@ -21,13 +25,26 @@ def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
 
 
 @onnx_op("PRelu", since=7)
-def prelu(b: Builder, x: Value, slope: Value) -> Value:
-    return activations.leaky_relu(b, x, slope)
+def prelu(b: Builder, data: Tensor, slope: Value) -> Tensor:
+    x = data.numbers(b)
+    result = without_wrapping(b, data.element, lambda x, slope: activations.leaky_relu(b, x, slope), x, slope)
+    return Tensor.from_numbers(b, result, data.element)
 
 
 @onnx_op("Elu", since=6)
 def elu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     return activations.elu(b, x, alpha=alpha)
+
+
+@onnx_op("Celu", since=12)
+def celu(b: Builder, x: Wide, *, alpha: float = 1.0) -> Value:
+    """ONNX's body scales an Elu, which departs from its formula for a negative `alpha`."""
+    return b.select(b.greater(0, x), b.mul(expm1(b, divide(b, x, alpha)), alpha), x)
+
+
+@onnx_op("ThresholdedRelu")
+def thresholded_relu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return b.select(b.greater(x, alpha), x, 0)
 
 
 @onnx_op("Selu", since=6)
@@ -40,6 +57,11 @@ def selu(
 @onnx_op("HardSigmoid", since=6)
 def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return activations.hard_sigmoid(b, x, alpha=alpha, beta=beta)
+
+
+@onnx_op("HardSwish", since=14)
+def hard_swish(b: Builder, x: Value) -> Value:
+    return activations.hard_swish(b, x)
 
 
 @onnx_op("Gelu", since=20)
@@ -60,6 +82,16 @@ def shrink(b: Builder, x: Wide, *, bias: float = 0.0, lambd: float = 0.5) -> Val
 @onnx_op("Softplus")
 def softplus(b: Builder, x: Value) -> Value:
     return activations.softplus(b, x)
+
+
+@onnx_op("Mish", since=18)
+def mish(b: Builder, x: Wide) -> Value:
+    return b.mul(x, b.op("tanh", activations.softplus(b, x)))
+
+
+@onnx_op("Softsign")
+def softsign(b: Builder, x: Wide) -> Value:
+    return divide(b, x, b.add(b.op("abs", x), 1))
 
 
 @onnx_op("Dropout", since=12, limits="not in training mode, unless the ratio is 0")

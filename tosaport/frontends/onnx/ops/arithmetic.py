@@ -33,10 +33,10 @@ def sub(b: Builder, x: Value, y: Value) -> Value:
 
 @onnx_op("Mul", since=7)
 def mul(b: Builder, x: Tensor, y: Value, *, scope: Scope) -> Tensor:
-    numbers = x.numbers(b)
-    product = arithmetic.multiply(b, numbers, y)
-    if not is_checked_by_executor(scope, x.element):
-        product = without_wrapping(b, product, x.element, lambda: b.mul(b.cast(numbers, F32), b.cast(y, F32)))
+    if is_checked_by_executor(scope, x.element):
+        product = arithmetic.multiply(b, x.numbers(b), y)
+    else:
+        product = without_wrapping(b, x.element, functools.partial(arithmetic.multiply, b), x.numbers(b), y)
     return Tensor.from_numbers(b, product, x.element)
 
 
@@ -107,17 +107,18 @@ def _bounded(b: Builder, operands: tuple[Value, ...], low: int, high: int) -> li
 def clip(b: Builder, x: Stored, low: Stored | None = None, high: Stored | None = None) -> Value:
     """An absent bound is the largest finite number, so an infinity does not pass it."""
     largest = float(float_facts(x.dtype.numpy).max) if x.dtype.is_float else math.inf
-    lower, upper = _known_bound(low, -largest), _known_bound(high, largest)
-    if lower is not None and upper is not None:
+    lower, upper = _bound(low, -largest), _bound(high, largest)
+    if not isinstance(lower, Value) and not isinstance(upper, Value):
         return clip_6(b, x, min=lower, max=upper)
-    x = maximum(b, x, b.reshape(low, ())) if low and lower is None else b.clamp(x, low=lower or 0)
-    return minimum(b, x, b.reshape(high, ())) if high and upper is None else b.clamp(x, high=upper or 0)
+    x = maximum(b, x, b.reshape(lower, ())) if isinstance(lower, Value) else b.clamp(x, low=lower)
+    return minimum(b, x, b.reshape(upper, ())) if isinstance(upper, Value) else b.clamp(x, high=upper)
 
 
-def _known_bound(bound: Value | None, default: float) -> float | None:
+def _bound(bound: Value | None, default: float) -> Value | float:
+    """As a number, where CLAMP can take it."""
     if bound is None:
         return default
-    return None if bound.data is None or np.isnan(bound.data).any() else bound.data.item()
+    return bound if bound.data is None or np.isnan(bound.data).any() else bound.data.item()
 
 
 @onnx_op("Clip", since=6)

@@ -8,6 +8,8 @@ import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_index
+from tosaport.frontends.onnx.binding import not_constant
+from tosaport.frontends.onnx.cancelling import known_difference
 from tosaport.frontends.onnx.elements import FLOAT, Tensor, element_coded
 from tosaport.frontends.onnx.limits import check_constant, check_shape
 from tosaport.frontends.onnx.nodes import Node
@@ -24,14 +26,26 @@ def constant_of_shape(b: Builder, shape: Ints, *, value: Tensor | None = None) -
     return fill.holding(expand(b, b.reshape(fill.value, ()), check_shape(shape)))
 
 
-@onnx_op("Range", since=11)
-def number_range(b: Builder, start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Tensor:
-    first, last, step = (array.item() for array in (start, limit, delta))
-    if step == 0:
-        raise ModelError("delta must not be 0")
-    count = len(range(first, last, step)) if start.dtype.kind == "i" else math.ceil((last - first) / step)
-    (count,) = check_constant([max(count, 0)])
-    return Tensor.from_array((first + step * np.arange(count)).astype(start.dtype))
+@onnx_op("Range", since=11, limits="a run-time start needs its limit a constant distance away")
+def number_range(
+    b: Builder, start: Value, limit: Value, delta: Array, *, stash_type: int = 1, node: Node
+) -> Value:
+    step = delta.item()
+    if start.data is not None and limit.data is not None:
+        first, last = start.data.item(), limit.data.item()
+        return b.const(first + _multiples(step, last - first), start.dtype)
+    distance = known_difference(b, limit, start)
+    if distance is None:
+        raise not_constant(node.inputs, start=start, limit=limit)
+    return b.add(b.reshape(start, ()), _multiples(step, distance))
+
+
+def _multiples(step: float, distance: float) -> Array:
+    """Those of `step` from 0 up to, but without, `distance`."""
+    if step == 0 or not math.isfinite(distance / step):
+        raise ModelError(f"no number of steps of {step} covers a distance of {distance}")
+    count = -(-distance // step) if isinstance(step, int) else math.ceil(distance / step)
+    return step * np.arange(*check_constant([max(int(count), 0)]))
 
 
 @onnx_op("EyeLike", since=9)
@@ -56,7 +70,7 @@ def non_zero(b: Builder, x: Tensor, *, node: Node) -> Tensor:
 @onnx_op("Compress", since=9, limits="the condition must be constant")
 def compress(b: Builder, x: Stored, condition: Tensor, *, axis: int | None = None, node: Node) -> Value:
     x, axis = (b.reshape(x, (x.size,)), 0) if axis is None else (x, axis_index(axis, x.rank))
-    return take(b, x, axis, np.flatnonzero(_known(condition, node.inputs[1])[: x.shape[axis]]))
+    return take(b, x, axis, np.flatnonzero(_known(condition, node.inputs[1]).ravel()[: x.shape[axis]]))
 
 
 @onnx_op("Unique", since=11, limits="only of a constant")

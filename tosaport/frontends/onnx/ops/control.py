@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.axes import axis_index
@@ -18,12 +19,16 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.indexing import gather
 from tosaport.tosa_builder.recipes.slicing import slice_along, stack
 
+_Result = TypeVar("_Result", bound=Item | Refusal)
+
 
 @onnx_op("If", limits="at run time, both branches must give tensors of the same shapes")
 def branch(
     b: Builder, condition: Value, *, then_branch: GraphDef, else_branch: GraphDef, node: Node, scope: Scope
 ) -> list[Item]:
-    exact = scope.feeds_rounding(node)
+    if not len(then_branch.outputs) == len(else_branch.outputs) >= len(node.outputs):
+        raise ModelError(f"both branches must give its {len(node.outputs)} outputs")
+    condition, exact = b.reshape(condition, ()), scope.feeds_rounding(node)
     if condition.data is not None:
         return scope.run(then_branch if condition.data.item() else else_branch, [], exact=exact)
     results: list[list[Tensor]] = []
@@ -36,11 +41,13 @@ def branch(
         return convert
 
     try:
-        values = b.cond_if(b.reshape(condition, ()), converting(then_branch), converting(else_branch))
+        values = b.cond_if(condition, converting(then_branch), converting(else_branch))
     except NotConstant:
         raise
     except Refusal as refusal:
         raise NotConstant(explained(refusal), condition) from None
+    except ModelError as error:  # the model may never take that branch with inputs of these shapes
+        raise NotConstant(f"a branch that cannot run: {error}", condition) from None
     return [tensor.holding(value) for tensor, value in zip(results[0], values, strict=True)]
 
 
@@ -53,15 +60,44 @@ def loop(
     body: GraphDef,
     scope: Scope,
 ) -> list[Item | Refusal]:
+    collects = len(body.outputs) - 1 - len(state)
+    if len(body.inputs) != 2 + len(state) or collects < 0:
+        raise ModelError(f"its body must take and give the {len(state)} values that it carries")
     true = b.const(True)
+    limit, proceed = limit and b.reshape(limit, ()), b.reshape(proceed or true, ())
+    # What the body only passes on stays out of the loop, and so stays constant if it is.
+    changing = _changing_state(body)
+
+    def whole_state(items: Sequence[_Result]) -> list[_Result | Item]:
+        changed = dict(zip(changing, items, strict=False))
+        return [changed.get(index, item) for index, item in enumerate(state)]
 
     def one_pass(inner: Builder, number: Value, items: Sequence[Item]) -> Iteration:
-        again, *results = scope.run(body, [Tensor(number, INT64), Tensor(true, BOOLEAN), *items], inner)
-        return Iteration(only_tensors([again])[0].value, results[: len(state)], results[len(state) :])
+        counter, going = (_as_declared(inner, body, *pair) for pair in enumerate((number, true)))
+        arguments = [Tensor(counter, INT64), Tensor(going, BOOLEAN), *whole_state(items)]
+        again, *results = scope.run(body, arguments, inner)
+        following = [results[index] for index in changing]
+        return Iteration(inner.reshape(only_tensors([again])[0].value, ()), following, results[len(state) :])
 
-    return Loop(
-        scope, body, limit, proceed or true, state, one_pass, len(body.outputs) - 1 - len(state)
-    ).convert()
+    initial = [state[index] for index in changing]
+    results = Loop(scope, body, limit, proceed, initial, one_pass, collects).convert()
+    return [*whole_state(results), *results[len(changing) :]]
+
+
+def _changing_state(body: GraphDef) -> list[int]:
+    """The positions of the carried values that a Loop's body does not simply hand back."""
+    originals: dict[str, str] = {}
+    for node in body.nodes:
+        if (node.domain, node.op_type) == ("", "Identity") and len(node.inputs) == len(node.outputs) == 1:
+            originals[node.outputs[0]] = originals.get(node.inputs[0], node.inputs[0])
+    pairs = zip(body.inputs[2:], body.outputs[1:], strict=False)
+    return [index for index, (before, after) in enumerate(pairs) if originals.get(after, after) != before]
+
+
+def _as_declared(b: Builder, body: GraphDef, position: int, scalar: Value) -> Value:
+    """A Loop's body may declare its counter and its condition as vectors of one element."""
+    declared = body.declared.get(body.inputs[position])
+    return b.with_rank(scalar, 1) if declared and declared.shape else scalar
 
 
 @onnx_op("SequenceMap", since=17)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_index
 from tosaport.frontends.onnx.elements import Tensor
-from tosaport.frontends.onnx.limits import check_shape
+from tosaport.frontends.onnx.limits import check_constant, check_shape
+from tosaport.frontends.onnx.narrowing import without_wrapping
 from tosaport.frontends.onnx.registry import Stored, onnx_op
 from tosaport.ir import I32, I64, Value
 from tosaport.tosa_builder import Builder
@@ -36,27 +38,27 @@ def gather_nd(b: Builder, data: Stored, indices: Value, *, batch_dims: int = 0) 
     return indexing.gather_nd(b, data, indices, batch_dims)
 
 
-_REDUCTIONS: dict[str, scattering.Reduction] = {
-    "none": "last", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "mean",
-}  # fmt: skip
+_REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 _MOST_SORTED = 1024
 _REPEATS = f"without a reduction, more than {_MOST_SORTED:,} run-time indices must all differ, as ONNX says"
 
 
-def _reduction(name: str, count: int) -> scattering.Reduction:
-    """ONNX forbids repeats with "none", but onnxruntime keeps the last, and so do we where that is cheap."""
-    return "unique" if name == "none" and count > _MOST_SORTED else _REDUCTIONS[name]
+def _scattered(
+    b: Builder, data: Tensor, updates: Tensor, name: str, count: int, scatter: Callable[..., Value]
+) -> Tensor:
+    """`scatter` takes the data, the updates and the reduction. There are `count` places to update."""
+    if name not in _REDUCTIONS:
+        raise ModelError(f'reduction must be one of {", ".join(_REDUCTIONS)}; found "{name}"')
+    if name == "none":
+        # ONNX forbids repeats, but onnxruntime keeps the last, and so do we where that is cheap.
+        return data.holding(scatter(data.value, updates.value, "unique" if count > _MOST_SORTED else "last"))
 
+    def combined(x: Value, new: Value) -> Value:
+        return scatter(x, new, name)
 
-def _operands(b: Builder, data: Tensor, updates: Tensor, reduction: str) -> tuple[Value, Value]:
-    """Arithmetic needs the numbers. Everything else works on them as they are stored."""
-    if reduction not in _REDUCTIONS:
-        raise ModelError(f'reduction must be one of {", ".join(_REDUCTIONS)}; found "{reduction}"')
-    return (data.value, updates.value) if reduction == "none" else (data.numbers(b), updates.numbers(b))
-
-
-def _result(b: Builder, data: Tensor, value: Value, reduction: str) -> Tensor:
-    return data.holding(value) if reduction == "none" else Tensor.from_numbers(b, value, data.element)
+    numbers = data.numbers(b), updates.numbers(b)
+    result = without_wrapping(b, data.element, combined, *numbers) if name == "mul" else combined(*numbers)
+    return Tensor.from_numbers(b, result, data.element)
 
 
 @onnx_op("Scatter", since=9)
@@ -64,20 +66,20 @@ def _result(b: Builder, data: Tensor, value: Value, reduction: str) -> Tensor:
 def scatter_elements(
     b: Builder, data: Tensor, indices: Value, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    x, new = _operands(b, data, updates, reduction)
-    result = scattering.scatter_elements(
-        b, x, indices, new, axis_index(axis, x.rank), _reduction(reduction, indices.size)
-    )
-    return _result(b, data, result, reduction)
+    def scatter(x: Value, new: Value, how: scattering.Reduction) -> Value:
+        return scattering.scatter_elements(b, x, indices, new, axis_index(axis, x.rank), how)
+
+    return _scattered(b, data, updates, reduction, indices.size, scatter)
 
 
 @onnx_op("ScatterND", since=11, limits=_REPEATS)
 def scatter_nd(
     b: Builder, data: Tensor, indices: Value, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
-    x, new = _operands(b, data, updates, reduction)
-    how = _reduction(reduction, math.prod(indices.shape[:-1]))
-    return _result(b, data, scattering.scatter_nd(b, x, indices, new, how), reduction)
+    def scatter(x: Value, new: Value, how: scattering.Reduction) -> Value:
+        return scattering.scatter_nd(b, x, indices, new, how)
+
+    return _scattered(b, data, updates, reduction, math.prod(indices.shape[:-1]), scatter)
 
 
 @onnx_op("TensorScatter", since=24)
@@ -116,7 +118,7 @@ def one_hot(b: Builder, indices: Value, depth: int, values: Tensor, *, axis: int
 def one_hot_9(b: Builder, indices: Value, depth: int, values: Tensor, *, axis: int = -1) -> Tensor:
     off, on = (b.reshape(value, ()) for value in split(b, values.value, 0, [1, 1]))
     axis = axis_index(axis, indices.rank + 1)
-    check_shape((*indices.shape, depth))
+    check_shape((*indices.shape, *check_constant([depth])))
     return values.holding(indexing.one_hot(b, convert(b, indices, I64), depth, axis, on, off))
 
 

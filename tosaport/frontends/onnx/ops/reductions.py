@@ -73,11 +73,14 @@ def reduce(
     shape = reductions.reduced_shape(data.value, chosen, bool(keepdims))
     if node.op_type in _EXTREMES:
         return data.holding(b.reshape(_EXTREMES[node.op_type](b, data.value, chosen), shape))
-    x, reducer = widened(b, data.numbers(b)), _REDUCERS[node.op_type]
-    result = reducer(b, x, chosen, scope.feeds_rounding(node))
-    if node.op_type in ("ReduceProd", "ReduceSumSquare"):
-        # Runtimes do not agree on an int32 that overflows here, so that is reported too.
-        result = without_wrapping(b, result, INT64, lambda: reducer(b, b.cast(x, F32), chosen, False))
+
+    def reduced(x: Value) -> Value:
+        return _REDUCERS[node.op_type](b, x, chosen, scope.feeds_rounding(node))
+
+    # Runtimes do not agree on an int32 product that overflows, so that is reported too.
+    is_product = node.op_type in ("ReduceProd", "ReduceSumSquare")
+    numbers = widened(b, data.numbers(b))
+    result = without_wrapping(b, INT64, reduced, numbers) if is_product else reduced(numbers)
     return Tensor.from_numbers(b, b.reshape(result, shape), data.element)
 
 
@@ -107,9 +110,7 @@ def running_product(b: Builder, data: Tensor, axis: int, *, exclusive: int = 0, 
         along = axis_index(axis, x.rank)
         return cumulative(b, x, along, product=True, exclusive=bool(exclusive), reverse=bool(reverse))
 
-    numbers = data.numbers(b)
-    result = without_wrapping(b, scan(numbers), data.element, lambda: scan(b.cast(numbers, F32)))
-    return Tensor.from_numbers(b, result, data.element)
+    return Tensor.from_numbers(b, without_wrapping(b, data.element, scan, data.numbers(b)), data.element)
 
 
 @onnx_op("TopK", since=10)

@@ -78,13 +78,8 @@ def transpose(b: Builder, data: Stored, *, perm: Ints | None = None) -> Value:
 
 @onnx_op("Concat", since=4)
 def concat(b: Builder, *inputs: Stored, axis: int) -> Value:
-    rank = next((part.rank for part in inputs if part.size), inputs[0].rank)
-    return (
-        b.concat(inputs, axis_index(axis, rank))
-        if any(part.size for part in inputs)
-        else _empty(b, inputs, axis)
-    )
-
-
-def _empty(b: Builder, parts: tuple[Value, ...], axis: int) -> Value:
-    return b.const(np.concatenate([np.empty(part.shape) for part in parts], axis), parts[0].dtype)
+    """Beside others, an empty part may have any shape, as in PyTorch."""
+    filled = [part for part in inputs if part.size]
+    if filled:
+        return b.concat(filled, axis_index(axis, filled[0].rank))
+    return b.const(np.concatenate([np.empty(part.shape) for part in inputs], axis), inputs[0].dtype)

@@ -2,40 +2,78 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_index, axis_indices
+from tosaport.frontends.onnx.binding import not_constant
+from tosaport.frontends.onnx.cancelling import known_difference, known_integer
 from tosaport.frontends.onnx.elements import Tensor
-from tosaport.frontends.onnx.limits import check_shape
+from tosaport.frontends.onnx.limits import check_constant, check_shape
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Ints, Stored, onnx_op
-from tosaport.ir import I32, Value
+from tosaport.frontends.onnx.scope import Scope
+from tosaport.ir import I32, I64, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import slicing
+from tosaport.tosa_builder.recipes.indexing import slice_from
 
 _EDGE_MODES: dict[str, slicing.EdgeMode] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
+_NO_END = (I32.max, I64.max)
+_INSIDE = "a Slice from a run-time start keeps its full length, so it must lie inside its axis"
 
 
-@onnx_op("Slice", since=10)
+@onnx_op("DynamicSlice")
+@onnx_op("Slice", since=10, limits="a run-time start needs its end a constant distance away")
 def slice_tensor(
-    b: Builder, data: Stored, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
-) -> Value:
-    ranges = [range(size) for size in data.shape]
-    sliced = axis_indices(range(len(starts)) if axes is None else axes, data.rank)
-    for axis, start, end, step in zip(sliced, starts, ends, steps or [1] * len(starts), strict=True):
-        # Unlike in Python, a backward slice that starts before the first element starts at it.
-        ranges[axis] = ranges[axis][max(start, -data.shape[axis]) : end : step]
-    return slicing.strided_slice(b, data, ranges)
+    b: Builder, data: Stored, starts: Value, ends: Value, axes: Ints | None = None, steps: Ints | None = None,
+    *, node: Node, scope: Scope,
+) -> Value:  # fmt: skip
+    if starts.data is not None and ends.data is not None:
+        return _slice(b, data, starts.data.ravel().tolist(), ends.data.ravel().tolist(), axes, steps)
+    sliced = axis_indices(range(starts.size) if axes is None else axes, data.rank)
+    bounds = _elements(b, starts), _elements(b, ends)
+    for axis, start, end, step in zip(sliced, *bounds, steps or [1] * len(sliced), strict=True):
+        first, last = known_integer(start), known_integer(end)
+        if first is not None and last is not None:
+            data = _slice(b, data, [first], [last], [axis], [step])
+            continue
+        distance = known_difference(b, end, start)
+        if distance is None or distance * step <= 0 or abs(distance) > data.shape[axis]:
+            raise not_constant(node.inputs[1:], starts=starts, ends=ends)
+        data = slice_from(b, data, axis, start, range(0, distance, step))
+        scope.conversion.note_once(_INSIDE)
+    return data
 
 
 @onnx_op("Slice")
 def slice_1(b: Builder, data: Stored, *, starts: Ints, ends: Ints, axes: Ints | None = None) -> Value:
-    return slice_tensor(b, data, starts, ends, axes)
+    return _slice(b, data, starts, ends, axes, None)
+
+
+def _elements(b: Builder, x: Value) -> list[Value]:
+    return slicing.split(b, b.reshape(x, (x.size,)), 0, [1] * x.size)
+
+
+def _slice(
+    b: Builder, x: Value, starts: Sequence[int], ends: Sequence[int],
+    axes: Sequence[int] | None, steps: Sequence[int] | None,
+) -> Value:  # fmt: skip
+    ranges = [range(size) for size in x.shape]
+    sliced = axis_indices(range(len(starts)) if axes is None else axes, x.rank)
+    for axis, start, end, step in zip(sliced, starts, ends, steps or [1] * len(starts), strict=True):
+        if step == 0:
+            raise ModelError("a step must not be 0")
+        # Unlike in Python, a backward slice that starts before the first element starts at it. And to
+        # onnxruntime, the largest integer means no end in either direction.
+        ranges[axis] = ranges[axis][max(start, -x.shape[axis]) : None if end in _NO_END else end : step]
+    return slicing.strided_slice(b, x, ranges)
 
 
 @onnx_op("Split", since=13)
-def split(
+def split_tensor(
     b: Builder, x: Stored, sizes: Ints = (), *, axis: int = 0, num_outputs: int = 0, node: Node
 ) -> list[Value]:
     axis = axis_index(axis, x.rank)
@@ -47,8 +85,8 @@ def split(
 
 
 @onnx_op("Split", since=2)
-def split_2(b: Builder, x: Stored, *, node: Node, axis: int = 0, **attrs: Ints) -> list[Value]:
-    return split(b, x, attrs.get("split", ()), axis=axis, node=node)
+def split_2(b: Builder, x: Stored, *, axis: int = 0, split: Ints = (), node: Node) -> list[Value]:
+    return split_tensor(b, x, split, axis=axis, node=node)
 
 
 @onnx_op("Expand", since=8)
@@ -83,6 +121,7 @@ def pad(
         return data.holding(slicing.pad_with(b, x, sides, fill))
     if mode not in _EDGE_MODES:
         raise ModelError(f'mode must be "constant", "reflect", "edge" or "wrap"; found "{mode}"')
+    check_constant([max([0, *pads])])  # each padded position has an index
     return data.holding(slicing.pad_from_edges(b, x, sides, _EDGE_MODES[mode]))
 
 
