@@ -244,6 +244,11 @@ def test_handwritten_linalg_runs_in_every_spelling(name):
             "linalg.softmax at line 7",
         ),
         (f"%0 = math.atan %x : {T}", f"%x: {T}", "math.atan at line 7"),
+        (
+            f"%0 = tensor.concat dim(0) %x, %x : (tensor<?x3xf32>, tensor<?x3xf32>) -> {T}",
+            "%x: tensor<?x3xf32>",
+            "it needs static shapes",
+        ),
         (f"%0 = math.clampf %x to [%x, %x] : {T}", f"%x: {T}", "math.clampf at line 7"),
         (
             "scf.for unsigned %i = %c1 to %c1 step %c1 {}\n" + f"%0 = tensor.empty() : {T}",
@@ -254,7 +259,7 @@ def test_handwritten_linalg_runs_in_every_spelling(name):
 )
 def test_what_the_stage_lacks_is_refused(body, arguments, message):
     with pytest.raises(UnsupportedError, match=re.escape(message)):
-        parsed(function(body, arguments))
+        tosaport.load(function(body, arguments).encode())
 
 
 def test_unsigned_bounds_are_refused_in_the_generic_form_too():

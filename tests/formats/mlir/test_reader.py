@@ -73,6 +73,13 @@ def test_a_dense_resource_is_read():
     text += f'{{-# dialect_resources: {{ builtin: {{ other: "0x0100000007", w.0: "{blob}" }} }} #-}}'
     for version in (text, reprinted(text, 24)):
         np.testing.assert_array_equal(parsed(version).graph.outputs[0].data, [1.5, -2])
+    with pytest.raises(ModelError, match="needs 8 bytes; found 4"):
+        parsed(text.replace(blob, blob[:-8]))
+
+
+def test_another_dialects_typed_attribute_is_passed_over():
+    text = 'module attributes {hal.devices = [#hal.device.target<"local"> : !hal.device]} {'
+    assert parsed(text + function(ABS) + "}").graph.op_names() == ["abs"]
 
 
 @pytest.mark.parametrize(
@@ -81,6 +88,7 @@ def test_a_dense_resource_is_read():
         ("tensor<?x3xui8>", TensorType((UNKNOWN, 3), U8), None),
         ("tensor<*xf32>", TensorType((), F32, ranked=False), None),
         ("tensor<3x!quant.uniform<u8:f32, 0.5:128>>", TensorType((3,), U8), Quantization.of(0.5, 128)),
+        ("tensor<3x!quant.uniform<i8:f32, 123456789.0>>", TensorType((3,), I8), Quantization.of(123456789)),
         ("tensor<*x!quant.uniform<i8:f32, 2.0>>", TensorType((), I8, ranked=False), Quantization.of(2)),
         (
             "tensor<1x2x!quant.uniform<i8<-127:127>:f32:1, {5.0e-1,0.25:-3}>>",

@@ -35,7 +35,7 @@ from tosaport.ir import (
     TensorType,
     Value,
     Variable,
-)  # fmt: skip
+)
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.fusion import MAX_OPERANDS
 from tosaport.runtime.linalg import LinalgExecutor
@@ -126,6 +126,13 @@ def test_rescale_is_exact_at_every_shift(rounding_mode, form, dtype, zero_point)
         (found,) = LinalgExecutor(lower_to_linalg(Module.of(graph))).run(inputs)
         exact = np.frompyfunc(scale_exactly, 4, 1)(x, multipliers, shifts, rounding_mode == "DOUBLE_ROUND")
         np.testing.assert_array_equal(found, np.clip(exact + zero_point, dtype.min, dtype.max))
+
+
+def test_a_rescale_of_an_input_too_large_for_its_shift_saturates():
+    b = Builder()
+    module = Module.of(b.finish(rescale(b, b.input((3,), I32), 1 << 30, 20, I8, (0, 5))))
+    (found,) = LinalgExecutor(lower_to_linalg(module)).run([np.int32([1 << 21, 1 << 22, -(1 << 22)])])
+    assert found.tolist() == [127, 127, -128]
 
 
 @pytest.mark.parametrize("at_run_time", [False, True])
@@ -269,13 +276,25 @@ def test_an_unknown_size_is_inferred_from_static_inputs_and_refused_in_an_input(
         lower_to_linalg(module)
 
 
-def test_a_custom_op_is_refused_by_name():
+def test_every_custom_op_is_refused_by_name():
     b = Builder()
     x = b.input((2,), F32)
     attrs = {"operator_name": "Mystery", "domain_name": "", "implementation_attrs": ""}
-    b.graph.ops.append(Op("custom", [x], [Value(x.type)], attrs, origin=SourceNode("third")))
-    with pytest.raises(UnsupportedError, match=r'(?s)node "third".*"Mystery" is a custom operator'):
-        lower_to_linalg(Module.of(b.finish(*b.graph.ops[0].outputs)))
+    for name in ("first", "second"):
+        b.graph.ops.append(Op("custom", [x], [Value(x.type)], attrs, origin=SourceNode(name)))
+        x = b.op("abs", b.graph.ops[-1].output)
+    with pytest.raises(UnsupportedError, match='"Mystery" is a custom operator') as refusal:
+        lower_to_linalg(Module.of(b.finish(x)))
+    assert [problem.node for problem in refusal.value.problems] == ["first", "second"]
+
+
+def test_iree_compiles_f16_extrema_that_ignore_nan():
+    b = Builder()
+    x, y = b.input((3,), F16), b.input((3,), F16)
+    module = Module.of(b.finish(*(b.op(name, x, y, nan_mode="IGNORE") for name in ("maximum", "minimum"))))
+    inputs = [np.float16([np.nan, 2, 3]), np.float16([1, np.nan, 4])]
+    (outputs,) = run_on_iree(to_text(assert_lowers(module, *inputs)), [("main", inputs)])
+    assert [output.tolist() for output in outputs] == [[1, 2, 4], [1, 2, 3]]
 
 
 def test_iree_compiles_a_transposed_operand_and_int4_weights():

@@ -85,7 +85,10 @@ class AttributeParser(TypeParser):
         """An alias, or for one such as `#tosa.nan_mode<IGNORE>` what stands between the brackets."""
         alias = self.require(ALIAS, "an attribute")
         if self.sees("<"):
-            return self.bracketed()
+            inside = self.bracketed()
+            if self.accept(":"):
+                self.type()
+            return inside
         if alias[0] in self.aliases:
             return self.aliases[alias[0]]
         if "." not in alias[0]:

@@ -170,7 +170,7 @@ class Converter:
         try:
             if name not in self._resources:
                 self._resources[name] = memoryview(elements.decode_hex(self.parser.data[start:end]))
-            return elements.from_bytes(self._resources[name][_RESOURCE_ALIGNMENT_BYTES:], type)
+            return elements.from_blob(self._resources[name][_RESOURCE_ALIGNMENT_BYTES:], type)
         except ValueError as error:
             raise self.parser.error(str(error), start) from None
 

@@ -105,19 +105,29 @@ def decode_hex(digits: memoryview) -> bytes:
         raise ValueError("the data is not pairs of hexadecimal digits") from None
 
 
-def from_bytes(data: bytes | memoryview, type: TensorType) -> Array:
-    """MLIR's storage: little-endian, each element in whole bytes, or only one element for all."""
-    dtype, raw = type.dtype, np.frombuffer(data, np.uint8)
-    width = (dtype.bits + 7) // 8
-    if dtype is BOOL and raw.size != type.size and raw.size == (type.size + 7) // 8:
-        # LLVM 22 packs the bits.
-        return np.unpackbits(raw, count=type.size, bitorder="little").view(bool).reshape(type.shape)
-    if raw.size not in (width, width * type.size):
+def from_bytes(data: bytes, type: TensorType) -> Array:
+    """What a hexadecimal `dense` holds: a blob, one element for all, or LLVM 22's packed bits of i1."""
+    if type.dtype is BOOL and type.size != len(data) == (type.size + 7) // 8:
+        bits = np.unpackbits(np.frombuffer(data, np.uint8), count=type.size, bitorder="little")
+        return bits.view(bool).reshape(type.shape)
+    if len(data) == _width(type.dtype):
+        return _splat(from_blob(data, type.with_shape(())), type)
+    return from_blob(data, type)
+
+
+def from_blob(data: bytes | memoryview, type: TensorType) -> Array:
+    """MLIR's storage: little-endian, with each element in whole bytes."""
+    dtype, width, raw = type.dtype, _width(type.dtype), np.frombuffer(data, np.uint8)
+    if raw.size != width * type.size:
         raise ValueError(f"{type} needs {width * type.size} bytes; found {raw.size}")
     if dtype is I48:
         raw = np.pad(raw.reshape(-1, width), ((0, 0), (0, 2))).reshape(-1)
-    vector = raw != 0 if dtype is BOOL else _sign_extended(raw.view(dtype.numpy), dtype)
-    return vector.reshape(type.shape) if vector.size == type.size else _splat(vector, type)
+    vector: Array = raw != 0 if dtype is BOOL else _sign_extended(raw.view(dtype.numpy), dtype)
+    return vector.reshape(type.shape)
+
+
+def _width(dtype: DType) -> int:
+    return (dtype.bits + 7) // 8
 
 
 def _sign_extended(array: Array, dtype: DType) -> Array:

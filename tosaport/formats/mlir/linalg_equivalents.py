@@ -11,11 +11,10 @@ from tosaport.formats.mlir.syntax import Operation
 from tosaport.ir import I32, INDEX, UNKNOWN, Graph, Op, Value
 from tosaport.lowering.linalg.affine import AffineExpr, AffineMap, Division
 from tosaport.lowering.linalg.body import Body, Term
-from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
+from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES, STATIC_SHAPES
 from tosaport.lowering.linalg.emitter import LinalgEmitter
 from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale
 from tosaport.lowering.linalg.scalars import SCALAR_OPS, scalar, scalar_type
-from tosaport.lowering.linalg.shapes import STATIC_SHAPES
 from tosaport.lowering.linalg.structured import arithmetic_name, named_body
 
 if TYPE_CHECKING:
@@ -152,7 +151,7 @@ def _apply_scale(converter: LinalgConverter, op: Operation, emitter: LinalgEmitt
     if not is_integers or (is_double and op.operands[0].dtype is not I32):
         raise Refusal(f"it takes {types_of(op.operands)}, and not the integers that RESCALE would")
     value, multiplier, shift = (Term(body, operand.dtype, operand) for operand in op.operands)
-    result = body.value(apply_scale(value, multiplier, shift, is_double))
+    result = body.value(apply_scale(value, multiplier, shift, is_double).to(I32))
     for step in body.ops:
         emitter.append(step)
     converter.replace(op, result)

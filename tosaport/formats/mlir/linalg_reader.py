@@ -14,11 +14,11 @@ from tosaport.formats.mlir.type_parser import MAX_ELEMENTS
 from tosaport.ir import I32, INDEX, UNKNOWN, Graph, Interface, Module, Op, Shape, SourceNode, Value
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.affine import AffineMap
-from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
+from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES, STATIC_SHAPES
 from tosaport.lowering.linalg.emitter import LinalgEmitter
 from tosaport.lowering.linalg.named import NAMED_OPS
+from tosaport.lowering.linalg.outline import outline
 from tosaport.lowering.linalg.scalars import PREDICATES, SCALAR_OPS, scalar_type
-from tosaport.lowering.linalg.shapes import STATIC_SHAPES
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
 from tosaport.lowering.linalg.undefined import MAY_OVERFLOW, NO_OVERFLOW
 from tosaport.tosa.verifier import verify
@@ -120,7 +120,7 @@ class LinalgConverter(TosaConverter):
             view = generic_view(named)
         except ValueError:
             raise self.error(op, f"its attributes do not fit its operands: {named.attrs}") from None
-        if _outline(body) == _outline(view.body):
+        if outline(body) == outline(view.body):
             return named
         return Op("linalg.generic", named.inputs, named.outputs, view.attrs, (body,), named.origin)
 
@@ -224,11 +224,3 @@ def _result_shape(op: Operation, attrs: dict[str, Any]) -> Shape | None:
         )
     given: Shape | None = op.attrs[_SIZE_LISTS[op.name][0]] if op.name in _STATES_ITS_SHAPE else None
     return given
-
-
-def _outline(body: Graph) -> object:
-    """Equal for bodies that have the same ops in the same order."""
-    values = [*body.inputs, *(output for op in body.ops for output in op.outputs)]
-    numbers = {value: number for number, value in enumerate(values)}
-    steps = [(op.name, [numbers.get(value) for value in op.inputs]) for op in body.ops]
-    return [value.type for value in values], steps, [numbers.get(value) for value in body.outputs]

@@ -82,6 +82,8 @@ def _is_splat(data: Array) -> bool:
 
 
 def _nested(data: Array, dtype: DType) -> str:
+    if dtype is BOOL:  # a mask may be large
+        return str(data.tolist()).lower()
     if data.ndim > 1:
         return "[" + ", ".join(_nested(row, dtype) for row in data) + "]"
     return "[" + ", ".join(number(value, dtype) for value in data) + "]"

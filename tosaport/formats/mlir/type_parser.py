@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from tosaport.errors import unknown_name
+from tosaport.formats.mlir.elements import parse_number
 from tosaport.formats.mlir.scanner import WORD, Scanner
 from tosaport.formats.mlir.syntax import FunctionType, Type
-from tosaport.ir import DTYPES, F32, INDEX, UNKNOWN, Quantization, TensorType
+from tosaport.ir import DTYPES, F32, F64, INDEX, UNKNOWN, Quantization, TensorType
 
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 48
@@ -24,7 +25,7 @@ _PLAIN_TENSOR = r"tensor<[\w?*]++>"
 _PLAIN_TYPE = re.compile(_PLAIN_TENSOR)
 _PLAIN_SIGNATURE = re.compile(rf"\([^()\n]*+\) -> (?:{_PLAIN_TENSOR}|\([^()\n]*+\)|[if][0-9]++(?=\s))")
 _DIMENSION = re.compile(r"([0-9]{1,18}|\?)[ ]*+x")
-_SCALE = re.compile(r"-?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?")
+_SCALE = re.compile(r"0x[0-9A-Fa-f]{16}|-?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?")
 
 
 class TypeParser(Scanner):
@@ -142,5 +143,5 @@ class TypeParser(Scanner):
         return Type(TensorType((), storage, scalar=True), quantization)
 
     def _scale(self) -> tuple[float, int]:
-        scale = float(self.require(_SCALE, "a scale")[0])
+        scale = float(parse_number(self.require(_SCALE, "a scale")[0], F64))
         return scale, self.integer() if self.accept(":") else 0

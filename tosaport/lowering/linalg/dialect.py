@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.linalg.scalars import SCALAR_OPS
 
+STATIC_SHAPES = "give every tensor a static shape, and run mlir-opt --canonicalize"
+
 DYNAMIC = -1
 """In `static_offsets`: this offset is the op's next `index` operand."""
 

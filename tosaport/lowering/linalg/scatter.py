@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tosaport.ir import INDEX, Graph, Op, Value
 from tosaport.lowering.linalg.dialect import DYNAMIC
 from tosaport.lowering.linalg.emitter import LinalgEmitter
+from tosaport.lowering.linalg.outline import outline
 from tosaport.lowering.linalg.scalars import scalar, scalar_type
 
 
@@ -43,20 +44,5 @@ def as_scatter(op: Op) -> Scatter | None:
     if found.rows.rank != 2 or found.destination.shape[1:] != found.rows.shape[1:]:
         return None
     is_whole = found.indices.shape == found.rows.shape[:1]
-    return found if is_whole and _outline(op) == _outline(scatter_loop(found)) else None
-
-
-def _outline(loop: Op) -> list[object]:
-    """What is left of a loop without the identities of its own values."""
-    (body,) = loop.regions
-    own = [*body.inputs, *(output for op in body.ops for output in op.outputs)]
-    numbers = {value: number for number, value in enumerate(own)}
-
-    def names(values: list[Value]) -> list[object]:
-        return [
-            str(value.data) if value.data is not None and value.type.scalar else numbers.get(value, value)
-            for value in values
-        ]
-
-    ops = [(op.name, op.attrs, names(op.inputs), [v.type for v in op.outputs]) for op in body.ops]
-    return [names(loop.inputs), ops, names(body.outputs)]
+    is_same = is_whole and outline(Graph(ops=[op])) == outline(Graph(ops=[scatter_loop(found)]))
+    return found if is_same else None

@@ -10,8 +10,6 @@ from tosaport.lowering.linalg.structured import STRUCTURED_OPS
 from tosaport.lowering.linalg.verifier import verify_linalg
 from tosaport.transforms.shapes import pin_shapes
 
-STATIC_SHAPES = "give every tensor a static shape, and run mlir-opt --canonicalize"
-
 
 def require_static(module: Module) -> None:
     """Every other shape follows from those of the inputs and variables."""

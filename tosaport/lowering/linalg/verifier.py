@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from tosaport.errors import VerifyError
+from tosaport.errors import Problem, Refusal, UnsupportedError, VerifyError
 from tosaport.ir import BOOL, INDEX, UNKNOWN, DType, Graph, Module, Op, Shape, TensorType, Value
 from tosaport.lowering.linalg.affine import AffineMap
-from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
+from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES, STATIC_SHAPES
 from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.linalg.scalars import PREDICATES, SCALAR_OPS, scalar_type
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, Generic, generic_view, loop_extents
@@ -25,7 +25,10 @@ _GROWTH = {
 
 
 def verify_linalg(module: Module) -> None:
-    """Raises VerifyError at the first fault. Arguments and structured ops may have sizes of `?`."""
+    """Raises VerifyError at the first fault, or UnsupportedError for what MLIR itself would allow.
+
+    Arguments and structured ops may have sizes of `?`.
+    """
     _verify_graph(module, module.graph, set(), None)
 
 
@@ -64,6 +67,9 @@ def _verify_graph(module: Module, graph: Graph, visible: set[Value], owner: Op |
             _verify_op(module, op)
         except VerifyError as error:
             raise VerifyError(error.rule, error.found, error.where or op.describe()) from None
+        except Refusal as refusal:
+            problem = Problem(op.origin.name if op.origin else "", op.name, refusal.found, refusal.todo)
+            raise UnsupportedError([problem]) from None
     use(graph.outputs)
     visible.difference_update(graph.inputs, *(op.outputs for op in graph.ops))
 
@@ -71,7 +77,7 @@ def _verify_graph(module: Module, graph: Graph, visible: set[Value], owner: Op |
 def _verify_signature(op: Op, owner: Op | None) -> None:
     _require(op.name in SIGNATURES, "must be an op of the linalg stage", op.name)
     if owner is not None and not owner.name.startswith("scf.") and op.name not in _BODY_OPS:
-        raise VerifyError(f"the region of {owner.name} may hold only scalar ops", op.name)
+        raise Refusal(f"the region of {owner.name} may hold only scalar ops")
     signature = SIGNATURES[op.name]
     count = len(op.inputs)
     if count != signature.operands and not (signature.variadic and count > signature.operands):
@@ -92,7 +98,8 @@ def _verify_signature(op: Op, owner: Op | None) -> None:
 def _verify_op(module: Module, op: Op) -> None:
     if op.name not in SCALAR_OPS and op.name not in STRUCTURED_OPS:
         types = _types([*op.inputs, *op.outputs])
-        _require(all(type.is_static for type in types), "needs static shapes", types)
+        if not all(type.is_static for type in types):
+            raise Refusal(f"it needs static shapes, and has {types}", STATIC_SHAPES)
         if op.name.startswith("tensor."):
             tensors = op.inputs[:1] if op.name == "tensor.extract" else [*op.inputs[:1], op.output]
             _require(not any(value.type.scalar for value in tensors), "works on tensors", _types(tensors))
@@ -227,9 +234,8 @@ def _verify_pad(op: Op) -> None:
     _require_types("the result", op.outputs, [padded])
     _require_types("the region's arguments", region.inputs, [_INDEX] * source.rank)
     _require_types("the padding value", region.outputs, [scalar_type(source.dtype)])
-    _require(
-        not region.ops and region.outputs[0] not in region.inputs, "must pad with one value", "a formula"
-    )
+    if region.ops or region.outputs[0] in region.inputs:
+        raise Refusal("it pads with a formula, and not with one value")
 
 
 def _verify_concat(op: Op) -> None:

@@ -13,9 +13,13 @@ from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers, signless
 from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale
 
 
-def widened(x: Term) -> Term:
+def wide_type(dtype: DType) -> DType:
     """Narrow floats are computed in f32 and rounded once."""
-    return x.to(F32) if x.dtype.is_float and x.dtype.bits < 32 else x
+    return F32 if dtype.is_float and dtype.bits < 32 else dtype
+
+
+def widened(x: Term) -> Term:
+    return x.to(wide_type(x.dtype))
 
 
 def _rounded(x: Term, target: DType, saturates: bool) -> Term:
@@ -54,11 +58,24 @@ def cast(b: Lowering, input: Value) -> Value:
     return b.map(lambda x: _converted(x, source, target, saturates=not b.stands_for_int64), input)
 
 
+def _scales_within_i32(input: DType, multiplier: Term, shift: Term) -> bool:
+    """Whatever the input and the zero points. Where that is in doubt, the result is clamped in i64."""
+    if multiplier.known is None or shift.known is None:
+        return False
+    magnitude = -input.min if input.bits >= 32 else 1 << input.bits
+    scale = np.ldexp(multiplier.known.astype(np.float64), -shift.known.astype(np.int32)).max()
+    return bool(magnitude * scale + (1 << 17) <= I32.max)
+
+
 @lowers("rescale", unsigned=True)
 def rescale(
-    b: Lowering, *inputs: Value,
-    rounding_mode: str, input_unsigned: bool, output_unsigned: bool, **_: Any,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    *inputs: Value,
+    rounding_mode: str,
+    input_unsigned: bool,
+    output_unsigned: bool,
+    **_: Any,
+) -> Value:
     input_unsigned |= b.source.inputs[0].dtype.kind == "uint"
     output_unsigned |= b.source.output.dtype.kind == "uint"
     dtype = b.result.dtype
@@ -69,6 +86,8 @@ def rescale(
         value = x.to(wide, input_unsigned) - input_zp.to(wide, input_unsigned)
         offset = output_zp.to(I32, output_unsigned)
         scaled = apply_scale(value, multiplier, shift, rounding_mode == "DOUBLE_ROUND", offset.is_always(low))
-        return (scaled + offset).clamp(low, high).to(dtype)
+        if _scales_within_i32(x.dtype, multiplier, shift):
+            scaled = scaled.to(I32)
+        return (scaled + offset.to(scaled.dtype)).clamp(low, high).to(dtype)
 
     return b.map(compute, *inputs)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tosaport.ir import F32, I4, I8, I32, DType, Shape, Value, constant
+from tosaport.ir import I4, I8, I32, DType, Shape, Value, constant
 from tosaport.lowering.linalg.body import Body, Term
-from tosaport.lowering.linalg.from_tosa.conversion import widened
+from tosaport.lowering.linalg.from_tosa.conversion import wide_type, widened
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
 from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.linalg.scalars import scalar
@@ -20,9 +20,15 @@ def _is_zero(tensor: Value) -> bool:
 
 
 def _product(
-    b: Lowering, name: str, left: Value, right: Value, zero_points: tuple[Value, Value], shape: Shape,
-    acc_type: DType, **attrs: Shape,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    name: str,
+    left: Value,
+    right: Value,
+    zero_points: tuple[Value, Value],
+    shape: Shape,
+    acc_type: DType,
+    **attrs: Shape,
+) -> Value:
     """The named op `name`, or its quantized form unless both zero points are 0."""
     if right.dtype is I4 and right.data is not None:  # IREE cannot compile a constant of i4
         right = constant(right.data, I8)
@@ -47,9 +53,19 @@ def _with_bias(b: Lowering, total: Value, bias: Value) -> Value:
 
 @lowers("conv2d", "conv3d", "depthwise_conv2d")
 def conv(
-    b: Lowering, input: Value, weight: Value, bias: Value, input_zp: Value, weight_zp: Value,
-    *, pad: Shape, stride: Shape, dilation: Shape, acc_type: DType, **_: Any,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    input: Value,
+    weight: Value,
+    bias: Value,
+    input_zp: Value,
+    weight_zp: Value,
+    *,
+    pad: Shape,
+    stride: Shape,
+    dilation: Shape,
+    acc_type: DType,
+    **_: Any,
+) -> Value:
     shape = b.result.shape
     if b.source.name == "conv2d":
         name = "linalg.conv_2d_nhwc_fhwc"
@@ -68,10 +84,8 @@ def conv(
 @lowers("matmul")
 def matmul(b: Lowering, left: Value, right: Value, left_zp: Value, right_zp: Value) -> Value:
     shape, dtype = b.result.shape, b.result.dtype
-    acc_type = F32 if dtype.is_float and dtype.bits < 32 else dtype
-    return b.cast(
-        _product(b, "linalg.batch_matmul", left, right, (left_zp, right_zp), shape, acc_type), dtype
-    )
+    total = _product(b, "linalg.batch_matmul", left, right, (left_zp, right_zp), shape, wide_type(dtype))
+    return b.cast(total, dtype)
 
 
 @dataclass(frozen=True)
@@ -125,9 +139,18 @@ def _sum_of_padded_products(b: Lowering, input: Value, filter: Value, pad: Shape
 
 @lowers("transpose_conv2d")
 def transpose_conv(
-    b: Lowering, input: Value, weight: Value, bias: Value, input_zp: Value, weight_zp: Value,
-    *, out_pad: Shape, stride: Shape, acc_type: DType, **_: Any,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    input: Value,
+    weight: Value,
+    bias: Value,
+    input_zp: Value,
+    weight_zp: Value,
+    *,
+    out_pad: Shape,
+    stride: Shape,
+    acc_type: DType,
+    **_: Any,
+) -> Value:
     """At most four convolutions, whose channels interleave into the output: no zeros are multiplied."""
     batch, channels = input.shape[0], weight.shape[0]
     row_runs, column_runs = map(_Phases.of, weight.shape[1:3], stride)
@@ -143,10 +166,11 @@ def transpose_conv(
         if weight.dtype.is_float and not is_finite:
             return b.reshape(_sum_of_padded_products(b, input, filter, pad, acc_type), shape)
         padded = b.pad(input, (0, 0, *pad, 0, 0), b.only_element(input_zp))
+        name, zero_points = "linalg.conv_2d_nhwc_fhwc", (input_zp, weight_zp)
+        window = {"strides": (1, 1), "dilations": (1, 1)}
         total = _product(
-            b, "linalg.conv_2d_nhwc_fhwc", padded, filter, (input_zp, weight_zp),
-            (*shape[:3], filter.shape[0]), acc_type, strides=(1, 1), dilations=(1, 1),
-        )  # fmt: skip
+            b, name, padded, filter, zero_points, (*shape[:3], filter.shape[0]), acc_type, **window
+        )
         return b.reshape(total, shape)
 
     phases = b.concat(

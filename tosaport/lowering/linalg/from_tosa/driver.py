@@ -57,6 +57,7 @@ class Lowering(LinalgEmitter):
     def __init__(self, graph: Graph, module: Module) -> None:
         super().__init__(graph)
         self.module = module
+        self.problems: list[Problem] = []
         self._lowered: dict[Value, Value] = {}
         self._quantized_nodes = {
             op.origin for op in module.graph.walk() if op.origin and any(map(_is_quantized, op.outputs))
@@ -80,15 +81,17 @@ class Lowering(LinalgEmitter):
         return nested
 
     def inline(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
-        """Appends what `graph` computes from `inputs`, and returns its outputs."""
+        """Appends what `graph` computes from `inputs`, and returns its outputs. Notes each refusal."""
         self._bind(graph.inputs, inputs)
         for op in graph.ops:
             try:
                 self._bind(op.outputs, self._lower(op))
             except Refusal as refusal:
                 node = op.origin.name if op.origin else ""
-                problem = Problem(node, f"tosa.{op.name}", refusal.found, refusal.todo)
-                raise UnsupportedError([problem]) from None
+                self.problems.append(Problem(node, f"tosa.{op.name}", refusal.found, refusal.todo))
+                if not all(value.type.is_static for value in op.outputs):
+                    raise UnsupportedError(self.problems) from None
+                self._bind(op.outputs, [Value(signless_type(value.type)) for value in op.outputs])
         return [self._operand(value) for value in graph.outputs]
 
     def _bind(self, sources: Sequence[Value], values: Sequence[Value]) -> None:
@@ -124,6 +127,8 @@ def lower_to_linalg(module: Module) -> Module:
     graph = Graph([replace(value, origins=()) for value in module.graph.inputs])
     b = Lowering(graph, module)
     outputs = b.inline(module.graph, [b.bitcast(value, signless(value.dtype)) for value in graph.inputs])
+    if b.problems:
+        raise UnsupportedError(b.problems)
     b.origin = None
     graph.outputs = [
         b.bitcast(new, old.dtype) for new, old in zip(outputs, module.graph.outputs, strict=True)

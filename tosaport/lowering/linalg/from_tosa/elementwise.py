@@ -77,6 +77,9 @@ for _name, _formula in _FORMULAS.items():
 
 def extremum(which: str, x: Term, y: Term | float, nan_mode: str) -> Term:
     """`which` is "max" or "min"."""
+    if x.dtype is F16 and nan_mode == "IGNORE":  # for which IREE calls a function that it cannot link
+        y = x.like(y)
+        return (x.compare("ogt" if which == "max" else "olt", y) | y.compare("uno", y)).select(x, y)
     suffix = "si" if not x.dtype.is_float else "numf" if nan_mode == "IGNORE" else "imumf"
     return x.op(f"arith.{which}{suffix}", y)
 

@@ -21,7 +21,7 @@ def rounded_shift(value: Term, shift: Term) -> Term:
 def apply_scale(
     value: Term, multiplier: Term, shift: Term, double_round: bool = False, drops_negatives: bool = False
 ) -> Term:
-    """TOSA's `apply_scale_32` and `apply_scale_16`.
+    """TOSA's `apply_scale_32` and `apply_scale_16`, with the result still in i64.
 
     With `drops_negatives`, the caller raises negative results to 0, so their rounding does not matter.
     """
@@ -33,4 +33,4 @@ def apply_scale(
         half += nudged.select(half.like(1 << 30), 0)
         if not drops_negatives:
             product -= (value & nudged.select(value.like(I32.min), 0)).to(I64, unsigned=True)
-    return ((product + half) >> shift).to(I32)
+    return (product + half) >> shift

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tosaport.ir import F32, I32, Array, DType, Shape, Value
 from tosaport.lowering.linalg.body import Body, Term
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
@@ -104,13 +102,12 @@ def _interpolate(b: Lowering, image: Value, axis: int, sampling: AxisSampling, d
 def resize(b: Lowering, input: Value, *, scale: Shape, offset: Shape, border: Shape, mode: str) -> Value:
     axes = list(enumerate(samplings(scale, offset, border), start=1))
     dtype = b.result.dtype
+    if dtype.is_float and all(sampling.is_identity for _, sampling in axes):
+        return input  # so that a NaN does not spread by its weight of 0
     if mode == "BILINEAR":
         for axis, sampling in axes:
             input = _interpolate(b, input, axis, sampling, F32 if dtype.is_float else dtype)
         return b.cast(input, dtype)
     body = Body(b.result.shape)
-    nearest = []
-    for axis, sampling in axes:
-        before, after, distance = sampling.neighbours(input.shape[axis])
-        nearest.append(_along(body, axis, np.where(2 * distance >= sampling.numerator, after, before), I32))
+    nearest = [_along(body, axis, sampling.nearest(input.shape[axis]), I32) for axis, sampling in axes]
     return b.generic(body.extract(input, body.index(0), *nearest, body.index(3)).to(dtype))

@@ -10,17 +10,13 @@ import numpy as np
 
 from tosaport.ir import F8E4M3, F32, I32, I64, Array, DType, Op, Shape, Value
 from tosaport.lowering.linalg.body import Body, Term
-from tosaport.lowering.linalg.from_tosa.conversion import widened
+from tosaport.lowering.linalg.from_tosa.conversion import wide_type, widened
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
 from tosaport.lowering.linalg.from_tosa.elementwise import extremum
 from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale
 from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.linalg.scalars import scalar
 from tosaport.tosa.numerics import reciprocal_scale
-
-
-def _accumulator_type(dtype: DType) -> DType:
-    return F32 if dtype.is_float and dtype.bits < 32 else dtype
 
 
 def _neutral(which: str, dtype: DType, nan_mode: str) -> float:
@@ -44,7 +40,7 @@ def _reduce(
 
 
 def _extreme(b: Lowering, which: str, input: Value, axis: int, nan_mode: str) -> Value:
-    dtype = _accumulator_type(input.dtype)
+    dtype = wide_type(input.dtype)
     start = _neutral(which, dtype, nan_mode)
     return _reduce(b, input, axis, dtype, start, lambda so_far, x: extremum(which, so_far, x, nan_mode))
 
@@ -63,7 +59,7 @@ def reduce(b: Lowering, input: Value, *, axis: int, nan_mode: str = "") -> Value
         total = _reduce(b, input, axis, I64, *_REDUCTIONS["reduce_sum"])
         return b.map(lambda x: x.narrowed(I32, wraps=False), b.reshape(total, b.result.shape))
     if b.source.name in _REDUCTIONS:
-        total = _reduce(b, input, axis, _accumulator_type(input.dtype), *_REDUCTIONS[b.source.name])
+        total = _reduce(b, input, axis, wide_type(input.dtype), *_REDUCTIONS[b.source.name])
     else:
         total = _extreme(b, b.source.name.removeprefix("reduce_"), input, axis, nan_mode)
     return b.cast(b.reshape(total, b.result.shape), b.result.dtype)
@@ -95,7 +91,7 @@ def _pool(b: Lowering, combiner: str, padded: Value, init: Value, kernel: Shape,
 @lowers("max_pool2d")
 def max_pool(b: Lowering, input: Value, *, kernel: Shape, stride: Shape, pad: Shape, nan_mode: str) -> Value:
     padded = b.pad(input, (0, 0, *pad, 0, 0), scalar(_neutral("max", input.dtype, nan_mode), input.dtype))
-    dtype = _accumulator_type(input.dtype)
+    dtype = wide_type(input.dtype)
     init = b.fill(b.result.shape, _neutral("max", dtype, nan_mode), dtype)
     if not (dtype.is_float and nan_mode == "IGNORE"):
         return b.cast(_pool(b, "max", padded, init, kernel, stride), input.dtype)
@@ -116,9 +112,17 @@ def _taps_inside(size: int, count: int, taps: int, stride: int, before: int) -> 
 
 @lowers("avg_pool2d")
 def avg_pool(
-    b: Lowering, input: Value, input_zp: Value, output_zp: Value,
-    *, kernel: Shape, stride: Shape, pad: Shape, acc_type: DType, **_: Any,
-) -> Value:  # fmt: skip
+    b: Lowering,
+    input: Value,
+    input_zp: Value,
+    output_zp: Value,
+    *,
+    kernel: Shape,
+    stride: Shape,
+    pad: Shape,
+    acc_type: DType,
+    **_: Any,
+) -> Value:
     padded = b.pad(input, (0, 0, *pad, 0, 0), b.only_element(input_zp))
     body, dtype = Body(b.result.shape), b.result.dtype
     total = body.read(_pool(b, "sum", padded, b.fill(b.result.shape, 0, acc_type), kernel, stride))
@@ -128,5 +132,5 @@ def avg_pool(
         return b.generic((widened(total) / counts).to(dtype))
     scale = reciprocal_scale(np.outer(rows, columns)[..., None])
     multiplier, shift = (body.constant(part, I32) for part in scale)
-    mean = apply_scale(total - body.read(input_zp).to(I32) * math.prod(kernel), multiplier, shift)
+    mean = apply_scale(total - body.read(input_zp).to(I32) * math.prod(kernel), multiplier, shift).to(I32)
     return b.generic((mean + body.read(output_zp).to(I32)).clamp(dtype.min, dtype.max).to(dtype))
