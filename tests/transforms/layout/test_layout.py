@@ -155,6 +155,20 @@ def test_time_is_linear():
     assert_linear(calls, 100)
 
 
+@pytest.mark.parametrize(
+    "step", [lambda b, x: b.move_axis(x, 1, -1), lambda b, x: b.reshape(x, x.shape[::-1])]
+)
+def test_a_chain_of_views_takes_linear_time(step):
+    def calls(length):
+        b = Builder()
+        x = b.input((2, 3, 4, 5), F32)
+        for _ in range(length):
+            x = step(b, x)
+        return calls_made(remove_transposes, module_of(b, conv(b, x)))[0]
+
+    assert_linear(calls, 120)
+
+
 def random_step(b, rng, x, earlier):
     axis = rng.randrange(x.rank)
     alike = [value for value in earlier if value.shape == x.shape]

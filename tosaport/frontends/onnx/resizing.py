@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,8 +26,7 @@ _TIE_WIDTH = 1e-6
 """onnxruntime takes a position this near the middle of two pixels for a tie."""
 
 
-@dataclass(frozen=True)
-class ResizedAxis:
+class ResizedAxis(NamedTuple):
     """`scale` need not be size / source: where the model gives scales, the sizes are rounded down."""
 
     source: int
@@ -100,8 +98,7 @@ class ResizedAxis:
         return np.asarray(self.crops & ((positions < 0) | (positions > self.source - 1)))
 
 
-@dataclass(frozen=True)
-class Resizing:
+class Resizing(NamedTuple):
     """A Resize node of any version, with one entry in `axes` for each axis of its input."""
 
     axes: Sequence[ResizedAxis]
@@ -147,7 +144,7 @@ class Resizing:
             resized[axis] = ResizedAxis(shape[axis], size, scale, coordinate_transformation_mode, (low, high))
         if not crops and tuple(axis.size for axis in resized) == shape:
             # onnxruntime copies a tensor that keeps its shape, even under scales a little over 1.
-            resized = [replace(axis, scale=Fraction(1)) for axis in resized]
+            resized = [axis._replace(scale=Fraction(1)) for axis in resized]
         resizing = cls(resized, **options)
         check_shape(resizing.shape)
         check_constant([max(resizing.shape, default=0), 4])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from tosaport.ir import Array, Shape, Value
 from tosaport.tosa_builder.builder import Builder
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """One entry per spatial axis. `padding` has (before, after) for each; a negative amount crops."""
 
     kernel: Shape

@@ -10,9 +10,10 @@ from __future__ import annotations
 import math
 
 from tosaport.ir import I32, Array, Graph, Op, Value
-from tosaport.ir.rewrite import inherit, remove_dead_ops, rewrite_ops
+from tosaport.ir.rewrite import remove_dead_ops, rewrite_ops
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.slicing import slice_along, take, with_size
+from tosaport.transforms.layout.orders import Handover
 
 
 def disguise(graph: Graph) -> bool:
@@ -22,18 +23,22 @@ def disguise(graph: Graph) -> bool:
         inner = op.inputs[0].producer if op.name == "reshape" and op.output.type.is_static else None
         if inner is not None and inner.name in ("gather", "slice") and not inner.output.origins:
             found |= _as_lookup(op, inner) or _as_picks(op, inner)
-    for op in graph.ops:
-        if op.name == "reshape" and (inner := op.inputs[0].produced_by("reshape")):
-            _skip(op, inner)
+    _merge_reshapes(graph)
     remove_dead_ops(graph)
     return found
 
 
-def _skip(reshape: Op, inner: Op) -> None:
-    source, between = inner.inputs[0], inner.output
-    if source.type.is_static and not (between.quantization and between.quantization.axis is not None):
-        inherit(source, between)
-        reshape.inputs, between.origins = [source], ()
+def _merge_reshapes(graph: Graph) -> None:
+    handover = Handover()
+    for op in graph.ops:
+        inner = op.inputs[0].produced_by("reshape") if op.name == "reshape" else None
+        if inner is None or not inner.inputs[0].type.is_static:
+            continue
+        source, between = inner.inputs[0], inner.output
+        if between.quantization is None or between.quantization.axis is None:
+            handover.give(between, source)
+            op.inputs, between.origins = [source], ()
+    handover.finish()
 
 
 def _before_reshape(value: Value) -> Value | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
+from functools import lru_cache
 from typing import TypeAlias
 
-from tosaport.ir import Quantization, Shape, Value
+from tosaport.ir import Quantization, Shape, SourceTensor, Value
 
 Order: TypeAlias = tuple[int, ...]
 
@@ -26,6 +28,7 @@ def inverse(order: Order) -> Order:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+@lru_cache(maxsize=4096)
 def significant(order: Order, shape: Shape) -> Order:
     """Orders that agree on this differ only in axes of size 1, so a reshape turns one into the other."""
     return tuple(axis for axis in order if shape[axis] != 1)
@@ -37,13 +40,26 @@ def quantization_in_order(quantization: Quantization | None, order: Order) -> Qu
     return replace(quantization, axis=order.index(quantization.axis))
 
 
-def hand_over(old: Value, holder: Value, order: Order) -> None:
-    """Gives the origins and quantization of `old` to `holder`, which stores it in `order`."""
-    if old is holder:
-        return
-    moved = (origin.before_transpose(holder.shape, inverse(order)) for origin in old.origins)
-    holder.origins = tuple(dict.fromkeys((*holder.origins, *moved)))
-    holder.quantization = holder.quantization or quantization_in_order(old.quantization, order)
+class Handover:
+    """Gathers the origins that move to other values, so that a long chain takes linear time."""
+
+    def __init__(self) -> None:
+        self._origins: dict[Value, list[SourceTensor]] = defaultdict(list)
+
+    def give(self, old: Value, holder: Value, order: Order | None = None) -> None:
+        """`holder` stores `old` in `order`, or else has its elements in the same sequence."""
+        if old is holder:
+            return
+        origins, quantization = old.origins, old.quantization
+        if order is not None:
+            origins = tuple(origin.before_transpose(holder.shape, inverse(order)) for origin in origins)
+            quantization = quantization_in_order(quantization, order)
+        self._origins[holder] += origins
+        holder.quantization = holder.quantization or quantization
+
+    def finish(self) -> None:
+        for holder, origins in self._origins.items():
+            holder.origins = tuple(dict.fromkeys((*holder.origins, *origins)))
 
 
 def order_after_reshape(order: Order, source: Shape, target: Shape) -> Order | None:

@@ -9,8 +9,8 @@ from tosaport.transforms.layout.disguises import disguise, restore
 from tosaport.transforms.layout.flatten import fold_transposes_into_weights
 from tosaport.transforms.layout.frames import Frame, attrs_in_frame, data_operands
 from tosaport.transforms.layout.orders import (
+    Handover,
     Order,
-    hand_over,
     inverse,
     natural,
     permuted,
@@ -45,7 +45,7 @@ def _remove_from(graph: Graph) -> None:
 class _Rebuilder:
     def __init__(self, graph: Graph, placement: Placement) -> None:
         self._graph, self._placement = graph, placement
-        self._builder = Builder()
+        self._builder, self._handover = Builder(), Handover()
         self._copies: dict[Value, dict[Order, Value]] = {}
         """Each root in every order that has been asked for. The first is as its op leaves it."""
 
@@ -62,6 +62,7 @@ class _Rebuilder:
                 self._move(op, frame)
         self._graph.outputs = [self._fetch_output(value) for value in self._graph.outputs]
         self._graph.ops = self._builder.graph.ops
+        self._handover.finish()
 
     def _copies_of(self, root: Value) -> dict[Order, Value]:
         return self._copies.setdefault(root, {natural(root.rank): root})
@@ -69,7 +70,7 @@ class _Rebuilder:
     def _keep_origins(self, value: Value) -> None:
         root, order = self._placement.view_of(value)
         held, holder = next(iter(self._copies_of(root).items()))
-        hand_over(value, holder, permuted(inverse(order), held))
+        self._handover.give(value, holder, permuted(inverse(order), held))
 
     def _move(self, op: Op, frame: Frame) -> None:
         count, old = data_operands(op), op.output
@@ -78,7 +79,7 @@ class _Rebuilder:
         op.attrs = attrs_in_frame(op, frame)
         if frame.result != natural(old.rank):
             op.outputs = [Value(old.type.with_shape(permuted(old.shape, frame.result)), op)]
-            hand_over(old, op.output, frame.result)
+            self._handover.give(old, op.output, frame.result)
             self._copies[old] = {frame.result: op.output}
         self._builder.graph.ops.append(op)
 

@@ -58,6 +58,13 @@ def test_multi_head_attention(rng, batch, length, past, unidirectional):
     assert_like_onnxruntime(*model, atol=1e-5)
 
 
+@pytest.mark.parametrize("mask", [[[0, 1, 1], [0, 0, 1]], [[1], [0]]])
+def test_a_mask_of_minus_infinity(mask):
+    rng = np.random.default_rng(0)
+    inputs = normal(rng, 2, 3, 6), Const(normal(rng, 6, 18) / 2), Const(normal(rng, 18)), np.int32(mask)
+    assert_like_onnxruntime(*fused("Attention", *inputs, num_heads=2, mask_filter_value=-np.inf), atol=2e-5)
+
+
 @given(generators, sizes, sizes, flags)
 def test_cross_attention(rng, length, total, is_in_heads):
     memory = normal(rng, 2, 2, 2, total, 4) if is_in_heads else normal(rng, 2, 2, total, 8)
@@ -129,6 +136,12 @@ def test_the_defaults_that_onnxruntime_writes_into_a_saved_model():
     defaults = {"k_quant_type": "NONE", "v_quant_type": "NONE", "qk_output": 0, "sliding_window_cache": 0}
     assert_like_onnxruntime(*grouped_attention(2, 2, 3, qk_norm_epsilon=1e-6, **defaults))
     assert "sliding" in str(refusal_of(grouped_attention(2, 2, 3, sliding_window_cache=1)[0]))
+
+
+def test_rotary_tables_that_are_too_wide_are_refused():
+    inputs = np.ones((1, 3, 8), "f4"), np.array([0]), *map(Const, np.ones((2, 6, 4), "f4"))
+    model, _ = fused("RotaryEmbedding", *inputs, num_heads=1, rotary_embedding_dim=4)
+    assert "4 angles for 4 features" in str(refusal_of(model))
 
 
 def test_packed_multi_head_attention_is_refused():

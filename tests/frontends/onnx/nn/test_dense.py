@@ -6,6 +6,7 @@ from hypothesis import given
 
 import tosaport
 from tests.support.onnx_layers import Net, nets
+from tosaport.errors import RunError
 from tosaport.tosa_builder.recipes.recurrent import UNROLL_LIMIT
 
 
@@ -21,6 +22,17 @@ def test_matmul(net):
     net.assert_matches(
         net.MatMul(net.input(operand(rows, depth)), net.pick(net.input, np.asarray)(operand(depth, columns)))
     )
+
+
+@pytest.mark.parametrize("op_type", ["MatMul", "Gemm", "Einsum"])
+def test_an_int64_product_that_needs_more_than_32_bits_fails_when_run(op_type):
+    net, attrs = Net(), {"equation": "ij,jk"} if op_type == "Einsum" else {}
+    x = net.input(np.array([[30_000, -1], [7, 0]]))
+    y = getattr(net, op_type)(x, x, **attrs)
+    program = tosaport.load(net.model(y))
+    np.testing.assert_array_equal(program.run(net.feed)[y], net.feed[x] @ net.feed[x], strict=True)
+    with pytest.raises(RunError, match=op_type):
+        program.run({x: np.full((2, 2), 2**20)})
 
 
 def test_a_long_half_precision_product_accumulates_in_single():

@@ -27,6 +27,7 @@ CONV = normal(1, 2, 5, 5), Const(normal(3, 2, 3, 3)), Const(normal(3))
         ("FusedMatMul", [X, normal(3, 2, 5)], {"transBatchA": 1, "transA": 1}),
         ("FusedConv", CONV, {"activation": "Clip", "activation_params": [0.0, 1.0], "strides": [2, 1]}),
         ("FusedConv", [*CONV, normal(1, 3, 3, 3)], {"activation": "Relu"}),
+        ("FusedConv", CONV, {"activation": "HardSwish"}),
         ("FusedGemm", [X[0], X[1]], {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.3}),
     ],
 )

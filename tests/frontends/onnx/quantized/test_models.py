@@ -67,6 +67,16 @@ def test_quantized_io_takes_the_argmax_of_integers():
     assert tosaport.check(model, quantized_io=True, target="TOSA-1.0+INT").ok
 
 
+def test_an_input_of_bytes_does_not_take_the_scale_that_it_is_quantized_to():
+    net, parameters = Net(), (np.float32(1 / 255), np.uint8(0))
+    image = net.Div(net.Cast(net.input(net.integers(np.uint8, 4, 9)), to=1), np.float32(255))
+    output = net.requantized(
+        net.Tanh(net.DequantizeLinear(net.QuantizeLinear(image, *parameters), *parameters))
+    )
+    assert tosaport.load(net.model(output), quantized_io=True).inputs[0].quantization is None
+    assert tosaport.check(net.model(output), quantized_io=True, target="TOSA-1.0+INT").ok
+
+
 def test_quantized_io_needs_one_scale_for_an_input():
     net = Net()
     x = net.input(net.normal(4))

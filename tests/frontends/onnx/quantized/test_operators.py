@@ -155,6 +155,13 @@ def test_dynamic_quantization(net):
     net.assert_matches(*net.DynamicQuantizeLinear(x, outputs=3), product)
 
 
+@pytest.mark.parametrize("scales", [([0.1], [0.2, 0.3]), ([0.2, 0.3], [0.1])])
+def test_a_vector_of_scales_is_for_the_columns_in_either_place(scales):
+    net = Net()
+    x, w = net.input(net.integers(np.uint8, 2, 2)), net.integers(np.uint8, 2, 2)
+    net.assert_matches(net.MatMulIntegerToFloat(x, w, *map(np.float32, scales), domain=MICROSOFT))
+
+
 @given(nets(14))
 def test_dynamic_lstm(net):
     count = net.pick(1, 2)

@@ -12,7 +12,7 @@ from tosaport.frontends.onnx.registry import Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes.activations import gelu
+from tosaport.tosa_builder.recipes.activations import gelu, hard_swish
 from tosaport.tosa_builder.recipes.matmul import matmul
 from tosaport.tosa_builder.recipes.normalization import rms_normalize, standardize
 
@@ -79,6 +79,8 @@ def fused_convolution(
     result = result if addend is None else _standard(scope, "Add", result, addend)
     if not activation:
         return result
+    if activation == "HardSwish":  # newer than the opset of the others
+        return result.holding(hard_swish(b, result.value))
     if activation not in _ACTIVATION_PARAMETERS:
         raise Refusal(f'the fused activation "{activation}"')
     parameters = dict(zip(_ACTIVATION_PARAMETERS[activation], activation_params, strict=True))

@@ -120,7 +120,9 @@ class Layer:
             return None
         if any(other != x for other in others) or x.value.size != math.prod(shape):
             return None
-        results = self._target.rounded(function(x.grid.quantization.dequantize(every_value(x.value.dtype))))
+        results = self._target.rounded(
+            function.evaluate(x.grid.quantization.dequantize(every_value(x.value.dtype)))
+        )
         return self._b.reshape(
             mapped(self._b, x, results, self._target, is_linear=function.only_clamps), shape
         )
@@ -128,4 +130,4 @@ class Layer:
     def _interpolated(self, function: Function) -> Value:
         (argument,) = function.arguments
         total, shape = linear_form(self._operands, argument), self._operands.tensor(function.result).shape
-        return interpolated(self._b, total, shape, function, self._target)
+        return interpolated(self._b, total, shape, function.evaluate, self._target)

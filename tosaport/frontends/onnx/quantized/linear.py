@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -146,7 +145,7 @@ def _group_normalization(operands: Operands, node: Node) -> Sum:
     groups = node.attrs.get("num_groups", channels)
     grouped = Integers.of(x.reshaped(b, (batch, groups, channels // groups, math.prod(spatial))))
     result = standardized(b, grouped, (2, 3), _epsilon(node))
-    result = replace(result, value=b.reshape(result.value, shape))
+    result = result._replace(value=b.reshape(result.value, shape))
     return _affine(operands, node, result, (channels, *[1] * len(spatial)))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from tosaport.frontends.onnx.quantized.operands import MAX_DEPTH, Operands
 from tosaport.ir import Array
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     """`nodes` compute `result`, in order, from `arguments` and constants of one element."""
 
     operands: Operands
@@ -68,7 +67,7 @@ class Function:
     def only_clamps(self) -> bool:
         return all(node.op_type in CLAMPS for node in self.nodes.values())
 
-    def __call__(self, reals: Array) -> Array:
+    def evaluate(self, reals: Array) -> Array:
         """With the vector `reals` for every argument. The importers fold constants, and so compute it."""
         operands = self.operands
         items: dict[str, Item] = {"": None}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,10 @@ BIAS_TOLERANCE = 1 / 64
 """In steps of the result: how far a float bias may move when it is rounded into an accumulator."""
 
 _MOST_FRACTION_BITS = 20
+_NO_OFFSET = np.zeros(())
 
 
-@dataclass(frozen=True)
-class Integers:
+class Integers(NamedTuple):
     """`scale` * (value - zero_point), of which the integer is at most `bound`."""
 
     value: Value
@@ -37,15 +37,14 @@ class Integers:
     def times(self, factors: Array) -> Integers:
         if np.broadcast_shapes(factors.shape, self.value.shape) != self.value.shape:
             raise StaysFloat("it is multiplied by a larger constant")
-        return replace(self, scale=self.scale * factors)
+        return self._replace(scale=self.scale * factors)
 
     def in_units(self, b: Builder, unit: float, dtype: DType, **options: int) -> Value:
         factors = self.scale / unit
         return scaled(b, self.value, factors, self.bound, dtype, input_zp=self.zero_point, **options)
 
 
-@dataclass(frozen=True)
-class Product:
+class Product(NamedTuple):
     """`scale` times the accumulators of a convolution or matrix product, which is not built yet.
 
     `build` takes an integer bias, if the product has a `channel_axis`, counted from the end.
@@ -67,7 +66,7 @@ class Product:
     def times(self, factors: Array) -> Product:
         if not self.is_per_channel(factors):
             raise StaysFloat("it is multiplied by a constant that varies within a channel")
-        return replace(self, scale=self.scale * factors)
+        return self._replace(scale=self.scale * factors)
 
     def per_channel(self, array: Array) -> Array:
         return np.broadcast_to(array.ravel(), (self.channels,))
@@ -104,17 +103,16 @@ class Product:
         if not error.max() <= tolerance:
             return None
         new_scale = new_scale.reshape(-1, *[1] * (-1 - self.channel_axis))
-        return replace(self, scale=new_scale), fitted.astype(np.int64)
+        return self._replace(scale=new_scale), fitted.astype(np.int64)
 
     def as_floats(self, b: Builder) -> Value:
         scales = self.per_channel(self.scale)
         return self.build(None, lambda total, part: b.mul(b.cast(total, F32), scales[part]))
 
 
-@dataclass(frozen=True)
-class Sum:
+class Sum(NamedTuple):
     terms: tuple[Integers | Product, ...] = ()
-    offset: Array = field(default_factory=lambda: np.zeros(()))
+    offset: Array = _NO_OFFSET
 
     def plus(self, other: Sum) -> Sum:
         return Sum((*self.terms, *other.terms), self.offset + other.offset)

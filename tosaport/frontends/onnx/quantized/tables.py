@@ -32,8 +32,9 @@ def mapped(b: Builder, x: Quantized, results: Array, target: Grid, *, is_linear:
     stored, low, high = every_value(dtype), int(results.min()), int(results.max())
     if dtype is target.dtype and np.array_equal(results, np.clip(stored, low, high)):
         clamped = b.clamp(x.value, low, high)
-        is_described_wrongly = clamped.quantization not in (None, target.quantization)
-        return b.op("identity", clamped) if is_described_wrongly else clamped
+        # The result will be given the target's scale, which must not become that of `x`.
+        is_shared = clamped is x.value and clamped.quantization != target.quantization
+        return b.op("identity", clamped) if is_shared else clamped
     factor = source.scale / target.scale
     if 2.0**-20 < factor < 2.0**12:
         scale = FixedScale.nearest(factor)

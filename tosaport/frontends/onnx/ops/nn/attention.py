@@ -33,9 +33,10 @@ def attend(
     """The first `past_length` keys come before the first query."""
     scores = scaled_scores(b, queries, keys, scale)
     batch, _, length, total = scores.shape
-    if mask is not None:
+    # A mask with one flag for all of a sequence's keys changes no weight, and onnxruntime ignores it.
+    if mask is not None and mask.shape[1:] != (1,):
         is_masked = _is_masked(b, mask, batch, length, total)
-        scores = b.add(scores, b.mul(b.cast(is_masked, F32), mask_filter_value))
+        scores = b.add(scores, b.select(is_masked, b.const(mask_filter_value, F32), 0))
     if addend is not None:
         scores = b.add(scores, addend)
     if unidirectional and length > 1:
@@ -95,8 +96,9 @@ def rotary_embedding(
         heads = split_heads(b, x, num_heads if rotary_embedding_dim else x.shape[2] // (2 * cos.shape[1]))
     if positions.rank < 2:
         positions = b.add(b.reshape(positions, (1, 1)), np.arange(heads.shape[2]))
-    if rotary_embedding_dim:
-        cos, sin = (b.slice_axis(table, 1, 0, rotary_embedding_dim // 2) for table in (cos, sin))
+    if rotary_embedding_dim not in (0, 2 * cos.shape[1]):
+        found = f"tables of {cos.shape[1]} angles for {rotary_embedding_dim} features"
+        raise Refusal(f"{found}, which onnxruntime reads across their rows", "cut the tables to fit")
     turned = rotate(b, heads, *_angles(b, cos, sin, positions), bool(interleaved))
     return merge_heads(b, turned) if x.rank == 3 else turned
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -43,8 +43,7 @@ Direction: TypeAlias = Callable[[int, Value, Sequence[Activation]], tuple[Value,
 """From a direction's number, the (T, N, K) input and its activations, to the projected input and the cell."""
 
 
-@dataclass(frozen=True)
-class Recurrence:
+class Recurrence(NamedTuple):
     """The attributes that all three operators have."""
 
     scope: Scope

@@ -28,11 +28,11 @@ _SAMPLES_NEAR_A_PIXEL = 5
 
 
 class _Bins(NamedTuple):
-    """Along an axis of `size` pixels, each box has `count` bins. `start` and `step` are (boxes, 1)."""
+    """Along an axis of `size` pixels, each box has a `number` of bins. `start` and `step` are (boxes, 1)."""
 
     start: Value
     step: Value
-    count: int
+    number: int
     size: int
 
     def is_near(self, b: Builder, positions: Value) -> Value:
@@ -40,8 +40,8 @@ class _Bins(NamedTuple):
         return logical_and(b, b.greater_equal(positions, -1), b.greater_equal(self.size, positions))
 
     def taps(self, b: Builder, ratio: int) -> list[Tap]:
-        """Of (boxes, count * ratio) samples."""
-        positions = b.add(self.start, b.mul(self.step, (np.arange(self.count * ratio) + 0.5) / ratio))
+        """Of (boxes, number * ratio) samples."""
+        positions = b.add(self.start, b.mul(self.step, (np.arange(self.number * ratio) + 0.5) / ratio))
         is_near = self.is_near(b, positions)
         return [
             Tap(b.clamp(position, 0, self.size - 1), weight and b.select(is_near, weight, 0))
@@ -49,13 +49,13 @@ class _Bins(NamedTuple):
         ]
 
     def adaptive_weights(self, b: Builder) -> Value:
-        """(boxes, count, size): each pixel's share in the mean of a bin's ceil(step) samples."""
-        check_constant((self.count, self.size, _SAMPLES_NEAR_A_PIXEL))
+        """(boxes, number, size): each pixel's share in the mean of a bin's ceil(step) samples."""
+        check_constant((self.number, self.size, _SAMPLES_NEAR_A_PIXEL))
         start, step = (b.reshape(value, (-1, 1, 1, 1)) for value in (self.start, self.step))
         samples, pixels = b.op("ceil", step), np.arange(self.size)[:, np.newaxis]
         divisor = b.clamp(samples, 1)
         spacing = divide(b, step, divisor)
-        starts = b.add(start, b.mul(step, np.arange(self.count).reshape(-1, 1, 1)))
+        starts = b.add(start, b.mul(step, np.arange(self.number).reshape(-1, 1, 1)))
         skipped = b.sub(divide(b, b.sub(pixels - 1, starts), b.clamp(spacing, 0.5)), 0.5)
         indices = b.add(b.clamp(b.op("floor", skipped), 0), np.arange(_SAMPLES_NEAR_A_PIXEL))
         positions = b.add(starts, divide(b, b.mul(b.add(indices, 0.5), step), divisor, exact=True))
@@ -102,12 +102,12 @@ def _adaptive_means(b: Builder, x: Value, images: Value, rows: _Bins, columns: _
     """However many samples a bin has, their mean weighs the rows and the columns, so it is two products."""
     batch, height, width, channels = x.shape
     check_constant((batch, batch))
-    check_shape((images.size, rows.count, width, channels))
+    check_shape((images.size, rows.number, width, channels))
     is_own_image = b.reshape(gather(b, b.const(np.eye(batch), F32), images, 0, wrap=False), (-1, 1, batch, 1))
-    row_weights = b.mul(b.reshape(rows.adaptive_weights(b), (-1, rows.count, 1, height)), is_own_image)
+    row_weights = b.mul(b.reshape(rows.adaptive_weights(b), (-1, rows.number, 1, height)), is_own_image)
     strips = matmul(b, b.reshape(row_weights, (-1, batch * height)), b.reshape(x, (batch * height, -1)))
-    column_weights = b.reshape(columns.adaptive_weights(b), (-1, 1, columns.count, width))
-    return matmul(b, column_weights, b.reshape(strips, (-1, rows.count, width, channels)))
+    column_weights = b.reshape(columns.adaptive_weights(b), (-1, 1, columns.number, width))
+    return matmul(b, column_weights, b.reshape(strips, (-1, rows.number, width, channels)))
 
 
 def _pooled_samples(
@@ -124,7 +124,7 @@ def _pooled_samples(
     neighbours = weighted_samples(b, b.reshape(x, (1, batch * height, width, channels)), taps, "edge")
     # The maximum is over the weighted neighbours, not over their sums: so ONNX and onnxruntime have it.
     samples = reduce(b.add if mode == "avg" else b.maximum, neighbours)
-    bins = b.reshape(samples, (boxes, rows.count, ratio, columns.count, ratio, channels))
+    bins = b.reshape(samples, (boxes, rows.number, ratio, columns.number, ratio, channels))
     if mode == "max":
         return b.reduce("reduce_max", bins, (2, 4), keepdims=False)
     return b.mul(b.reduce("reduce_sum", bins, (2, 4), keepdims=False), 1 / ratio**2)

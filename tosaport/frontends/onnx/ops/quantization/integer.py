@@ -107,8 +107,10 @@ def mat_mul_integer_to_float(
     b: Builder, x: Tensor, w: Tensor, x_scale: Wide, w_scale: Wide, x_zero: Tensor | None = None,
     w_zero: Tensor | None = None, bias: Wide | None = None,
 ) -> Value:  # fmt: skip
-    x_scale = b.reshape(x_scale, (-1, 1)) if x_scale.rank == 1 and x_scale.size > 1 else x_scale
-    result = b.mul(b.cast(mat_mul_integer(b, x, w, x_zero, w_zero).value, F32), b.mul(x_scale, w_scale))
+    """onnxruntime's fusion may swap the scales, so a vector in either place is for the result's columns."""
+    scale = b.mul(x_scale, w_scale)
+    total = b.cast(mat_mul_integer(b, x, w, x_zero, w_zero).value, F32)
+    result = b.mul(total, b.reshape(scale, ()) if scale.size == 1 else scale)
     return result if bias is None else b.add(result, bias)
 
 

@@ -92,8 +92,9 @@ def dequantize_linear(
         b, _usable(scale, x.element, divides=False, blocked=block_size > 0), x.shape, axis, block_size
     )
     shift = _held_zero_point(b, zero_point, x.element, x.shape, axis, block_size)
-    with suppress(StaysFloat):
-        x = Quantized(x.value, Grid.decode(x.element, x.shape, scale, zero_point, axis)).tensor
+    if x.value.data is None and x.value.quantization is None:
+        with suppress(StaysFloat):
+            x.value.quantization = Grid.decode(x.element, x.shape, scale, zero_point, axis).quantization
     element = element_coded(output_dtype) if output_dtype else scale.element
     return Tensor.from_numbers(b, to_floats(b, x.value, factor, shift), element)
 
