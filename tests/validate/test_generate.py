@@ -3,6 +3,7 @@ import pytest
 
 import tosaport
 from tests.support.onnx_small import parse
+from tests.support.tflite_models import ModelBuilder, Spec
 from tosaport.loading import load_options, open_model
 from tosaport.validate.generate import generate_inputs
 from tosaport.validate.sources import open_source
@@ -68,3 +69,21 @@ def test_inputs_move_into_the_domain_of_the_model(op):
 def test_indices_that_are_computed_fall_back_to_small_ones():
     model = parse("g (float[3] x, int64[8] i) => (float[8] y) { j = Add (i, i)  y = Gather (x, j) }")
     assert tosaport.check(model).ok
+
+
+def test_a_decision_meets_ties():
+    def arg_max(last):
+        body = f"y = ArgMax <axis = 1, select_last_index = {last}> (x)"
+        return parse(f"g (float[40,30] x) => (int64[40,1] y) {{ {body} }}")
+
+    assert not tosaport.check(arg_max(0), program=tosaport.load(arg_max(1))).ok
+
+
+def test_a_quantized_input_is_narrowed_until_the_kernel_takes_it():
+    m = ModelBuilder()
+    root = m.op("RSQRT", [m.input((1, 64), "int8", (0.05, -3))], Spec("int8", (0.02, -128), (1, 64)))
+    assert tosaport.check(m.build(root)).ok
+
+
+def test_a_reduction_of_booleans_is_made_to_change():
+    assert tosaport.check(parse("g (bool[99] x) => (bool[1] y) { y = ReduceMax (x) }")).ok

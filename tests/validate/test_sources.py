@@ -144,10 +144,30 @@ def test_a_runtime_that_refuses_only_when_it_runs_gives_way_to_the_next():
     assert (report.ok, "reference evaluator" in report.reference) == (True, True)
 
 
-def test_a_dilated_pool_is_judged_by_onnx_since_onnxruntime_pads_it_wrongly():
-    pool = 'MaxPool <kernel_shape = [3,3], dilations = [2,2], auto_pad = "SAME_UPPER">'
-    report = tosaport.check(parse(f"g (float[1,2,9,9] x) => (float[1,2,9,9] y) {{ y = {pool} (x) }}"))
-    assert (report.ok, "reference evaluator" in report.reference) == (True, True)
+@pytest.mark.parametrize("side", ["UPPER", "LOWER"])
+@pytest.mark.parametrize("kernel", [2, 3])
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "Conv"])
+def test_dilated_same_padding_is_as_onnx_defines_it(op, kernel, side):
+    window = f'kernel_shape = [{kernel},2], dilations = [3,2], strides = [1,2], auto_pad = "SAME_{side}"'
+    body = f"y = {op} <{window}> ({'x, w' if op == 'Conv' else 'x'})"
+    weights = {"w": np.arange(8 * kernel, dtype=np.float32).reshape(2, 2, kernel, 2)}
+    report = tosaport.check(
+        parse(f"g (float[1,2,9,8] x) => (float[1,2,9,4] y) {{ {body} }}", constants=weights)
+    )
+    assert report.ok, report
+
+
+def test_an_unsorted_top_k_may_be_sorted():
+    text = "g (float[4,99] x) => (float[4,20] y, int64[4,20] at) { y, at = TopK <sorted = 0> (x, k) }"
+    assert tosaport.check(parse(text, constants={"k": np.int64([20])})).ok
+
+
+def test_weights_in_blocks_keep_their_scales_in_a_cut():
+    m, rng = ModelBuilder(), np.random.default_rng(0)
+    scales = rng.uniform(0.1, 1, (4, 2)).astype(np.float16)
+    weights = m.blockwise(rng.integers(-8, 8, (4, 64), dtype=np.int8), "int4", scales)
+    dense = m.op("FULLY_CONNECTED", [m.input((1, 64), name="x"), weights, None], Spec(shape=(1, 4), name="d"))
+    assert checked_tensors(m.build(m.op("ABS", [dense], Spec(shape=(1, 4)))), outputs=["d"]) == ["d"]
 
 
 def test_an_attention_row_that_is_masked_with_the_lowest_float():

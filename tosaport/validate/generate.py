@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from tosaport.ir import Array, Port, Shape
 from tosaport.validate.images import image_layout
 from tosaport.validate.ports import example_shape, source_name
 from tosaport.validate.sources.model import is_float
-from tosaport.validate.sources.op_kinds import CONCATENATIONS, DIVISIONS, MOVEMENT
+from tosaport.validate.sources.op_kinds import CONCATENATIONS, DECISIONS, DIVISIONS, MOVEMENT, SHIFTS
 
 if TYPE_CHECKING:
     from tosaport.validate.sources import Node, SourceModel
@@ -42,6 +42,7 @@ STYLES = (
     Style((1.0, 2.0), (0, 1)),
     Style((-0.01, 0.01), (1, 1)),
     Style((0.4, 0.6), (0, 0)),
+    Style((2.0, 4.0), (4, 4)),
 )
 """Samples take turns with the typical ones. The others are for models that reject those."""
 
@@ -74,6 +75,7 @@ class _Input:
     ) -> None:
         self._port, self._source, self._style, self._rng = port, source, style, rng
         self._shape: Shape = example_shape(port)
+        self._uses = list(self._find_uses())
 
     def draw(self, patchy: bool) -> Array:
         port = self._port
@@ -86,12 +88,15 @@ class _Input:
             values = self._floats(patchy)
             values = values + 1j * self._floats(patchy) if port.dtype.kind == "c" else values
         elif port.dtype.kind == "b":
-            values = self._mask() if _MASK.search(port.name) else self._rng.integers(2, size=self._shape)
+            values = self._mask() if _MASK.search(port.name) else self._booleans()
         else:
             values = self._integers(patchy)
         return np.asarray(values).astype(port.dtype)
 
-    def _uses(self) -> Iterator[tuple[Node, int]]:
+    def _is_read_by(self, ops: Collection[str], position: int | None = None) -> bool:
+        return any(node.op in ops and position in (None, at) for node, at in self._uses)
+
+    def _find_uses(self) -> Iterator[tuple[Node, int]]:
         """Each node that computes with the input's elements, and at which of its positions."""
         pending, seen = [source_name(self._port)], set()
         while self._source is not None and pending:
@@ -124,7 +129,9 @@ class _Input:
         elif self._style is _PIXELS and len(self._shape) == 4 and self._is_picture():
             low, high = 0, 255
         values = low + (high - low) * self._uniform(patchy)
-        if any(node.op in ("IsNaN", "IsInf") for node, _ in self._uses()):
+        if patchy and self._is_read_by(DECISIONS):
+            values = np.round(values * 4) / 4  # ties and halves, where decisions go wrong
+        if self._is_read_by(("IsNaN", "IsInf")):
             special = self._rng.choice([np.nan, np.inf, -np.inf], self._shape)
             return np.where(self._rng.random(self._shape) < 0.25, special, values)
         return values
@@ -134,7 +141,7 @@ class _Input:
         return bool(layout and min(layout.height, layout.width) >= 16) and self._port.dtype.itemsize >= 4
 
     def _quantized_range(self) -> tuple[float, float] | None:
-        for node, position in self._uses():
+        for node, position in self._uses:
             assert self._source is not None
             if not node.rounds or position:
                 continue
@@ -157,30 +164,42 @@ class _Input:
         kept = self._rng.integers(math.ceil(length / 2), length + 1, (*self._shape[:-1], 1))
         return np.asarray(np.arange(length) < kept)
 
+    def _booleans(self) -> Array:
+        """The unusual styles are all true or all false, without which a reduction may never change."""
+        low, high = (0, 1) if self._style.typical else self._style.integers
+        return np.asarray(self._rng.integers(low, high + 1, self._shape) > 0)
+
     def _integers(self, patchy: bool) -> Array:
-        port, (low, high) = self._port, self._style.integers
-        least, most = _limits(port.dtype)
-        uses = list(self._uses())
+        port, (least, most) = self._port, _limits(self._port.dtype)
         if _SAMPLE_RATE.search(port.name) and math.prod(self._shape) == 1 and most >= 16000:
             return np.full(self._shape, 16000)
-        if (sizes := self._index_limit(uses)) is not None:
+        if (sizes := self._index_limit()) is not None:
             return np.asarray(self._rng.random(self._shape) * np.minimum(sizes, most)).astype(np.int64)
         if port.quantization is None and _MASK.search(port.name):
             return self._mask()
-        if port.quantization or (port.dtype.itemsize == 1 and self._style.typical):
-            low, high = least, most
-        if any(node.op in ("Pow", "POW") for node, _ in uses) and port.quantization is None:
-            low, high = 1, 4  # any other integer base or exponent may have no integer result
-        low = max(low, least)
-        values = np.floor(low + (min(high, most) - low + 1) * self._uniform(patchy)).astype(np.int64)
-        if any(node.op in DIVISIONS and position == 1 for node, position in uses):
+        low, high = (min(max(bound, least), most) for bound in self._integer_range(least, most))
+        values = np.floor(low + (high - low + 1) * self._uniform(patchy)).astype(np.int64)
+        if self._is_read_by(DIVISIONS, position=1):
             zero = port.quantization.zero_points[0] if port.quantization else 0
             values = np.where(values == zero, zero + (1 if zero < most else -1), values)
         return np.asarray(values)
 
-    def _index_limit(self, uses: Sequence[tuple[Node, int]]) -> Array | None:
+    def _integer_range(self, least: int, most: int) -> tuple[int, int]:
+        style, quantization = self._style, self._port.quantization
+        if quantization and not style.typical:
+            # The style's floats, in quarters of the type's range from the real zero.
+            zero, quarter = quantization.zero_points[0], min(most - least, 1 << 16) // 4
+            return zero + math.floor(style.floats[0] * quarter), zero + math.ceil(style.floats[1] * quarter)
+        if not quantization and self._is_read_by(("Pow", "POW")):
+            return 1, 4  # any other integer base or exponent may have no integer result
+        if self._is_read_by(SHIFTS, position=1):
+            return 0, 7
+        is_whole = quantization or (self._port.dtype.itemsize == 1 and style.typical)
+        return (least, most) if is_whole else style.integers
+
+    def _index_limit(self) -> Array | None:
         """The size that every use allows: one, or one for each place along the last axis."""
-        found = [self._source.index_limit(*use) for use in uses] if self._source else []
+        found = [self._source.index_limit(*use) for use in self._uses] if self._source else []
         limit = None
         for sizes in (sizes for sizes in found if sizes is not None and sizes.size):
             coordinates = self._shape[-1] if self._shape else 1

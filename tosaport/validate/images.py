@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +55,9 @@ def image_layout(port: Port) -> ImageLayout | None:
     shape = port.shape
     if len(shape) == 4 and shape[0] == 1:
         shape = shape[1:]
+    if len(shape) == 2 and shape[0] == 1:  # a square, flattened
+        side = math.isqrt(max(shape[1], 0))
+        return ImageLayout(side, side, 1, channels_first=False) if side**2 == shape[1] else None
     if len(shape) == 2:
         shape = (*shape, 1)
     if len(shape) != 3:

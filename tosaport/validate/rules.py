@@ -113,7 +113,7 @@ class Rule:
     def _is_hybrid(self) -> bool:
         """A float kernel with quantized weights quantizes its input as it runs."""
         reads = (name for node in self.layer.nodes if node.op not in kinds.CONVERSIONS for name in node.reads)
-        has_quantized_weights = any(self._source.quantization(name) for name in reads)
+        has_quantized_weights = any(map(self._source.is_quantized, reads))
         return self._reads_floats and (has_quantized_weights or self.layer.has({"DynamicQuantizeLSTM"}))
 
     def allowance(self, ours: Array, tensors: Tensors) -> Array | float:

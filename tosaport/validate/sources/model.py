@@ -136,6 +136,9 @@ class SourceModel(ABC):
         """A model file of the nodes between `inputs` and `outputs`."""
         raise ModelError("only an ONNX or TFLite model can be cut")
 
+    def is_quantized(self, name: str) -> bool:
+        return self.quantization(name) is not None
+
     def weighted(self, node: Node) -> Weighted | None:
         return None
 

@@ -20,7 +20,7 @@ from tosaport.loading import ModelFile
 from tosaport.validate.sources import onnx_protos as protos
 from tosaport.validate.sources import onnx_quantization as quantized
 from tosaport.validate.sources.model import Cut, Node, Runtime, SourceModel, Tensors, Weighted, frozen_value
-from tosaport.validate.sources.onnx_departures import with_softer_mask
+from tosaport.validate.sources.onnx_departures import amended, take_no_liberties
 from tosaport.validate.sources.onnx_runtimes import OnnxEvaluator, OnnxRuntime, override_name
 from tosaport.validate.sources.onnx_weights import Weights, is_large, without_weights
 
@@ -124,6 +124,8 @@ class OnnxModel(SourceModel):
             return {}
 
     def index_limit(self, node: Node, position: int) -> Array | None:
+        if node.op == "OneHot" and position == 0 and (depth := self.constant(node.inputs[1])) is not None:
+            return np.asarray(depth.max())
         shape = self.shape(node.inputs[0]) if position == 1 else None
         if shape and node.op in _GATHERS:
             return np.array(shape[self.attribute(node, "axis", 0)])
@@ -175,6 +177,8 @@ class OnnxModel(SourceModel):
         )
         for holder in (model.graph, *model.functions):
             self.weights.embed(protos.tensors_in(holder.node))
+            if exposed:
+                take_no_liberties(holder.node)
         if cut.edit is not None:
             cut.edit(model.graph)
         return model
@@ -185,8 +189,8 @@ class OnnxModel(SourceModel):
         """The nodes to run, and the tensors to show: all that vary, and what quantized operators round."""
         extended, shown = [], []
         for node, proto in zip(nodes, body, strict=True):
-            shadow = quantized.float_shadow(self, node, proto)
-            extended += [*with_softer_mask(self, node, proto), *shadow]
+            extended += amended(self, node, proto)
+            extended += (shadow := quantized.float_shadow(self, node, proto))
             shown += [name for name in proto.output if name in varying]
             shown += shadow[-1].output if shadow else []
         return extended, shown

@@ -9,6 +9,7 @@ CONVERSIONS = _ops("QuantizeLinear DequantizeLinear QUANTIZE DEQUANTIZE")
 ACTIVATIONS = _ops("Relu Clip RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1")
 CONCATENATIONS = _ops("Concat QLinearConcat CONCATENATION")
 DIVISIONS = _ops("Div Mod DIV FLOOR_DIV FLOOR_MOD")
+SHIFTS = _ops("BitShift RIGHT_SHIFT STABLEHLO_SHIFT_LEFT")
 
 MOVEMENT = _ops(
     """Constant Identity Dropout Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile Pad
@@ -28,8 +29,8 @@ JUMPS = _ops("Mod Shrink ThresholdedRelu DynamicQuantizeLinear FLOOR_DIV FLOOR_M
 """Arithmetic that is not continuous."""
 
 COMPOSITES = _ops(
-    """If Loop Scan NonMaxSuppression IF WHILE STABLEHLO_COMPOSITE NON_MAX_SUPPRESSION_V4
-    NON_MAX_SUPPRESSION_V5 TFLite_Detection_PostProcess"""
+    """If Loop Scan NonMaxSuppression IF WHILE STABLEHLO_COMPOSITE STABLEHLO_CASE
+    NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 TFLite_Detection_PostProcess"""
 )
 """These may compute floats and decide on them, all within one node."""
 

@@ -63,11 +63,21 @@ class _Editor:
             if tensor.quantization is not None and tensor.shape is not None and len(tensor.shape) == 1:
                 # Early converters gave a bias its filter's axis, and LiteRT now refuses that.
                 tensor.quantization.quantizedDimension = 0
+            if isinstance(getattr(tensor.quantization, "details", None), schema.BlockwiseQuantizationT):
+                self._bring_scales(tensor)
             if name in self._frozen:
                 self._freeze(tensor, self._frozen[name])
             self._indices[name + suffix] = len(self.graph.tensors)
             self.graph.tensors.append(tensor)
         return self._indices[name + suffix]
+
+    def _bring_scales(self, tensor: Any) -> None:
+        """Weights in blocks name the tensors that hold their scales and zero points."""
+        tensor.quantization = copy.copy(tensor.quantization)
+        blocks = tensor.quantization.details = copy.copy(tensor.quantization.details)
+        blocks.scales = self.tensor(self._names[blocks.scales])
+        if blocks.zeroPoints >= 0:
+            blocks.zeroPoints = self.tensor(self._names[blocks.zeroPoints])
 
     def _freeze(self, tensor: Any, array: Array) -> None:
         buffer = schema.BufferT()

@@ -64,6 +64,10 @@ class TfliteModel(SourceModel):
     def quantization(self, name: str) -> Quantization | None:
         return self._tensors[name].quantization if name in self._tensors else None
 
+    def is_quantized(self, name: str) -> bool:
+        tensor = self._tensors.get(name)
+        return bool(tensor and (tensor.quantization or tensor.blocks))
+
     def dtype(self, name: str) -> np.dtype[Any] | None:
         try:
             return source_dtype(self._tensors[name])
@@ -96,12 +100,17 @@ class TfliteModel(SourceModel):
         return np.asarray(real / scales + zero_points)
 
     def index_limit(self, node: Node, position: int) -> Array | None:
+        options = self._subgraph.operators[node.index].options
+        if node.op == "STRIDED_SLICE" and position == 1 and options.get("offset"):
+            # The kernel would read past the end, and not notice.
+            sizes, lengths = self.shape(node.inputs[0]), self.constant(node.inputs[2])
+            return None if sizes is None or lengths is None else np.subtract(sizes, abs(lengths)) + 1
         table_at, index_at = (1, 0) if node.op == "EMBEDDING_LOOKUP" else (0, 1)
         if node.op == "SCATTER_ND":
             return self.constant(node.inputs[2]) if position == 0 else None
         shape = self.shape(node.inputs[table_at]) if position == index_at else None
         if shape and node.op in ("GATHER", "EMBEDDING_LOOKUP"):
-            return np.array(shape[self._subgraph.operators[node.index].options.get("axis", 0)])
+            return np.array(shape[options.get("axis", 0)])
         return np.array(shape) if shape and node.op == "GATHER_ND" else None
 
     def between(self, inputs: Collection[str], outputs: Iterable[str]) -> list[Node]:

@@ -30,7 +30,7 @@ _keys = itertools.count()
 
 
 class TfliteRuntime:
-    """The reference kernels run a whole model from the user's own file. Otherwise it is rewritten with every
+    """LiteRT's own kernels run a whole model from the user's very file. Otherwise it is rewritten with every
     tensor as an output, which is the one way that all the kernel sets keep them."""
 
     def __init__(self, model: TfliteModel, kernels: str, is_exact: bool, cut: Cut) -> None:
@@ -40,7 +40,7 @@ class TfliteRuntime:
         shown = [name for name in made if name in varying and model.dtype(name) is not None]
         self._inputs, self._overridden = list(cut.inputs), list(cut.overridden)
         self._outputs = list(dict.fromkeys((*cut.outputs, *shown)))
-        if kernels == "reference" and model.is_whole(cut):
+        if kernels in ("reference", "optimized") and model.is_whole(cut):
             with suppress(RuntimeRefusal):  # rewriting mends what LiteRT refuses in old files
                 self._open(kernels, model.path_or_content, list(map(model.index, self._outputs)))
                 return
