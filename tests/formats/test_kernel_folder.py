@@ -73,6 +73,7 @@ def test_a_saved_program_raises_its_alarms_and_keeps_its_state(tmp_path):
 
 def test_saving_again_gives_the_same_bytes_even_in_place(folder):
     before = contents(folder)
+    (folder / ".DS_Store").touch()
     tosaport.load(folder).save(folder)
     assert contents(folder) == before
 

@@ -39,6 +39,7 @@ PLAN, WEIGHTS = "plan.json", "weights.bin"
 _KERNEL_NAME = re.compile(r"\w{1,64}", re.ASCII)
 _MAX_BUFFER_BYTES = 1 << 33
 _MAX_NESTING = 64
+_LEFT_BY_FILE_MANAGERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def write_kernel_folder(program: KernelProgram, path: Path) -> None:
@@ -73,7 +74,7 @@ def _check_replaceable(path: Path) -> None:
         ours = {PLAN, WEIGHTS, *(f"{name}.spv" for name in _read_plan(path)["kernels"])}
     except (ModelError, LookupError, TypeError):
         ours = set()
-    if foreign := sorted(present - ours):
+    if foreign := sorted(present - ours - _LEFT_BY_FILE_MANAGERS):
         raise ModelError(
             f'{path} holds "{foreign[0]}", which is no part of a saved program; choose another folder'
         )

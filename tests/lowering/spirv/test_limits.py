@@ -99,6 +99,17 @@ LARGER_THAN_A_BINDING = {
     "scatter": lambda b: b.op(
         "scatter", b.input((1, 2001, 7), I8), constant(ROWS, I32), b.input((1, 5, 7), I8)
     ),
+    "transposed embedding": lambda b: b.op(
+        "gather",
+        constant(RNG.random((1, 3, 2001), np.float32).swapaxes(1, 2), F32),
+        b.clamp(b.input((1, 9), I32), 0, 2000),
+    ),
+    "scatter by an input": lambda b: b.op(
+        "scatter",
+        b.input((1, 3001, 2), I8),
+        b.add(b.clamp(b.input((1, 1), I32), 0, 999), constant(ROWS, I32)),
+        b.input((1, 5, 2), I8),
+    ),
     "reverse": lambda b: b.op("reverse", b.input((3, 1501), I32), axis=1),
     "columns": lambda b: b.op("reduce_max", b.input((100, 50), I32), axis=0),
 }

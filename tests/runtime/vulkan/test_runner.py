@@ -137,6 +137,22 @@ def test_an_interrupted_call_leaves_no_trace():
     ]
 
 
+def lose_the_device_and_start_again(kernels):
+    from tosaport.runtime.vulkan import VulkanExecutor, open_device, vk
+
+    executor, lost = VulkanExecutor(kernels), open_device()
+    with (
+        mock.patch.object(vk, "vkQueueSubmit", side_effect=vk.VkErrorDeviceLost),
+        pytest.raises(ModelError, match="the GPU was reset"),
+    ):
+        executor.run([X])
+    return VulkanExecutor(kernels).run([X])[0].tolist(), open_device() is lost
+
+
+def test_a_lost_device_is_reported_and_opened_again(kernels):
+    assert with_driver("debian", lose_the_device_and_start_again, kernels) == ([2, 3, 4, 5], False)
+
+
 LOCAL, MAPPABLE, CACHED, PROTECTED, AMD_COHERENT = 1, 6, 8, 32, 192
 
 

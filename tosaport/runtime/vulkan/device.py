@@ -48,6 +48,12 @@ def reporting(action: str) -> Iterator[None]:
     """Turns the driver's error into ours."""
     try:
         yield
+    except vk.VkErrorDeviceLost:
+        open_device.cache_clear()
+        raise ModelError(
+            f"Vulkan could not {action}: the GPU was reset, as happens when a kernel runs for seconds; "
+            "load the program again, or use --device numpy"
+        ) from None
     except (vk.VkError, vk.VkException) as error:
         raise ModelError(f"Vulkan could not {action}: {type(error).__name__}") from None
 

@@ -22,7 +22,7 @@ from tosaport.lowering.spirv.scalar.floats import (
     whole,
     with_sign_of,
 )
-from tosaport.tosa.numerics import erf_coefficients
+from tosaport.tosa.numerics import ERF_COEFFICIENTS
 
 _LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -77,7 +77,7 @@ def tanh(x: Node) -> Node:
 
 def erf(x: Node) -> Node:
     x = _limited(x, -4.2, 4.2)
-    return tanh(x * _polynomial(x * x, erf_coefficients()[::-1]))
+    return tanh(x * _polynomial(x * x, ERF_COEFFICIENTS[::-1]))
 
 
 def _split_logarithm(magnitude: Node) -> tuple[Node, Node]:
