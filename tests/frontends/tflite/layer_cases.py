@@ -332,9 +332,16 @@ def rnn(d, hybrid=False):
     batch, depth, units = d.shape(3)
     x, options = sequence(d, batch, depth, any_order=not (hybrid and d.operator == RNNS[2]))
     (count, outputs), inputs = directions(d, options, batch), [x]
+
+    def matrix(columns):
+        if not hybrid:
+            return weights(d, (units, columns))[0]
+        # Small, since where tanh saturates at both ends, its last bit decides the state's zero point.
+        stored = d.values((units, columns), "int8", -127, 127)
+        return d.constant(stored, quantization=(d.scale(0.0005, 0.002, "int8"), 0))
+
     for _ in range(count):
-        inputs += [weights(d, (units, n), hybrid=hybrid, per_channel=False)[0] for n in (depth, units)]
-        inputs += [d.constant(d.values((units,))), d.variable((batch, units))]
+        inputs += [matrix(depth), matrix(units), d.constant(d.values((units,))), d.variable((batch, units))]
     options |= {
         "fused_activation_function": d.choice(2, 3, 4),
         "asymmetric_quantize_inputs": hybrid and d.flag(),

@@ -80,8 +80,6 @@ def windows(d):
         whole.insert(axis, size)
     vector_axis = d.number(0, len(batch))
     indices = d.values((*batch[:vector_axis], len(indexed), *batch[vector_axis:]), d.choice(*INTEGER), -1, 4)
-    if len(indexed) == 1 and batch and d.flag():
-        indices, vector_axis = indices.reshape(batch), len(batch)
     return shape, sizes, indices, vector_axis, indexed, dropped, window_axes, whole
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tosaport
-from tests.frontends.tflite.cases import assert_matches_litert, stated_steps
-from tests.support.tflite_models import ModelBuilder, Spec
+from tests.frontends.tflite.cases import assert_matches_litert, run_ours, stated_steps
+from tests.support.tflite_models import ModelBuilder, Spec, run_litert
 
 
 def one_operator(operator, *arrays, constants=(), output=Spec(), **options):  # noqa: B008
@@ -81,6 +81,23 @@ def test_add_is_exact_for_many_scales():
     assert_matches_litert(m.build(*outputs), [values.reshape(-1, 1), values.reshape(1, -1)] * len(outputs))
 
 
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_hybrid_layer_quantizes_its_input_to_the_last_bit(asymmetric):
+    m, x = ModelBuilder(), np.random.default_rng(0).normal(size=(2000, 19)).astype(np.float32)
+    x[:100] = np.abs(x[:100, :1]) * np.linspace(0, 1, 19).round(1)  # many of these lie on ties
+    inputs = [m.input(x.shape), m.constant(np.eye(19), "int8", (1, 0)), None]
+    data = m.build(m.op("FULLY_CONNECTED", inputs, asymmetric_quantize_inputs=asymmetric))
+    np.testing.assert_array_equal(run_ours(tosaport.load(data), [[x]]), run_litert(data, [x]))
+
+
+def test_stablehlo_gather_takes_indices_without_an_axis_of_coordinates():
+    """LiteRT's kernel writes out of bounds here, so the expectation is numpy's."""
+    x, indices = np.arange(12, dtype=np.float32).reshape(3, 4), np.int32([[3, 0], [1, 1]])
+    options = {"offset_dims": [0], "collapsed_slice_dims": [1], "start_index_map": [1], "slice_sizes": [3, 1]}
+    data, inputs = one_operator("STABLEHLO_GATHER", x, indices, index_vector_dim=2, **options)
+    np.testing.assert_array_equal(run_ours(tosaport.load(data), [inputs]), [[x[:, indices]]])
+
+
 def test_masked_softmax_row_is_uniform_as_in_litert():
     m = ModelBuilder()
     mask = m.constant(np.float32([[0, -np.inf, 0], [-np.inf] * 3]))
@@ -101,6 +118,22 @@ def test_quotient_that_feeds_floor_is_correctly_rounded():
     x, numbers = m.input((200,)), np.arange(1, 201, dtype=np.float32)
     quotient = m.op("RESHAPE", [m.op("DIV", [x, x]), m.ints([2, 100])])
     assert_matches_litert(m.build(m.op("FLOOR", [quotient])), [numbers])
+
+
+def test_quotient_that_leaves_a_subgraph_for_a_floor_is_correctly_rounded():
+    m, spec = ModelBuilder(), Spec(shape=(200,))
+    inner = m.subgraph()
+    x = inner.input((200,))
+    number = inner.finish(inner.op("DIV", [x, x], spec))
+    quotient = m.op(
+        "STABLEHLO_COMPOSITE",
+        [m.input((200,))],
+        spec,
+        decomposition_subgraph_index=number,
+        name="example.ratio",
+        composite_attributes=[0, 0, 1],
+    )
+    assert_matches_litert(m.build(m.op("FLOOR", [quotient])), [np.arange(1, 201, dtype=np.float32)])
 
 
 def test_floor_of_a_quotient_is_that_of_the_exact_one():

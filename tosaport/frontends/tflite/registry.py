@@ -15,7 +15,7 @@ from tosaport.ir import Array, DType, Quantization, Value
 from tosaport.tosa_builder import Builder
 
 if TYPE_CHECKING:
-    from tosaport.frontends.tflite.importer import Scope
+    from tosaport.frontends.tflite.scope import Scope
 
 Ints: TypeAlias = tuple[int, ...]
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
 
 from tosaport.errors import ModelError, unknown_name
 from tosaport.frontends.options import LoadOptions
 from tosaport.frontends.tflite.model import Operator, Subgraph, Tensor, TfliteModel
 
-CALLS = ("IF", "WHILE", "STABLEHLO_COMPOSITE", "STABLEHLO_CASE", "STABLEHLO_WHILE")
+CALLS = ("IF", "WHILE", "STABLEHLO_COMPOSITE", "STABLEHLO_CASE")
 
 _ROUNDINGS = {
     "FLOOR", "CEIL", "ROUND", "CAST", "QUANTIZE", "FAKE_QUANT", "FLOOR_DIV", "FLOOR_MOD", "SIGN", "BUCKETIZE",
@@ -22,15 +21,13 @@ _INEXACT = {
 }  # fmt: skip
 
 
-@dataclass
 class Selection:
     """`inputs` and `outputs` are by port name, in the model's order. `inputs` includes frozen ones."""
 
-    subgraph: Subgraph
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
-    operators: list[Operator] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    def __init__(self, subgraph: Subgraph, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:
+        self.subgraph, self.inputs, self.outputs = subgraph, inputs, outputs
+        self.operators: list[Operator] = []
+        self.notes: list[str] = []
 
 
 def select(model: TfliteModel, options: LoadOptions) -> Selection:
@@ -128,9 +125,9 @@ def needed_operators(
     return [op for op in subgraph.operators if op in needed], used
 
 
-def tensors_before_rounding(subgraph: Subgraph) -> set[Tensor]:
+def tensors_before_rounding(subgraph: Subgraph, outputs_too: bool) -> set[Tensor]:
     """The tensors whose last bit can decide a rounding or a comparison, with no inexact sum on the way."""
-    found: set[Tensor] = set()
+    found = set(subgraph.outputs if outputs_too else ())
     for op in reversed(subgraph.operators):
         if op.type in _ROUNDINGS or (op.type not in _INEXACT and not found.isdisjoint(op.outputs)):
             found.update(filter(None, op.inputs))

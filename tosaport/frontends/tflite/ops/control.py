@@ -102,11 +102,8 @@ def _looped(b: Builder, op: Node, condition: int, body: int, inputs: Sequence[He
     # What the body hands straight back is not carried, so that weights stay constants.
     subgraph = op.scope.conversion.model.subgraph(body)
     pairs = zip(subgraph.inputs, subgraph.outputs, inputs, strict=True)
-    carried = [
-        i
-        for i, (before, after, held) in enumerate(pairs)
-        if before is not after and not isinstance(held, str)
-    ]
+    changes = [before is not after and not isinstance(held, str) for before, after, held in pairs]
+    carried = [index for index, is_changed in enumerate(changes) if is_changed]
 
     def with_carried(values: Sequence[Value]) -> list[Held]:
         updated = dict(zip(carried, values, strict=True))
@@ -114,18 +111,15 @@ def _looped(b: Builder, op: Node, condition: int, body: int, inputs: Sequence[He
 
     def step(b: Builder, values: list[Value]) -> list[Value]:
         results = op.scope.call(b, body, with_carried(values))
-        if any(
-            isinstance(held, str) and held != result for held, result in zip(inputs, results, strict=True)
-        ):
+        if any(isinstance(held, str) and held != results[index] for index, held in enumerate(inputs)):
             raise Refusal("the loop swaps one resource variable for another")
         return _tensors([results[index] for index in carried])
 
     initial = _tensors([inputs[index] for index in carried])
     if any(value.size == 0 for value in initial):
         raise Refusal("the loop carries an empty tensor, which TOSA cannot")
-    return with_carried(
-        b.while_loop(initial, lambda b, values: _test(b, op, condition, with_carried(values)), step)
-    )
+    last = b.while_loop(initial, lambda b, values: _test(b, op, condition, with_carried(values)), step)
+    return with_carried(last)
 
 
 def _unrolled(b: Builder, op: Node, condition: int, body: int, values: list[Held]) -> list[Held]:
@@ -136,7 +130,10 @@ def _unrolled(b: Builder, op: Node, condition: int, body: int, values: list[Held
         if not goes_on or op.scope.conversion.problems:
             return values
         values = op.scope.call(b, body, values)
-    raise Refusal(f"a loop of more than {MAX_UNROLLED_TRIPS} trips, which a WHILE_LOOP cannot express here")
+    found = f"a loop of more than {MAX_UNROLLED_TRIPS} trips"
+    if "controlflow" in op.target.extensions:
+        raise Refusal(f"{found}, whose shapes change from trip to trip", "export the model with fixed shapes")
+    raise Refusal(f"{found}, for a target without loops", "add +controlflow to --target if the device has it")
 
 
 @tflite_op("CALL_ONCE", note="its subgraph may only set variables to constants")

@@ -14,6 +14,9 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.arithmetic import divide
 from tosaport.tosa_builder.recipes.convolution import fully_connected
 from tosaport.tosa_builder.recipes.matmul import matmul
+from tosaport.tosa_builder.recipes.rounding import round_half_away
+
+_LEVELS = I8.max - I8.min
 
 
 def signed_weight(b: Builder, tensor: Tensor, weight: Value) -> Value:
@@ -35,22 +38,14 @@ def _quantize_on_the_fly(
         return stored, divide(b, span, I8.max, exact=True), None
     low = b.minimum(b.reduce("reduce_min", x, axes), 0)
     high = b.maximum(b.reduce("reduce_max", x, axes), 0)
-    scale = _step_between(b, low, high)
-    scale = b.select(b.equal(scale, 0), 1, scale)
+    span = b.sub(high, low)
+    scale = divide(b, b.select(b.equal(span, 0), _LEVELS, span), _LEVELS, exact=True)
     zero_point = rounded_within(b, b.sub(I8.min, divide(b, low, scale, exact=True)), I8.min, I8.max)
-    steps = b.add(b.mul(x, divide(b, 1, scale, exact=True)), zero_point)
-    return b.cast(rounded_within(b, steps, I8.min, I8.max), I8), scale, b.cast(zero_point, I32)
-
-
-def _step_between(b: Builder, low: Value, high: Value) -> Value:
-    """(high - low) / 255 rounded only once, as the kernel's float64 gives it."""
-    depth = b.negate(low)
-    larger, smaller = b.maximum(high, depth), b.minimum(high, depth)
-    span = b.add(larger, smaller)
-    lost = b.sub(smaller, b.sub(span, larger))
-    estimate = b.mul(span, 1 / 255)
-    residual = b.add(b.add(b.sub(span, b.mul(estimate, 256)), estimate), lost)
-    return b.add(estimate, b.mul(residual, 1 / 255))
+    steps = round_half_away(b, b.mul(x, divide(b, 1, scale, exact=True)))
+    stored = b.op(
+        "clamp", b.add(steps, zero_point), min_val=float(I8.min), max_val=float(I8.max), nan_mode="IGNORE"
+    )
+    return b.cast(stored, I8), scale, b.cast(zero_point, I32)
 
 
 def _real_sums(b: Builder, total: Value, scale: Value, weight_scales: Array) -> Value:

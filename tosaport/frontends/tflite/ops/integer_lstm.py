@@ -195,5 +195,6 @@ def _saturating_sum(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _clipped(b: Builder, x: Value, limit: float, scale: float) -> Value:
-    stored = int(min(np.float32(limit) / np.float32(scale), x.dtype.max)) if limit > 0 else 0
+    steps = float(np.float32(limit) / np.float32(scale))
+    stored = int(min(steps, x.dtype.max)) if limit > 0 else 0
     return b.clamp(x, -stored, stored) if stored else x
