@@ -6,6 +6,7 @@ import pytest
 
 import tosaport
 from tests.support.onnx_small import parse
+from tests.support.outside import shared_model
 from tosaport import demo
 
 STAGE_FILES = [
@@ -72,6 +73,22 @@ def test_a_narrow_input_never_wraps(element, value):
 def test_real_values_for_a_quantized_input_say_what_to_do():
     with pytest.raises(tosaport.RunError, match="quantize real values"):
         tosaport.load(demo.model_bytes(), quantized_io=True).run({"image": demo.drawn_images()[0]})
+
+
+@pytest.mark.parametrize("stage", ["tosa", "linalg", "spirv", "spirv-graph"])
+def test_lowering_keeps_the_notes(stage):
+    model = parse("g (float[batch, 2] x, float[a, b] z) => (y) { y = Add(x, z) }")
+    (note,) = tosaport.load(model, shapes={"z": "1x2"}).lower(stage).notes
+    assert "batch" in note
+
+
+def test_lowering_to_the_same_stage_gives_fresh_state_too():
+    program = tosaport.load(shared_model("lstm_f32"))
+    inputs = {port.name: np.ones(port.shape, port.dtype) for port in program.inputs}
+    first, second, fresh = (
+        next(iter(each.run(inputs).values())).tolist() for each in (program, program, program.lower("tosa"))
+    )
+    assert fresh == first != second
 
 
 def test_outputs_are_the_callers_to_change():

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from tosaport.errors import ModelError, TosaportError, refusing_whole_model, unknown_name
 from tosaport.formats.detect import detect_format, reject_mistaken_folder
 from tosaport.formats.files import map_file, noting_mapped_files, reporting
+from tosaport.formats.spelling import parse_shape
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Module
 from tosaport.ir.collector import collector_paused
@@ -115,7 +116,7 @@ def _by_name(keyword: str, given: object, read: Callable[[Any], _Read], wanted: 
     for name, value in (given or {}).items():
         try:
             values[str(name)] = read(value)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise ModelError(f'{keyword}: "{name}" must be {wanted}; found {value!r}') from None
     return values
 
@@ -127,7 +128,7 @@ def _size(size: Any) -> int:
 
 
 def _shape(sizes: Any) -> tuple[int, ...]:
-    return tuple(map(_size, sizes))
+    return tuple(map(_size, parse_shape(sizes) if isinstance(sizes, str) else sizes))
 
 
 def _names(names: Sequence[str] | None) -> tuple[str, ...]:

@@ -73,13 +73,14 @@ class Program:
         return twin
 
     def lower(self, stage: str, *, vulkan_features: Iterable[str] | None = None) -> Program:
-        """This program at a later stage, with fresh state."""
+        """This program at its own stage or a later one, with fresh state."""
         if stage not in STAGES:
             raise unknown_name("stage", stage, STAGES)
         self._require_files_unchanged()
         with refusing_whole_model(), collector_paused():
-            lowered = self if stage == self.stage else self._lower(stage, vulkan_features)
+            lowered = self.twin() if stage == self.stage else self._lower(stage, vulkan_features)
         lowered.mapped_files = self.mapped_files
+        lowered.notes = list(dict.fromkeys([*self.notes, *lowered.notes]))
         return lowered
 
     def save(self, path: str | os.PathLike[str], *, quant_types: bool = False) -> None:

@@ -1,8 +1,13 @@
+import itertools
 import json
+from unittest import mock
 
 import pytest
+from click.testing import CliRunner
 
 from tests.support.cli import tosaport
+from tests.support.outside import ROOT
+from tosaport.cli import main
 from tosaport.zoo.baseline import compare_runs, update_baseline
 from tosaport.zoo.results import ModelResult, StageResult, read_results
 
@@ -54,3 +59,19 @@ def test_diff_compares_two_files(tmp_path):
     assert tosaport("zoo", "diff", good, bad, status=1).stdout == "worse: m [tosa]: was ok, now mismatch\n"
     assert tosaport("zoo", "diff", bad, good).stdout.startswith("better: m")
     assert "has version 2" in tosaport("zoo", "diff", good, newer, status=2).stderr
+
+
+def test_a_report_with_any_value_of_another_kind_is_compared_or_refused(tmp_path):
+    stored = ROOT / "tests/stored/v1/report.json"
+    report = json.loads(stored.read_text())
+    (model,) = report["models"]
+    outcomes = set()
+    for holder in (report, model, model["stages"], model["stages"]["tosa"]):
+        for key, value in itertools.product(
+            list(holder), [None, False, -1, "x", [], [1], {}, {"sqnr_db": []}]
+        ):
+            with mock.patch.dict(holder, {key: value}):
+                (tmp_path / "b.json").write_text(json.dumps(report))
+            for pair in itertools.permutations([stored, tmp_path / "b.json"]):
+                outcomes.add(CliRunner().invoke(main, ["zoo", "diff", *map(str, pair)]).exit_code)
+    assert outcomes == {0, 1, 2}

@@ -79,6 +79,7 @@ def test_a_default_gate_is_for_the_models_that_have_an_original(tmp_path):
         ("samples = 5", 'target = "ethos-u56"', r'model 2 .*"target": no target named'),
         ("samples = 5", 'resize = "zoom"', r'model 2 .*"resize" must be "stretch"'),
         ("samples = 5", "std = 0", r'model 2 .*"std" must be .* other than 0'),
+        ("samples = 5", f"mean = {10**20}", r'model 2 .*"mean" must be a list of finite numbers'),
         ("samples = 5", "min_agreement = 99", '"min_agreement" must be a share from 0 to 1'),
         ('against = "float"', "min_sqnr = 20", '"min_sqnr" needs "against"'),
         ("samples = 5", 'huggingface = "a/b"\nfile = "c/../../d"', '"file" must be a path in the repository'),

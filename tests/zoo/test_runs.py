@@ -18,7 +18,8 @@ from tests.support.zoos import has_ended, model_processes, save_with_external_we
 
 def test_a_baseline_accepts_known_failures_and_names_what_got_worse(zoo):
     manifest = zoo.manifest("good", "fine", "refused")
-    assert "worse: refused [tosa]: unsupported" in zoo.run(manifest, status=1).stdout
+    printed = zoo.run(manifest, "--stage", "tosa,linalg", status=1).stdout
+    assert "worse: refused [tosa, linalg]: unsupported" in printed
     assert "depends on the values" in zoo.run(manifest, "--update").stdout
     assert "3 from the cache" in zoo.run(manifest).stdout
     zoo.add("good", "refused")
@@ -34,7 +35,7 @@ def test_a_baseline_accepts_known_failures_and_names_what_got_worse(zoo):
 
 def test_a_record_has_every_stage_with_its_figures(zoo):
     zoo.add("good")
-    zoo.run(zoo.folder / "models", "--stage", "spirv,tosa", "--stage", "all")
+    zoo.run(zoo.folder / "models", "--stage", "all")
     model = zoo.models()["good.onnx"]
     assert list(model["stages"]) == ["tosa", "linalg", "spirv", "spirv-graph"]
     tosa = model["stages"]["tosa"]

@@ -93,6 +93,6 @@ def command(
             stream.write(text.encode())
             stream.flush()
         lowered.save(output, quant_types=quant_types)
-    show_notes(program.notes)
+    show_notes(lowered.notes)
     click.echo(describe_interface(lowered))
     click.echo(printable(f"wrote {output} ({lowered.stage})"))

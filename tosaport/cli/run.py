@@ -65,9 +65,9 @@ def command(
         raise click.BadParameter("the outputs are saved by name; name a .npz file", param_hint="-o")
     file, options = loading.open_model(model), loading.load_options(**load)
     with loading.naming_file(model), progress(f"Converting {model.name}"):
-        converted = loading.load_file(file, options)
-        program = converted.lower(stage or ("spirv" if device == "vulkan" else converted.stage))
-    show_notes(converted.notes)
+        program = loading.load_file(file, options)
+        program = program.lower(stage or ("spirv" if device == "vulkan" else program.stage))
+    show_notes(program.notes)
     feeds: Iterable[dict[str, Array]]
     if data:
         samples = read_samples(data, program.inputs, images)

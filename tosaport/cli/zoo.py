@@ -171,9 +171,11 @@ def diff(before: Path, after: Path) -> None:
 
 
 def _change_lines(changes: Sequence[Change]) -> list[str]:
-    """The worst come last, where they are seen."""
-    ordered = sorted(changes, key=lambda change: change.direction == "worse")
-    return [_indented(str(change)) for change in ordered]
+    """One for all the stages that changed alike. The worst come last, where they are seen."""
+    stages: dict[Change, list[str]] = {}
+    for change in sorted(changes, key=lambda change: change.direction == "worse"):
+        stages.setdefault(replace(change, stage=""), []).append(change.stage)
+    return [_indented(str(replace(change, stage=", ".join(alike)))) for change, alike in stages.items()]
 
 
 def _indented(text: str) -> str:

@@ -61,6 +61,11 @@ def _by_name(table: Any) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
+def _is_integer(value: Any) -> bool:
+    """As TOML defines one. Python's reader takes any number of digits."""
+    return type(value) is int and abs(value) < 1 << 63
+
+
 def _shape(value: Any) -> list[int]:
     return list(parse_shape(value) if isinstance(value, str) else map(_SIZE.read, _listed(value)))
 
@@ -103,9 +108,9 @@ def _image_option(key: str, kind: _Kind) -> _Kind:
 _TEXT = _text_like("a string", r"[^\0]+")
 _PATH = _text_like("a path", r"[^\0]+")
 _FLAG = _where("true or false", lambda value: isinstance(value, bool))
-_NUMBER = _where("a number", lambda value: type(value) in (int, float))
+_NUMBER = _where("a number", lambda value: type(value) is float or _is_integer(value))
 _POSITIVE = _where("a number above 0", lambda value: _NUMBER.read(value) > 0)
-_SIZE = _where("a whole number", lambda value: type(value) is int and value >= 0)
+_SIZE = _where("a whole number", lambda value: _is_integer(value) and value >= 0)
 _TEXTS = _list_of("a list of strings", _TEXT)
 _STAGE = _one_of(*STAGES, "all")
 _RESIZE = _Kind('"stretch", "crop", "pad", "none" or a size', lambda value: str(value).lower())
@@ -172,7 +177,7 @@ def read_settings(table: Any, kinds: Mapping[str, _Kind], where: str) -> dict[st
             raise ModelError(f"{where}: {unknown_name('key', key, kinds)}")
         try:
             settings[key] = kinds[key].read(value)
-        except (ValueError, OverflowError):
+        except ValueError:
             found = without_secrets(repr(value)) if key == "url" else repr(value)
             raise ModelError(f'{where}: "{key}" must be {kinds[key].description}; found {found}') from None
         except ModelError as error:

@@ -35,10 +35,7 @@ class LocalPool:
         self._is_closed = False
 
     def run(self, task: Task) -> Outcome:
-        try:
-            supervisor = self._idle.get_nowait()
-        except queue.Empty:
-            supervisor = self._start()
+        supervisor = self._available()
         assert supervisor.stdin is not None and supervisor.stdout is not None
         try:
             if self._is_closed:
@@ -50,6 +47,14 @@ class LocalPool:
             return lost(task, f"its supervisor ended with status {supervisor.wait()}")
         self._idle.put(supervisor)
         return outcome
+
+    def _available(self) -> subprocess.Popen[bytes]:
+        with suppress(queue.Empty):
+            while True:
+                supervisor = self._idle.get_nowait()
+                if supervisor.poll() is None:  # on a cluster, it may have waited for days
+                    return supervisor
+        return self._start()
 
     def _start(self) -> subprocess.Popen[bytes]:
         supervisor = subprocess.Popen(
