@@ -186,6 +186,15 @@ def test_a_copy_with_another_scale_stays():
     assert "scale or zero point would change" in reasons(build)
 
 
+def test_a_product_that_stands_for_an_int64_is_not_folded_into_a_wrapped_one():
+    def build(b):
+        product = b.raw("mul", big := b.const([1 << 20], I32), big, b.const([0], I8))
+        product.origins = (SourceTensor("y", (1,), "int64"),)
+        return product
+
+    assert "an int64 value that the graph narrows" in reasons(build)
+
+
 def test_reads_of_state_are_neither_merged_nor_dropped():
     def build(b):
         first = b.variable_read("v", tensor((1,), I8))

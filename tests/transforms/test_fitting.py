@@ -222,6 +222,7 @@ WITHOUT_INT16 = {
     "table": lambda b: b.op("table", b.input((4, 1 << 14), I16), b.const(np.sin(np.arange(513)) * 9999, I16)),
     "clamp": lambda b: b.clamp(b.input((4, 1 << 14), I16), -300, 20000),
     "concat": lambda b: b.concat([b.input((4, 1 << 14), I16)] * 2, 1),
+    "argmax": lambda b: b.op("argmax", b.clamp(b.input((4, 1 << 14), I16), -9, 20000), axis=1),
 }
 
 
@@ -263,6 +264,9 @@ BEYOND_THE_U55 = {
     ),
     "depthwise": lambda b: convolution(b, "depthwise_conv2d", (1, 11, 13, 2), (3, 3), stride=(4, 5)),
     "max pool": lambda b: pool(b, "max_pool2d", (1, 7, 7, 2), (5, 5), (4, 4), (1, 1, 1, 1)),
+    "average pool": lambda b: pool(b, "avg_pool2d", (1, 11, 7, 2), (5, 5), (4, 4), (1, 1, 1, 1)),
+    "long argmax": lambda b: b.op("argmax", b.input((3, 1000), I8), axis=1),
+    "argmax of i16": lambda b: b.op("argmax", b.input((2, 9, 3), I16), axis=1),
     "others": lambda b: [
         b.op("reduce_max", b.input((3, 7), I32), axis=1),
         b.op("reverse", x := b.input((2, 3, 4, 5), I8), axis=3),

@@ -44,7 +44,7 @@ def _keep_freed_memory() -> None:
     np.empty(31 << 20, np.uint8)
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     op: Op
     kernel: Kernel
     last_uses: list[Value]
@@ -57,7 +57,7 @@ class Interpreter:
         _keep_freed_memory()
         self.module = module
         self._prepare = prepare
-        self._plans: dict[Graph, list[_Step]] = {}
+        self._plans: dict[Graph, list[Step]] = {}
         self.state: dict[str, Array] = {}
         self.reset()
 
@@ -73,14 +73,14 @@ class Interpreter:
         self.state = frame.state
         return outputs
 
-    def plan(self, graph: Graph) -> list[_Step]:
+    def plan(self, graph: Graph) -> list[Step]:
         if graph not in self._plans:
             seen = {*graph.outputs, *graph.captures()}
             steps = []
             for op in reversed(graph.ops):
                 last_uses = [v for v in {*op.operands(), *op.outputs} if v.data is None and v not in seen]
                 seen.update(last_uses)
-                steps.append(_Step(op, self._prepare(op), last_uses))
+                steps.append(Step(op, self._prepare(op), last_uses))
             self._plans[graph] = steps[::-1]
         return self._plans[graph]
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tosaport.errors import Problem, RunError, UnsupportedError, VerifyError
 from tosaport.ir import Array, Graph, Module, Op, Value, constant
-from tosaport.ir.interpreter import Frame, Interpreter, Kernel, read_state, write_state
+from tosaport.ir.interpreter import Frame, Interpreter, Kernel, Step, read_state, write_state
 from tosaport.runtime.tosa_chains import Chain, with_chains
 from tosaport.tosa import OPS
 from tosaport.tosa.narrowing import may_outgrow_i32, require_exact_narrowing
@@ -22,7 +21,7 @@ class TosaExecutor(Interpreter):
         self._chained: dict[Graph, Graph] = {}
         self._chains: dict[Op, Chain] = {}
 
-    def plan(self, graph: Graph) -> list[Any]:
+    def plan(self, graph: Graph) -> list[Step]:
         if graph not in self._chained:
             self._chained[graph], chains = with_chains(graph)
             self._chains |= chains

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -57,9 +56,9 @@ _CONVOLUTION: dict[str, Any] = {"dtype": product_dtype, "check": _check, "kernel
 
 
 def _output_channels(channels: int, bias: TensorType) -> int:
-    return (
-        channels if bias.shape == (1,) else common_dim("output channels and bias size", channels, *bias.shape)
-    )
+    if bias.shape == (1,):
+        return channels
+    return common_dim("output channels and bias size", channels, *bias.shape)
 
 
 def _conv_shape(
@@ -81,16 +80,10 @@ def _depthwise_shape(
     input: TensorType, weight: TensorType, bias: TensorType, *_: TensorType,
     pad: Shape, stride: Shape, dilation: Shape, **__: Any,
 ) -> Shape:  # fmt: skip
-    factors = (
-        common_dim("the input's and the weight's channels", input.shape[3], weight.shape[2]),
-        weight.shape[3],
-    )
+    channels = common_dim("the input's and the weight's channels", input.shape[3], weight.shape[2])
+    outputs = UNKNOWN if UNKNOWN in (channels, weight.shape[3]) else channels * weight.shape[3]
     counts = window_counts(input.shape[1:3], weight.shape[:2], pad, stride, dilation)
-    return (
-        input.shape[0],
-        *counts,
-        _output_channels(UNKNOWN if UNKNOWN in factors else math.prod(factors), bias),
-    )
+    return input.shape[0], *counts, _output_channels(outputs, bias)
 
 
 @tosa_op("depthwise_conv2d", _operands(RANK4), _attrs(2), shape=_depthwise_shape, **_CONVOLUTION)

@@ -101,7 +101,6 @@ def mul(input1: Array, input2: Array, shift: Array) -> Any:
     bits = shift.item()
     if bits == 0:
         return input1 * input2 if input1.itemsize >= 4 else np.multiply(input1, input2, dtype=I32.numpy)
-    require_range(shift, 0, 63 if input1.dtype == I32.numpy else 0, "shift")
     product = input1.astype(I64.numpy) * input2.astype(I64.numpy)
     # Shifting in two steps keeps the rounding term from overflowing at a shift of 63.
     return require_fits(((product >> (bits - 1)) + 1) >> 1, I32)

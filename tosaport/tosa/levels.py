@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import mul
 from typing import NamedTuple
 
 from tosaport.ir import Op, Shape, TensorType
@@ -36,13 +37,16 @@ def kernel_shape(op: Op) -> Shape:
     return weight[:2] if op.name == "depthwise_conv2d" else weight[1:-1]
 
 
+def kernel_extents(op: Op) -> list[int]:
+    """Taps times dilation along each spatial axis, which is how a level counts a kernel's size."""
+    kernel = kernel_shape(op)
+    return list(map(mul, kernel, op.attrs.get("dilation", (1,) * len(kernel))))
+
+
 def _demands(op: Op, depth: int) -> Iterator[Excess]:
     attrs = op.attrs
     if "stride" in attrs:
-        kernel = kernel_shape(op)
-        dilation = attrs.get("dilation", (1,) * len(kernel))
-        extents = [taps * gap for taps, gap in zip(kernel, dilation, strict=False)]
-        yield Excess("kernel", "a kernel size (times dilation)", max(extents, default=0))
+        yield Excess("kernel", "a kernel size (times dilation)", max(kernel_extents(op), default=0))
         yield Excess("kernel", "a padding", max(attrs.get("pad") or attrs["out_pad"]))
         yield Excess("stride", "a stride", max(attrs["stride"]))
     elif op.name in ("fft2d", "rfft2d"):

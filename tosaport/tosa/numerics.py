@@ -122,10 +122,6 @@ ERF_COEFFICIENTS = (
 least-squares fit of atanh(erf(x)) / x, weighted by how much each point moves the result."""
 
 
-def erf_coefficients() -> tuple[float, ...]:
-    return ERF_COEFFICIENTS
-
-
 def erf(array: Array) -> Array:
     if array.dtype != np.float32:
         return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(array))

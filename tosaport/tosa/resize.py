@@ -8,7 +8,7 @@ import numpy as np
 
 from tosaport.errors import VerifyError
 from tosaport.ir import I8, I16, I32, I48, UNKNOWN, Array, DType, Shape, TensorType
-from tosaport.tosa.numerics import widened
+from tosaport.tosa.numerics import is_integer, widened
 from tosaport.tosa.rules import check_at_least, check_length, exact_steps
 from tosaport.tosa.table import RANK4, SHAPE, Attr, AttrKind, tosa_op
 
@@ -33,14 +33,9 @@ class AxisSampling(NamedTuple):
         n, d, offset, border = self
         if not (n <= MAX_NUMERATOR and d < 16 * n):
             raise VerifyError("scale needs a numerator up to 2048, and must exceed 1/16", f"{n}/{d}")
-        if not -n <= offset < 16 * n:
-            raise VerifyError(
-                "offset must lie in [-numerator, 16 * numerator)", f"{offset} for scale {n}/{d}"
-            )
-        if not -16 * n <= border < n:
-            raise VerifyError(
-                "border must lie in [-16 * numerator, numerator)", f"{border} for scale {n}/{d}"
-            )
+        for name, value, low, high in (("offset", offset, -n, 16 * n), ("border", border, -16 * n, n)):
+            if not low <= value < high:
+                raise VerifyError(f"{name} must lie in [{low}, {high}) for scale {n}/{d}", str(value))
         if size == UNKNOWN:
             return UNKNOWN
         extent = exact_steps((size - 1) * n - offset + border, d, "the sampled span")
@@ -86,18 +81,25 @@ def _resize_dtype(input: DType, *, mode: str, **_: Any) -> DType:
     kernel_takes_dtype=True,
 )
 def resize(input: Array, *, scale: Shape, offset: Shape, border: Shape, mode: str, dtype: DType) -> Any:
-    result, axes = input, samplings(scale, offset, border)
-    if dtype.is_float and all(axis.is_identity for axis in axes):
+    axes = samplings(scale, offset, border)
+    if dtype.is_float and all(sampling.is_identity for sampling in axes):
         return input  # as when the op is folded away, so a NaN does not spread by its weight of 0
-    for axis, sampling in enumerate(axes, start=1):
-        if mode == "NEAREST_NEIGHBOR":
-            result = result.take(sampling.nearest(input.shape[axis]), axis)
-            continue
-        before, after, distance = sampling.neighbours(input.shape[axis])
-        result = widened(result) if dtype.is_float else result.astype(dtype.numpy, copy=False)
-        weight, unit = (
-            (distance / sampling.numerator, 1) if dtype.is_float else (distance, sampling.numerator)
-        )
-        weight = weight.astype(result.dtype).reshape(-1, *[1] * (3 - axis))
-        result = result.take(before, axis) * (unit - weight) + result.take(after, axis) * weight
+    if mode == "NEAREST_NEIGHBOR":
+        rows, columns = axes
+        return input.take(columns.nearest(input.shape[2]), 2).take(rows.nearest(input.shape[1]), 1)
+    result = widened(input) if dtype.is_float else input.astype(dtype.numpy)
+    for axis in (2, 1):  # the second step, on the larger tensor, then copies whole rows
+        result = _interpolated(result, axis, axes[axis - 1])
+    return result
+
+
+def _interpolated(array: Array, axis: int, sampling: AxisSampling) -> Array:
+    """Integers come out `numerator` times too large, as TOSA defines them."""
+    before, after, distance = sampling.neighbours(array.shape[axis])
+    whole = sampling.numerator if is_integer(array) else 1
+    weight = (distance * whole / sampling.numerator).astype(array.dtype).reshape(-1, *[1] * (3 - axis))
+    result, second = array.take(before, axis), array.take(after, axis)
+    result *= whole - weight
+    second *= weight
+    result += second
     return result

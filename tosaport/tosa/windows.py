@@ -16,16 +16,14 @@ from tosaport.tosa.rules import check_at_least, exact_steps
 def window_counts(spatial: Shape, kernel: Shape, pad: Shape, stride: Shape, dilation: Shape) -> Shape:
     check_at_least(0, pad=pad)
     check_at_least(1, stride=stride, dilation=dilation)
-    return tuple(
-        UNKNOWN
-        if UNKNOWN in (size, taps)
-        else exact_steps(
-            size + before + after - (taps - 1) * gap - 1, step, "the padded input less one window"
-        )
-        for size, taps, before, after, step, gap in zip(
-            spatial, kernel, pad[::2], pad[1::2], stride, dilation, strict=True
-        )
-    )
+    counts = []
+    for axis, (size, taps) in enumerate(zip(spatial, kernel, strict=True)):
+        span = size + pad[2 * axis] + pad[2 * axis + 1] - (taps - 1) * dilation[axis] - 1
+        if UNKNOWN in (size, taps):
+            counts.append(UNKNOWN)
+        else:
+            counts.append(exact_steps(span, stride[axis], "the padded input less one window"))
+    return tuple(counts)
 
 
 def windows(padded: Array, kernel: Shape, stride: Shape, dilation: Shape) -> Array:

@@ -104,8 +104,6 @@ def flatten_concats(b: Rewriter, op: Op) -> Outcome:
             room -= len(inner.inputs) - 1
         else:
             parts.append(value)
-    return (
-        b.remake(op, *parts)
-        if len(parts) > len(op.inputs)
-        else Declined("no part is its own CONCAT that fits in")
-    )
+    if len(parts) == len(op.inputs):
+        return Declined("no part is its own CONCAT that fits in")
+    return b.remake(op, *parts)

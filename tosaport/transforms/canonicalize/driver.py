@@ -11,8 +11,9 @@ from tosaport.errors import RunError
 from tosaport.ir import Array, Graph, Module, Op, Value, constant
 from tosaport.ir.rewrite import Declined
 from tosaport.tosa import OPS
+from tosaport.tosa.narrowing import require_exact_narrowing
 from tosaport.tosa.signatures import SIGNATURES, types_of
-from tosaport.tosa_builder.emitter import FOLD_GROWTH_LIMIT
+from tosaport.tosa_builder.emitter import is_small_enough_to_fold
 from tosaport.transforms.rules import Outcome, Rewriter, RuleSet
 
 RULES = RuleSet()
@@ -65,13 +66,14 @@ def fold_constants(b: Rewriter, op: Op) -> Outcome:
         return Declined("TOSA does not define the op for these types")
     if not result.is_static:
         return Declined(f"a constant cannot have the type {result}")
-    if result.size > max(FOLD_GROWTH_LIMIT, sum(array.size for array in arrays)):
+    if not is_small_enough_to_fold(result.size, arrays):
         return Declined(f"the constant would grow to {result.size} elements")
     is_shared = any(value.size > SMALL_CONSTANT and b.uses[value] > 1 for value in op.inputs)
     if is_shared and result.size > SMALL_CONSTANT and op.name != "slice":
         return Declined("a large constant that has other users would be stored twice")
     try:
         with np.errstate(all="ignore"):
+            require_exact_narrowing(op, arrays)
             return [
                 constant(array, result.dtype) for array in definition.evaluate(arrays, op.attrs, result.dtype)
             ]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tosaport.ir import BOOL, I8, I32, UNKNOWN, DType, Op, Value
+from tosaport.ir import I8, I32, UNKNOWN, DType, Op, Value
 from tosaport.ir.rewrite import Declined
+from tosaport.tosa.requantization import zero_point_of
 from tosaport.tosa.signatures import SIGNATURES
 from tosaport.transforms.canonicalize.driver import RULES
 from tosaport.transforms.rules import Outcome, Rewriter
@@ -93,16 +94,7 @@ _NEUTRAL = {
     "logical_and": 1, "logical_or": 0, "logical_xor": 0, "logical_left_shift": 0, "logical_right_shift": 0,
     "arithmetic_right_shift": 0,
 }  # fmt: skip
-_COMMUTATIVE = (
-    "add",
-    "mul",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "logical_and",
-    "logical_or",
-    "logical_xor",
-)
+_NOT_COMMUTATIVE = ("sub", "intdiv", "logical_left_shift", "logical_right_shift", "arithmetic_right_shift")
 
 
 def _unless_broadcast(op: Op, x: Value) -> Outcome:
@@ -128,7 +120,7 @@ def drop_neutral_operand(b: Rewriter, op: Op) -> Outcome:
         neutral = 1 << int(shift[0].data[0])
     if is_all(right, neutral):
         return _unless_broadcast(op, left)
-    if op.name in _COMMUTATIVE and is_all(left, neutral):
+    if op.name not in _NOT_COMMUTATIVE and is_all(left, neutral):
         return _unless_broadcast(op, right)
     return Declined("neither operand is neutral")
 
@@ -189,7 +181,7 @@ def merge_casts(b: Rewriter, outer: Op, inner: Op) -> Outcome:
         return x
     if source.is_float != middle.is_float and not result.is_float:
         return Declined(f"a cast from {middle} saturates, and one from {source} wraps")
-    if (source, result) not in legal or (source is BOOL and result.is_float):
+    if (source, result) not in legal:
         return Declined(f"TOSA has no cast from {source} to {result}")
     return b.remake(outer, x)
 
@@ -202,11 +194,8 @@ def _offset_only(op: Op) -> int | None:
     bits = int(shift.data[0])
     if not (2 <= bits < 31 and is_all(shift, bits) and is_all(multiplier, 1 << bits)):
         return None
-    before, after = (
-        int(zero_point[0]) % (1 << 8 * zero_point.itemsize) if op.attrs[flag] else int(zero_point[0])
-        for zero_point, flag in ((input_zp.data, "input_unsigned"), (output_zp.data, "output_unsigned"))
-    )
-    return after - before
+    before = zero_point_of(input_zp.data, op.attrs["input_unsigned"])
+    return zero_point_of(output_zp.data, op.attrs["output_unsigned"]) - before
 
 
 @RULES("rescale")

@@ -9,7 +9,7 @@ from functools import wraps
 import numpy as np
 
 from tosaport.errors import Refusal
-from tosaport.ir import I8, I32, Array, Op, Value
+from tosaport.ir import I8, I32, I48, Array, Op, Value
 from tosaport.ir.rewrite import Declined
 from tosaport.tosa.devices import LONGEST_ARGMAX, LONGEST_STRIDE, REPEATS, device_limits, repeating
 from tosaport.tosa.resize import AxisSampling, samplings
@@ -17,6 +17,7 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import spread_out
 from tosaport.tosa_builder.recipes.slicing import strided_slice, with_size
 from tosaport.transforms.fitting.driver import RULES
+from tosaport.transforms.fitting.extensions import argmax_by_arithmetic
 from tosaport.transforms.fitting.windows import MOST_PIECES, again, spatial_sides
 from tosaport.transforms.rules import Outcome, Rewriter
 
@@ -29,10 +30,10 @@ def _for_device(*names: str) -> Callable[[_Rule], _Rule]:
     def enter(rule: _Rule) -> _Rule:
         @wraps(rule)
         def guarded(b: Rewriter, op: Op) -> Outcome:
-            is_limited = (
-                b.target.device and not op.output.dtype.is_float and any(device_limits(op, b.target.device))
-            )
-            return rule(b, op) if is_limited else Declined("no device limits the op")
+            device = b.target.device
+            if not device or op.inputs[0].dtype.is_float or not any(device_limits(op, device)):
+                return Declined("no device limits the op")
+            return rule(b, op)
 
         return RULES(*names)(guarded)
 
@@ -66,7 +67,7 @@ def reverse_as_width(b: Rewriter, op: Op) -> Outcome:
 def argmax_as_channels(b: Rewriter, op: Op) -> Outcome:
     x, axis = op.inputs[0], op.attrs["axis"]
     if x.dtype is not I8 or x.shape[axis] > LONGEST_ARGMAX:
-        return Declined(f"it is not over at most {LONGEST_ARGMAX} elements of i8")
+        return argmax_by_arithmetic(b, op)
     rows = b.reshape(b.move_axis(x, axis, -1), (-1, x.shape[axis]))
     return b.reshape(b.op("argmax", rows, axis=1), op.output.shape)
 
@@ -77,10 +78,10 @@ def pad_before_max_pool(b: Rewriter, op: Op) -> Outcome:
     return again(b, op, b.pad(x, spatial_sides(op.attrs["pad"]), x.dtype.min), pad=(0, 0, 0, 0))
 
 
-@_for_device("depthwise_conv2d")
+@_for_device("depthwise_conv2d", "avg_pool2d")
 def stride_by_slicing(b: Rewriter, op: Op) -> Outcome:
     stride = op.attrs["stride"]
-    if max(stride) <= LONGEST_STRIDE or op.output.dtype is not I32:
+    if max(stride) <= LONGEST_STRIDE or op.output.dtype is I48:
         return Declined("the stride is not the trouble, or the sums are i48, which cannot be sliced")
     own = tuple(max(part for part in range(1, LONGEST_STRIDE + 1) if step % part == 0) for step in stride)
     dense = again(b, op, stride=own)

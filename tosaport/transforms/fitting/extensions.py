@@ -103,13 +103,25 @@ def _lacks_int16(b: Rewriter, op: Op) -> bool:
     return op.inputs[0].dtype is I16 and "int16" not in b.target.extensions and "INT" in b.target.profiles
 
 
-@RULES("clamp", "concat")
+@RULES("argmax", "clamp", "concat")
 def widen_i16(b: Rewriter, op: Op) -> Outcome:
     if not _lacks_int16(b, op):
         return Declined("the target has the op for this type")
+    if op.name == "argmax":
+        return argmax_by_arithmetic(b, op)
     if op.name == "concat":
         return concat_as_i32(b, op)
     return b.cast(b.clamp(b.cast(op.inputs[0], I32), op.attrs["min_val"], op.attrs["max_val"]), I16)
+
+
+def argmax_by_arithmetic(b: Rewriter, op: Op) -> Value:
+    """The least position, once the axis's length is added to each position that lacks the maximum."""
+    x, axis = op.inputs[0], op.attrs["axis"]
+    length = x.shape[axis]
+    positions = np.arange(length).reshape(-1, *[1] * (x.rank - 1 - axis))
+    shortfall = b.sub(b.cast(b.reduce("reduce_max", x, [axis]), I32), b.cast(x, I32))
+    ranks = b.add(b.mul(b.minimum(shortfall, 1), length), positions)
+    return b.reduce("reduce_min", ranks, [axis], keepdims=False)
 
 
 def concat_as_i32(b: Rewriter, op: Op) -> Outcome:

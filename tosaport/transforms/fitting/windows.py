@@ -10,7 +10,7 @@ import numpy as np
 
 from tosaport.ir import F32, I8, I16, I32, Op, Shape, Value
 from tosaport.ir.rewrite import Declined
-from tosaport.tosa.levels import argument_excesses, kernel_shape
+from tosaport.tosa.levels import argument_excesses, kernel_extents, kernel_shape
 from tosaport.tosa.numerics import reciprocal_scale
 from tosaport.tosa.resize import samplings
 from tosaport.tosa_builder.recipes.rescale import FixedScale, rescale
@@ -33,12 +33,6 @@ def spatial_sides(pad: Shape) -> list[tuple[int, int]]:
     return [(0, 0), *zip(pad[::2], pad[1::2], strict=True), (0, 0)]
 
 
-def _extents(op: Op) -> list[int]:
-    """As the level counts them."""
-    kernel = kernel_shape(op)
-    return [taps * gap for taps, gap in zip(kernel, op.attrs.get("dilation", (1, 1)), strict=True)]
-
-
 def again(b: Rewriter, op: Op, *inputs: Value, **attrs: Shape) -> Value:
     """`op` with its first inputs and some attributes replaced, and whatever shape results."""
     return b.op(op.name, *inputs, *op.inputs[len(inputs) :], dtype=op.output.dtype, **op.attrs | attrs)
@@ -47,7 +41,9 @@ def again(b: Rewriter, op: Op, *inputs: Value, **attrs: Shape) -> Value:
 @RULES(*CONVOLUTIONS)
 def pad_beforehand(b: Rewriter, op: Op) -> Outcome:
     level, pad = b.target.level, op.attrs["pad"]
-    if not any(pad) or (max(*pad, *_extents(op)) <= level.kernel and max(op.attrs["stride"]) <= level.stride):
+    if not any(pad) or (
+        max(*pad, *kernel_extents(op)) <= level.kernel and max(op.attrs["stride"]) <= level.stride
+    ):
         return Declined("there is no padding, or the window is within the level")
     return again(b, op, b.pad(op.inputs[0], spatial_sides(pad), op.inputs[3]), pad=(0,) * len(pad))
 
@@ -68,7 +64,7 @@ def _one_position(b: Rewriter, op: Op, axis: int, position: int) -> Value:
 def split_positions(b: Rewriter, op: Op) -> Outcome:
     level, counts = b.target.level, op.output.shape[1:-1]
     axes = [axis for axis, stride in enumerate(op.attrs["stride"]) if stride > level.stride]
-    if op.name in POOLS and max(_extents(op)) > level.kernel:
+    if op.name in POOLS and max(kernel_extents(op)) > level.kernel:
         axes = [axis for axis in (0, 1) if counts[axis] > 1 or any(op.attrs["pad"][2 * axis : 2 * axis + 2])]
     if not axes:
         return Declined("the strides are within the level")
@@ -80,11 +76,8 @@ def split_positions(b: Rewriter, op: Op) -> Outcome:
 @RULES(*POOLS)
 def pool_as_reduction(b: Rewriter, op: Op) -> Outcome:
     x, dtype = op.inputs[0], op.output.dtype
-    if (
-        max(_extents(op)) <= b.target.level.kernel
-        or x.shape[1:3] != op.attrs["kernel"]
-        or any(op.attrs["pad"])
-    ):
+    is_global = x.shape[1:3] == op.attrs["kernel"] and not any(op.attrs["pad"])
+    if max(kernel_extents(op)) <= b.target.level.kernel or not is_global:
         return Declined("the kernel is within the level, or is not the whole input")
     if op.name == "max_pool2d":
         columns = b.op("reduce_max", x, axis=2, nan_mode=op.attrs["nan_mode"])
@@ -96,15 +89,14 @@ def pool_as_reduction(b: Rewriter, op: Op) -> Outcome:
     if input_zp is None or output_zp is None or dtype not in (I8, I16):
         return Declined("a zero point is not constant")
     total = b.reduce("reduce_sum", b.sub(b.cast(x, I32), int(input_zp[0])), (1, 2))
-    return rescale(
-        b, total, FixedScale(*reciprocal_scale(np.array([count]))), dtype, output_zp=int(output_zp[0])
-    )
+    scale = FixedScale(*reciprocal_scale(np.array([count])))
+    return rescale(b, total, scale, dtype, output_zp=int(output_zp[0]))
 
 
 @RULES(*CONVOLUTIONS)
 def split_taps(b: Rewriter, op: Op) -> Outcome:
     (x, weight, bias), limit = op.inputs[:3], b.target.level.kernel
-    axis = next((axis for axis, extent in enumerate(_extents(op)) if extent > limit), None)
+    axis = next((axis for axis, extent in enumerate(kernel_extents(op)) if extent > limit), None)
     if axis is None:
         return Declined("the kernel is within the level")
     taps, gap = kernel_shape(op)[axis], op.attrs["dilation"][axis]
@@ -118,9 +110,8 @@ def split_taps(b: Rewriter, op: Op) -> Outcome:
         count = min(step, taps - first)
         seen = b.slice_axis(x, 1 + axis, first * gap, span + (count - 1) * gap)
         filters = b.slice_axis(weight, axis + (op.name != "depthwise_conv2d"), first, count)
-        sums.append(
-            again(b, op, seen, filters, b.full([1], 0, bias.dtype) if first else bias, dilation=dilation)
-        )
+        own_bias = b.full([1], 0, bias.dtype) if first else bias
+        sums.append(again(b, op, seen, filters, own_bias, dilation=dilation))
     return reduce(b.add, sums)
 
 
