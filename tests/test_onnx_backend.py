@@ -50,3 +50,14 @@ def test_under_onnxs_own_runner():
     cases = onnx.backend.test.BackendTest(backend).test_cases["OnnxBackendNodeModelTest"]
     for name in ("add_bcast", "reshape_negative_dim", "slice_neg_steps", "top_k", "hannwindow_expanded"):
         getattr(cases(), f"test_{name}_cpu")()
+
+
+def test_a_dict_may_replace_an_initializer_that_is_listed_as_an_input():
+    text = "g (float[2, 3] x, float[3] w) => (y) { y = Mul(x, w) }"
+    prepared = backend.prepare(parse(text, constants={"w": X[0]}))
+    np.testing.assert_array_equal(prepared.run({"x": X, "w": X[1]})[0], X * X[1])
+    np.testing.assert_array_equal(prepared.run([X])[0], X * X[0])
+
+
+def test_a_sequence_input_is_refused_whatever_the_other_shapes():
+    assert not backend.is_compatible(parse("g (seq(float[n]) s, float[m] x) => (y) { y = Neg(x) }"))

@@ -18,9 +18,11 @@ import onnx
 from onnx import helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from tosaport.errors import ModelError, TosaportError, unknown_name
+from tosaport.errors import ModelError, TosaportError, refusing_whole_model, unknown_name
+from tosaport.frontends.onnx.boundary import declared_element
 from tosaport.frontends.onnx.decoding import declared_types
 from tosaport.frontends.onnx.limits import NEWEST_OPSET
+from tosaport.frontends.onnx.nodes import Declared
 from tosaport.frontends.onnx.problems import NeedsConstants
 from tosaport.ir import Array, Shape
 from tosaport.loading import load
@@ -31,32 +33,47 @@ _KEPT_PROGRAMS = 8
 _Frozen = tuple[str, np.dtype[Any], Shape, bytes]
 
 
+def _frozen(name: str, array: Array) -> _Frozen:
+    return name, array.dtype, array.shape, array.tobytes()
+
+
 class TosaportRep(BackendRep):
     """A prepared model. `stage` is the one to run, and `keywords` are options of `tosaport.load`."""
 
     def __init__(self, model: onnx.ModelProto, stage: str = "tosa", **keywords: Any) -> None:
+        if keywords.get("inputs"):
+            raise ModelError("the backend runs a model from its own inputs; cut it with tosaport.load")
         self._model, self._stage, self._keywords = model, stage, keywords
         self._fixed = dict(keywords.pop("constants", None) or {})
         self._shapes = dict(keywords.pop("shapes", None) or {})
-        constants = {*self._fixed, *(tensor.name for tensor in model.graph.initializer)}
-        self._names = [entry.name for entry in model.graph.input if entry.name not in constants]
+        graph = model.graph
+        stored = {
+            tensor.name for tensor in (*graph.initializer, *(s.values for s in graph.sparse_initializer))
+        }
+        unfixed = [entry.name for entry in graph.input if entry.name not in self._fixed]
+        self._names = [name for name in unfixed if name not in stored]
+        self._defaulted = stored.intersection(unfixed)
         self._parameters: set[str] = set()
         self._program = lru_cache(_KEPT_PROGRAMS)(self._convert)
-        declared = declared_types(model.graph)
-        types = [declared[name] for name in self._names if name in declared]
-        if len(types) == len(self._names) and all(t.is_static or t.kind != "tensor" for t in types):
-            self._try_converting(tuple(t.sizes for t in types), ())
+        declared = declared_types(graph)
+        types = {name: declared.get(name, Declared()) for name in self._names}
+        with refusing_whole_model():
+            for name, entry in types.items():
+                declared_element(name, entry)
+        if all(entry.is_static for entry in types.values()):
+            self._try_converting(tuple(entry.sizes for entry in types.values()), ())
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is an array, a list in the model's order, or a dict by name."""
+        """`inputs` is an array, a list in the model's order, or a dict by name.
+
+        A dict may also replace an initializer that the model lists as an input.
+        """
         feed = self._by_name(inputs)
         shapes = tuple(feed[name].shape for name in self._names)
         program = None
         while program is None:
-            parameters = [(name, feed[name]) for name in sorted(self._parameters)]
-            program = self._try_converting(
-                shapes, tuple((n, a.dtype, a.shape, a.tobytes()) for n, a in parameters)
-            )
+            frozen = sorted(self._parameters | self._defaulted.intersection(feed))
+            program = self._try_converting(shapes, tuple(_frozen(name, feed[name]) for name in frozen))
         outputs = program.run({port.name: feed[port.name] for port in program.inputs})
         names = self._keywords.get("outputs") or [entry.name for entry in self._model.graph.output]
         return namedtupledict("Outputs", names)(*(outputs[name] for name in names))
@@ -83,12 +100,12 @@ class TosaportRep(BackendRep):
             if len(arrays) != len(self._names):
                 raise ModelError(f"the model takes {len(self._names)} inputs; found {len(arrays)}")
             inputs = dict(zip(self._names, arrays, strict=True))
-        for name in inputs.keys() ^ set(self._names):
-            raise (
-                unknown_name("input", name, self._names)
-                if name in inputs
-                else ModelError(f'no data for "{name}"')
-            )
+        for name in inputs:
+            if name not in self._names and name not in self._defaulted:
+                raise unknown_name("input", name, self._names)
+        for name in self._names:
+            if name not in inputs:
+                raise ModelError(f'no data for "{name}"')
         return {name: np.asarray(data) for name, data in inputs.items()}
 
 
@@ -111,9 +128,8 @@ class TosaportBackend(Backend):
         if not cls.supports_device(device):
             raise ModelError(f'the backend runs on "CPU"; found "{device}"')
         # ONNX's test runner passes its tolerances along.
-        return TosaportRep(
-            model, **{key: value for key, value in kwargs.items() if key not in ("rtol", "atol")}
-        )
+        keywords = {key: value for key, value in kwargs.items() if key not in ("rtol", "atol")}
+        return TosaportRep(model, **keywords)
 
     @classmethod
     def run_node(

@@ -7,7 +7,6 @@ import random
 import resource
 import signal
 import sys
-import time
 import traceback
 from collections import Counter
 from functools import cache
@@ -104,14 +103,11 @@ def mutant(seed):
 
 def outcome(seed):
     """Anything but our own errors escapes."""
-    data, start = mutant(seed), time.process_time()
     try:
-        tosaport.load(data)
-        result = "converted"
+        tosaport.load(mutant(seed))
     except tosaport.TosaportError as error:
-        result = "refused" if error.exit_status == 3 else "rejected"
-    assert time.process_time() - start < MOST_SECONDS, f"seed {seed} took too long"
-    return result
+        return "refused" if error.exit_status == 3 else "rejected"
+    return "converted"
 
 
 def main(count=100_000, first=0):
@@ -119,11 +115,12 @@ def main(count=100_000, first=0):
         raise TimeoutError
 
     seeds()
+    outcome(first)  # imports take no part in the time limit
     resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
     signal.signal(signal.SIGVTALRM, give_up)
     counts = Counter()
     for seed in range(first, first + count):
-        signal.setitimer(signal.ITIMER_VIRTUAL, 2 * MOST_SECONDS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, MOST_SECONDS)
         try:
             counts[outcome(seed)] += 1
         except Exception as error:

@@ -14,7 +14,7 @@ from tests.support.onnx_small import (
     onnxruntime_outputs,
     parse,
     refusal_of,
-)  # fmt: skip
+)
 from tosaport import ModelError
 from tosaport.cli import main
 

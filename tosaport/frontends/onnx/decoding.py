@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Tensor
+from tosaport.frontends.onnx.limits import check_node_count
 from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import NO_ATTRIBUTES, Declared, GraphDef, Node
 from tosaport.frontends.onnx.ordering import in_order
@@ -61,12 +62,22 @@ class Model:
 def _header_and_graph(source: memoryview | pb.ModelProto) -> tuple[pb.ModelProto, Iterable[pb.GraphProto]]:
     """The graph comes in pieces, each of which is parsed when its turn comes."""
     if isinstance(source, memoryview):
-        header, pieces = split_model(source)
-        if pieces:
+        header, serialized = split_model(source)
+        if pieces := list(_within_node_limit(serialized)):
             return _parsed(pb.ModelProto, header), (_parsed(pb.GraphProto, piece) for piece in pieces)
     elif source.HasField("graph"):
+        check_node_count(len(source.graph.node))
         return source, [source.graph]
     raise ModelError("the file is not an ONNX model: it has no graph")
+
+
+def _within_node_limit(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Counting nodes is far quicker than decoding them."""
+    count = 0
+    for piece in pieces:
+        count += len(_parsed(pb.GraphProto, piece).node)
+        check_node_count(count)
+        yield piece
 
 
 def _parsed(kind: type[_Message], data: bytes) -> _Message:

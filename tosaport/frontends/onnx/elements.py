@@ -31,7 +31,7 @@ from tosaport.ir import (
     Value,
     constant,
     numpy_dtype,
-)  # fmt: skip
+)
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import run_time_dtype
 

@@ -10,6 +10,7 @@ from tosaport.ir import Shape
 
 NEWEST_OPSET = 29
 OLDEST_OPSET = 7
+NEWEST_ML_OPSET = 5
 
 MAX_RANK = 32
 MAX_ELEMENTS = (1 << 31) - 1

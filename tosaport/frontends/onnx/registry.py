@@ -22,7 +22,6 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -87,7 +86,7 @@ def _input(parameter: inspect.Parameter) -> Input:
     return Input(parameter.name, parameter.annotation.removesuffix(" | None"), parameter.default)
 
 
-_OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
+_OPERATORS: dict[tuple[str, str], list[Operator]] = {}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -98,7 +97,7 @@ def onnx_op(
 
     def enter(function: _Function) -> _Function:
         for name in names:
-            versions = _OPERATORS[domain, name]
+            versions = _OPERATORS.setdefault((domain, name), [])
             assert all(version.since != since for version in versions), f"{name}-{since} is entered twice"
             versions.append(Operator(name, domain, since, function, limits))
             versions.sort(key=lambda version: version.since)
@@ -112,7 +111,7 @@ def operators() -> dict[tuple[str, str], list[Operator]]:
     """The versions of every operator, oldest first, by domain and name."""
     for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
         importlib.import_module(module.name)
-    return dict(_OPERATORS)
+    return _OPERATORS
 
 
 def find_operator(node: Node) -> Operator | None:

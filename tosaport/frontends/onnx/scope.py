@@ -18,7 +18,7 @@ from tosaport.frontends.onnx.half_precision import HalfPrecision
 from tosaport.frontends.onnx.nodes import GraphDef, Node
 from tosaport.frontends.onnx.ordering import needed_nodes
 from tosaport.frontends.onnx.quantized.record import QuantizedRecord
-from tosaport.frontends.onnx.registry import find_operator
+from tosaport.frontends.onnx.registry import ML_DOMAIN, find_operator
 from tosaport.frontends.onnx.schemas import find_schema
 from tosaport.frontends.onnx.unsupported import why_unsupported
 from tosaport.frontends.options import LoadOptions
@@ -137,6 +137,8 @@ class Scope:
             return
         if not node.domain:
             _check_opset(node)
+        if node.domain == ML_DOMAIN and node.opset > limits.NEWEST_ML_OPSET:
+            raise Refusal(f"opset {node.opset} of {ML_DOMAIN} is newer than tosaport")
         if find_operator(node) is None and (refusal := why_unsupported(node)):
             raise refusal
 

@@ -6,7 +6,7 @@ Parsing it whole would copy every weight, and hold all the nodes at once in the 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.messages import pb
@@ -26,20 +26,19 @@ _WAYS_TO_TENSORS = {
 _RAW_FIELDS = (pb.TensorProto.RAW_DATA_FIELD_NUMBER, pb.TensorProto.FLOAT_DATA_FIELD_NUMBER)
 
 
-def split_model(data: memoryview) -> tuple[bytes, list[bytes]]:
+def split_model(data: memoryview) -> tuple[bytes, Iterator[bytes]]:
     """The model without its graph, and the graph as pieces that protobuf's merging would join.
 
     In these, each large tensor is external data that has no location: a span of `data` itself.
     """
-    rest, pieces = [], []
+    rest, graphs = [], []
     for number, first, content, last in _fields(data, 0, len(data)):
         if number == pb.ModelProto.GRAPH_FIELD_NUMBER:
-            fields = _stripped_fields(data, content, last, "graph", 1)
-            while piece := b"".join(islice(fields, _FIELDS_IN_A_PIECE)):
-                pieces.append(piece)
+            graphs.append(_stripped_fields(data, content, last, "graph", 1))
         else:
             rest.append(data[first:last])
-    return b"".join(rest), pieces
+    fields = chain.from_iterable(graphs)
+    return b"".join(rest), iter(lambda: b"".join(islice(fields, _FIELDS_IN_A_PIECE)), b"")
 
 
 def _stripped_fields(

@@ -20,7 +20,7 @@ from tosaport.tosa_builder.recipes.elementwise import (
     logical_and,
     negated_where,
     not_equal,
-)  # fmt: skip
+)
 from tosaport.tosa_builder.recipes.rounding import round_to_bits
 
 _REMAINDER_STEPS = 11

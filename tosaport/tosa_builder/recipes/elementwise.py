@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tosaport.ir import F32, I32, Value
+from tosaport.ir import F32, I32, Array, Value
 from tosaport.tosa.numerics import widened as widened_array
 from tosaport.tosa_builder.builder import Builder, Operand
-from tosaport.tosa_builder.emitter import FOLD_GROWTH_LIMIT
+from tosaport.tosa_builder.emitter import is_small_enough_to_fold
 
 Recipe: TypeAlias = Callable[..., Value]
 
@@ -37,7 +37,7 @@ def elementwise(fold: Callable[..., Any] | None = None) -> Callable[[Recipe], Re
             values = b.aligned(*operands)
             dtype = values[0].dtype
             arrays = [value.data for value in values if value.data is not None]
-            if fold is not None and len(arrays) == len(values) and _is_small_enough(values):
+            if fold is not None and len(arrays) == len(values) and _is_small_enough(arrays):
                 with np.errstate(all="ignore"):
                     return b.const(fold(*map(widened_array, arrays)), dtype)
             return b.cast(recipe(b, *(widened(b, value) for value in values), **options), dtype)
@@ -47,9 +47,8 @@ def elementwise(fold: Callable[..., Any] | None = None) -> Callable[[Recipe], Re
     return decorate
 
 
-def _is_small_enough(values: Sequence[Value]) -> bool:
-    size = math.prod(np.broadcast_shapes(*(value.shape for value in values)))
-    return size <= max(FOLD_GROWTH_LIMIT, *(value.size for value in values))
+def _is_small_enough(arrays: Sequence[Array]) -> bool:
+    return is_small_enough_to_fold(np.broadcast(*arrays).size, arrays)
 
 
 def logical_and(b: Builder, *conditions: Value) -> Value:

@@ -19,7 +19,7 @@ from tosaport.tosa_builder.recipes.elementwise import (
     logical_or,
     negated_where,
     polynomial,
-)  # fmt: skip
+)
 from tosaport.tosa_builder.recipes.rounding import is_odd
 
 _LARGEST_MULTIPLIED_OUT = 16

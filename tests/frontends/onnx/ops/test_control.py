@@ -1,7 +1,5 @@
 """If, Loop, Scan, functions and sequences against onnxruntime and the TOSA reference model."""
 
-import time
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -17,6 +15,7 @@ from tests.support.onnx_small import (
     sample,
 )
 from tests.support.tosa_judges import assert_strict_tosa, run_reference_by_name
+from tests.support.work import calls_made
 
 X = np.array([1, -2, 3], "f4")
 
@@ -236,9 +235,9 @@ def test_loops_nested_too_deep_are_refused_quickly():
         inner = f"b (int64 i{n}, bool c{n}, float[3] s{n - 1}) => (c{n}, t{n - 1}) {{ {body} }}"
         body = f"t{n} = Loop(count, , s{n}) <body = {inner}>"
     model = parse(f"g (float[3] s25) => (t25) {{ {body} }}", constants={"count": np.array(2)})
-    start = time.process_time()
-    assert "loops nest more than 6 deep" in str(refusal_of(model))
-    assert time.process_time() - start < 2
+    calls, refusal = calls_made(refusal_of, model)
+    assert "loops nest more than 6 deep" in str(refusal)
+    assert calls < 2_000_000
 
 
 @pytest.mark.parametrize("count", [2, 2000])
@@ -302,3 +301,27 @@ def test_a_body_may_declare_its_counter_as_a_vector():
         }>
     }"""
     assert_like_onnxruntime(parse(text, constants={"count": np.array(3)}), {"x": X})
+
+
+@pytest.mark.parametrize("condition", [True, False])
+def test_branches_may_give_sequences_empty_tensors_and_one_shape(condition):
+    text = """g (bool c, float[3] x) => (y) {
+        parts, none, shape = If(c) <
+            then_branch = t () => (a, b, s) {
+                a = SequenceConstruct(x, x)  b = Slice(x, zero, zero)  s = Shape(x)
+            },
+            else_branch = e () => (p, q, r) {
+                n = Neg(x)  p = SequenceConstruct(n, x)  q = Slice(n, zero, zero)  r = Shape(n)
+            }
+        >
+        whole = ConcatFromSequence<axis=0>(parts)  same = Concat<axis=0>(whole, none)  y = Tile(same, shape)
+    }"""
+    feed = {"c": np.array(condition), "x": X}
+    assert_judges_agree(assert_like_onnxruntime(parse(text, constants={"zero": np.array([0])}), feed), feed)
+
+
+def test_unbind_drops_its_axis_and_takes_a_run_time_position():
+    text = """g (float[3, 1] x, int64 i) => (y) {
+        rows = SplitToSequence<keepdims=0>(x, one)  y = SequenceAt(rows, i)
+    }"""
+    assert_like_onnxruntime(parse(text, constants={"one": np.array(1)}), {"x": X[:, None], "i": np.array(-2)})

@@ -21,7 +21,7 @@ from tests.support.onnx_small import (
     refusal_of,
     sample,
     shapes,
-)  # fmt: skip
+)
 
 SPECIALS = np.array(
     [0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5, 1e-20, -1e20, np.inf, -np.inf, np.nan], "f4"
@@ -176,11 +176,12 @@ def test_cast_of_every_float16_to_a_small_float(name, saturate):
         "c = Constant<value_float=41.0>()\n q = Div(x, c)\n z = Floor(q)",
         "q = Div(x, y)\n z = local.Whole(q)",
         "q = local.Ratio(x, y)\n z = Floor(q)",
+        "q = Div(x, y)\n z = ArgMax<axis=1>(q)",
     ],
 )
 def test_a_quotient_or_root_that_is_rounded_is_exact(body):
     model = parse(f"""
-        g (float[60, 200] x, float[200] y) => (float[?, ?] z) {{ {body} }}
+        g (float[60, 200] x, float[200] y) => (z) {{ {body} }}
         <domain: "local", opset_import: ["" : 21]> Whole (a) => (b) {{ b = Floor(a) }}
         <domain: "local", opset_import: ["" : 21]> Ratio (a, b) => (c) {{ c = Div(a, b) }}
     """)
@@ -257,3 +258,12 @@ def test_an_integer_that_needs_float64_to_be_divided_is_reported():
     assert any("in float32" in note for note in program.notes)
     with pytest.raises(tosaport.RunError, match='node "d"'):
         program.run({"x": [999_999_999]})
+
+
+@pytest.mark.parametrize(
+    "last", ["y = Acos(q)", "d = Sub(one, q)  y = Sqrt(d)", "d = Sub(q, one)  y = Sqrt(d)"]
+)
+def test_a_quotient_of_one_stays_at_the_edge_of_a_domain(last):
+    text = f"g (float[3000] x) => (y) {{ s = Mul(x, x)  r = Sqrt(s)  q = Div(x, r)  {last} }}"
+    model = parse(text, constants={"one": np.float32(1)})
+    assert_like_onnxruntime(model, {"x": np.arange(1, 3001, dtype="f4")})

@@ -15,7 +15,7 @@ from tests.support.onnx_small import (
     one_node,
     sample,
     shapes,
-)  # fmt: skip
+)
 
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 

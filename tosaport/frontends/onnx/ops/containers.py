@@ -1,4 +1,4 @@
-"""Sequences and optionals. They exist only while converting, so lengths and positions must be constant."""
+"""Sequences and optionals. They exist only while converting, so their lengths must be constant."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_index
+from tosaport.frontends.onnx.binding import not_constant
 from tosaport.frontends.onnx.elements import Item, Tensor, Tensors
 from tosaport.frontends.onnx.limits import check_parts
-from tosaport.frontends.onnx.nodes import Declared
+from tosaport.frontends.onnx.nodes import Declared, Node
 from tosaport.frontends.onnx.registry import onnx_op
-from tosaport.ir import Array
+from tosaport.ir import Array, Value
 from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.indexing import gather
 from tosaport.tosa_builder.recipes.slicing import split, stack, with_size
 
 
@@ -36,9 +38,14 @@ def sequence_length(b: Builder, sequence: Tensors) -> Tensor:
     return Tensor.from_array(np.array(len(sequence), np.int64))
 
 
-@onnx_op("SequenceAt", since=11)
-def sequence_at(b: Builder, sequence: Tensors, position: int) -> Tensor:
-    return sequence[_position(position, len(sequence))]
+@onnx_op("SequenceAt", since=11, limits="a run-time position needs tensors of one shape")
+def sequence_at(b: Builder, sequence: Tensors, position: Value, *, node: Node) -> Tensor:
+    position = b.reshape(position, ())
+    if position.data is not None:
+        return sequence[_position(int(position.data), len(sequence))]
+    if len({tensor.shape for tensor in sequence}) != 1:
+        raise not_constant(node.inputs[1:], position=position)
+    return sequence[0].holding(gather(b, stack(b, [tensor.value for tensor in sequence], 0), position, 0))
 
 
 @onnx_op("SequenceInsert", since=11)
@@ -62,11 +69,15 @@ def split_to_sequence(
         lengths = sizes.tolist()
     else:
         step = 1 if sizes is None else int(sizes)
+        if step < 1:
+            raise ModelError(f"the parts must have a positive size; found {step}")
         starts = range(0, x.shape[axis], step)
         check_parts(len(starts))
         lengths = [min(step, x.shape[axis] - start) for start in starts]
     parts = split(b, x.value, axis, lengths)
-    if sizes is None and not keepdims:
+    # ONNX's text ignores keepdims if there are sizes. But PyTorch's unbind gives the one size 1, and
+    # onnxruntime drops the axis then too.
+    if not keepdims and (sizes is None or sizes.tolist() == 1):
         parts = [b.reshape(part, with_size(x.shape, axis)) for part in parts]
     return tuple(map(x.holding, parts))
 

@@ -76,9 +76,8 @@ def _matches(b: Builder, x: Value, keys: Value) -> Value:
     return logical_or(b, b.equal(column, keys), logical_and(b, is_nan(b, column), is_nan(b, keys)))
 
 
-@onnx_op("OneHotEncoder", domain=ML_DOMAIN, limits="no strings")
+@onnx_op("OneHotEncoder", domain=ML_DOMAIN, limits="no strings; an unknown category always gives zeros")
 def one_hot_encoder(b: Builder, x: Value, *, cats_int64s: Ints, zeros: int = 1) -> Tensor:
-    """Without `zeros`, an unknown category is an error in the source. Here it gives zeros all the same."""
     return Tensor(b.cast(_matches(b, convert(b, x, I64), b.const(cats_int64s, I64)), F32), FLOAT)
 
 
