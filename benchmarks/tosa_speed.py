@@ -1,6 +1,6 @@
 """CPU seconds for each pass over a TOSA graph, at two sizes, to show that all grow linearly.
 
-Usage: python benchmarks/tosa_speed.py [OPS ...]
+Usage: python -m benchmarks.tosa_speed [OPS ...]
 """
 
 import io

@@ -12,7 +12,7 @@ from tosaport.errors import RunError
 from tosaport.ir import I32, Array, DType
 from tosaport.tosa.numerics import Scaling, by_tiles, extremes, require_fits, require_range, unsigned
 
-_ROW_ELEMENTS = 1 << 14
+_ROW_ELEMENTS = 1 << 13
 _FLOATS_PAY_FROM = 1 << 6
 _F64_EXACT_BITS = 53
 
@@ -66,7 +66,8 @@ class Requantizer:
 
 
 def zero_point_of(zero_point: Array, is_unsigned: bool) -> int:
-    return int((unsigned(zero_point) if is_unsigned else zero_point).item())
+    number: int = (unsigned(zero_point) if is_unsigned else zero_point).item()
+    return number
 
 
 class _Output(NamedTuple):
