@@ -6,14 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.work import assert_linear, calls_made
-from tosaport.ir import F32, I8, Module, Quantization, SourceTensor
+from tosaport.ir import F32, I8, I16, Module, Quantization, SourceTensor
 from tosaport.runtime.tosa import TosaExecutor
 from tosaport.tosa.verifier import verify
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import convolve, fully_connected
+from tosaport.tosa_builder.recipes.matmul import matmul
+from tosaport.tosa_builder.recipes.pooling import max_pool
 from tosaport.tosa_builder.recipes.rescale import FixedScale, rescale
 from tosaport.tosa_builder.recipes.slicing import slice_along, take
 from tosaport.tosa_builder.recipes.softmax import softmax
+from tosaport.tosa_builder.recipes.tables import tabulate
 from tosaport.tosa_builder.recipes.window import Window
 from tosaport.transforms.layout import make_channels_last, remove_transposes
 
@@ -169,6 +172,14 @@ def test_a_chain_of_views_takes_linear_time(step):
     assert_linear(calls, 120)
 
 
+def rounded(b, x):
+    return b.cast(b.mul(x, 4), I8)
+
+
+def is_positive(b, x):
+    return b.greater(b.reduce("reduce_max", x, range(x.rank), keepdims=False), 0)
+
+
 def random_step(b, rng, x, earlier):
     axis = rng.randrange(x.rank)
     alike = [value for value in earlier if value.shape == x.shape]
@@ -190,6 +201,22 @@ def random_step(b, rng, x, earlier):
         lambda: take(b, x, axis, np.array(rng.choices(range(x.shape[axis]), k=11))),
         lambda: fully_connected(b, b.reshape(x, (x.shape[0], -1)), weights(b, 4, x.size // x.shape[0]), None),
         lambda: b.reshape(x, split) if x.rank < 5 else x,
+        lambda: b.reshape(x, rng.sample(x.shape, x.rank)),
+        lambda: b.select(b.greater(rng.choice(alike), weights(b, x.shape[-1])), x, 0.25),
+        lambda: b.cast(b.op("argmax", rounded(b, x), axis=axis), F32) if x.rank > 1 else x,
+        lambda: b.cast(
+            rescale(b, rounded(b, x), FixedScale.nearest(1 / np.arange(2, x.shape[-1] + 2)), I8), F32
+        ),
+        lambda: b.cast(tabulate(b, rounded(b, x), np.negative, rng.choice((I8, I16))), F32),
+        lambda: matmul(b, x, weights(b, x.shape[-1], 3)),
+        lambda: (
+            max_pool(b, x, Window.valid((2,) * (x.rank - 2)).same_padded(x.shape[1:-1])) if x.rank > 2 else x
+        ),
+        lambda: b.cond_if(
+            is_positive(b, x),
+            lambda b: [b.move_axis(x, axis, 0)],
+            lambda b: [b.move_axis(b.negate(x), axis, 0)],
+        )[0],
     ]
     return rng.choice(steps)() if x.size < 2000 else b.slice_axis(x, axis, 0, 1)
 

@@ -153,9 +153,16 @@ def conv_transpose(
 
 
 def _cropping_window(
-    spatial: Shape, kernel: Shape, *, strides: Ints = (), dilations: Ints = (), pads: Ints = (),
-    auto_pad: str = "NOTSET", output_padding: Ints = (), output_shape: Ints = (),
-) -> Window:  # fmt: skip
+    spatial: Shape,
+    kernel: Shape,
+    *,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+    auto_pad: str = "NOTSET",
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+) -> Window:
     window = plain_window(kernel, strides, dilations, () if auto_pad == "VALID" else pads)
     if min(output_padding, default=0) < 0 or len(output_padding) not in (0, len(kernel)):
         raise ModelError(f"output_padding needs {len(kernel)} sizes of at least 0; found {output_padding}")

@@ -131,10 +131,17 @@ class Resizing(NamedTuple):
 
     @classmethod
     def _decode(
-        cls, shape: Shape, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None,
-        *, axes: Ints = (), coordinate_transformation_mode: str = "half_pixel",
-        keep_aspect_ratio_policy: str = "stretch", **options: Any,
-    ) -> Resizing:  # fmt: skip
+        cls,
+        shape: Shape,
+        roi: Array | None = None,
+        scales: Array | None = None,
+        sizes: Array | None = None,
+        *,
+        axes: Ints = (),
+        coordinate_transformation_mode: str = "half_pixel",
+        keep_aspect_ratio_policy: str = "stretch",
+        **options: Any,
+    ) -> Resizing:
         chosen = axis_indices(axes, len(shape)) or list(range(len(shape)))
         extents = _extents([shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
         crops = coordinate_transformation_mode == "tf_crop_and_resize" and roi is not None and roi.size

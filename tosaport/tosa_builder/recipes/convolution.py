@@ -24,9 +24,16 @@ def unfinished(accumulator: Value, _: slice) -> Value:
 
 
 def convolve(
-    b: Builder, x: Value, weight: Value, bias: Value | None, window: Window,
-    *, input_zp: int = 0, weight_zp: int = 0, finish: Finish = unfinished,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    window: Window,
+    *,
+    input_zp: int = 0,
+    weight_zp: int = 0,
+    finish: Finish = unfinished,
+) -> Value:
     """`x` is (N, *spatial, C) and `weight` is (O, *kernel, C / groups)."""
     if x.rank == 3:
         x, weight = (with_unit_height(b, value) for value in (x, weight))
@@ -100,9 +107,16 @@ def without_unit_height(b: Builder, x: Value) -> Value:
 
 
 def convolve_transposed(
-    b: Builder, x: Value, weight: Value, bias: Value | None, window: Window,
-    *, input_zp: int = 0, weight_zp: int = 0, finish: Finish = unfinished,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    window: Window,
+    *,
+    input_zp: int = 0,
+    weight_zp: int = 0,
+    finish: Finish = unfinished,
+) -> Value:
     """Operands are as for `convolve`. The full result has (size - 1) * stride + extent elements along
     each axis; `window.padding` crops that, and a negative amount extends it."""
     if x.rank == 3:
@@ -155,9 +169,15 @@ def spread_out(b: Builder, x: Value, axis: int, step: int, fill: float = 0) -> V
 
 
 def fully_connected(
-    b: Builder, x: Value, weight: Value, bias: Value | None,
-    *, input_zp: int = 0, weight_zp: int = 0, finish: Finish = unfinished,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    input_zp: int = 0,
+    weight_zp: int = 0,
+    finish: Finish = unfinished,
+) -> Value:
     """(..., C) times `weight` (O, C) transposed, as the 1x1 convolution that NPUs run best."""
     outputs, channels = weight.shape
     rows, filters = b.reshape(x, (1, 1, -1, channels)), b.reshape(weight, (outputs, 1, 1, channels))

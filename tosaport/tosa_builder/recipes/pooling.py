@@ -32,9 +32,14 @@ def max_pool(b: Builder, x: Value, window: Window) -> Value:
 
 
 def average_pool(
-    b: Builder, x: Value, window: Window,
-    *, counted_padding: Sequence[tuple[int, int]] | None = None, input_zp: int = 0, output_zp: int = 0,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Value,
+    window: Window,
+    *,
+    counted_padding: Sequence[tuple[int, int]] | None = None,
+    input_zp: int = 0,
+    output_zp: int = 0,
+) -> Value:
     """The divisor counts input elements, and as much of the window's padding as `counted_padding` names.
 
     Integers round as AVG_POOL2D does, and need a window that it can take.

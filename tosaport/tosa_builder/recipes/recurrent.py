@@ -35,9 +35,14 @@ def tanh(b: Builder, x: Value) -> Value:
 
 
 def run_sequence(
-    b: Builder, inputs: Value, states: Sequence[Value], step: Step,
-    *, reverse: bool = False, lengths: Value | None = None,
-) -> tuple[Value, list[Value]]:  # fmt: skip
+    b: Builder,
+    inputs: Value,
+    states: Sequence[Value],
+    step: Step,
+    *,
+    reverse: bool = False,
+    lengths: Value | None = None,
+) -> tuple[Value, list[Value]]:
     """Runs `step` over (T, N, K). Gives the (T, N, H) outputs, in the inputs' order, and the last states.
 
     Past an entry's length, of the (N,) `lengths`, its states stand still and its output is zero.

@@ -51,10 +51,16 @@ def test_attention_with_a_past(rng, batch, length, past, unidirectional):
 def test_multi_head_attention(rng, batch, length, past, unidirectional):
     total = past + length
     model = fused(
-        "MultiHeadAttention", *normal(rng, 3, batch, length, 8), sometimes(rng, Const(normal(rng, 24))),
-        some_mask(rng, batch, length, total), sometimes(rng, normal(rng, 1, 2, length, total)),
-        *normal(rng, 2, batch, 2, past, 4), outputs=3, num_heads=2, unidirectional=unidirectional,
-    )  # fmt: skip
+        "MultiHeadAttention",
+        *normal(rng, 3, batch, length, 8),
+        sometimes(rng, Const(normal(rng, 24))),
+        some_mask(rng, batch, length, total),
+        sometimes(rng, normal(rng, 1, 2, length, total)),
+        *normal(rng, 2, batch, 2, past, 4),
+        outputs=3,
+        num_heads=2,
+        unidirectional=unidirectional,
+    )
     assert_like_onnxruntime(*model, atol=1e-5)
 
 
@@ -87,10 +93,14 @@ def test_rotary_embedding(rng, length, is_in_heads, interleaved, turned):
 GROUPED_ATTRIBUTES = st.fixed_dictionaries(
     {"do_rotary": flags},
     optional={
-        "rotary_interleaved": flags, "smooth_softmax": flags, "local_window_size": sizes, "causal": flags,
-        "scale": st.just(0.3), "softcap": st.just(1.5),
+        "rotary_interleaved": flags,
+        "smooth_softmax": flags,
+        "local_window_size": sizes,
+        "causal": flags,
+        "scale": st.just(0.3),
+        "softcap": st.just(1.5),
     },
-).filter(lambda attrs: attrs.get("causal", 1) or "local_window_size" not in attrs)  # fmt: skip
+).filter(lambda attrs: attrs.get("causal", 1) or "local_window_size" not in attrs)
 
 
 @given(generators, sizes, st.integers(0, 3), st.integers(0, 2), flags, GROUPED_ATTRIBUTES)
@@ -103,10 +113,20 @@ def test_group_query_attention(rng, length, past, spare, is_packed, attrs):
     positions = sometimes(rng, rng.integers(0, 7, (batch, length))) if attrs["do_rotary"] else None
     addend = normal(rng, batch, 1, length, total)
     model, feed = fused(
-        "GroupQueryAttention", *([np.concatenate(parts, 2), None, None] if is_packed else parts), *cache,
-        last, Const(np.int32(total)), *tables, positions, sometimes(rng, addend),
-        sometimes(rng, normal(rng, 4)), outputs=3, num_heads=4, kv_num_heads=2, **attrs,
-    )  # fmt: skip
+        "GroupQueryAttention",
+        *([np.concatenate(parts, 2), None, None] if is_packed else parts),
+        *cache,
+        last,
+        Const(np.int32(total)),
+        *tables,
+        positions,
+        sometimes(rng, addend),
+        sometimes(rng, normal(rng, 4)),
+        outputs=3,
+        num_heads=4,
+        kv_num_heads=2,
+        **attrs,
+    )
     program, expected = tosaport.load(model), onnxruntime_outputs(model, feed)
     found = program.run({port.name: feed[port.name] for port in program.inputs})
     if "local_window_size" in attrs:

@@ -168,12 +168,12 @@ def test_dynamic_lstm(net):
     per_gate = net.pick((count,), (count, 12))
     parameters = np.float32(net.rng.uniform(1, 3, per_gate) / 200), np.zeros(per_gate, np.int8)
     operands = (
-        net.input(net.normal(4, 1, 5)),
+        net.input(net.normal(4, 2, 5)),
         net.integers(np.int8, count, 5, 12),
         net.integers(np.int8, count, 3, 12),
     )
     attrs = {"hidden_size": 3, "direction": "bidirectional" if count == 2 else net.pick("forward", "reverse")}
-    rest = net.normal(count, 24), None, None, None, None, *parameters, *parameters
+    rest = net.normal(count, 24), anyhow(net, np.int32([2, 2])), None, None, None, *parameters, *parameters
     net.assert_matches(*net.DynamicQuantizeLSTM(*operands, *rest, outputs=3, domain=MICROSOFT, **attrs))
 
 

@@ -34,9 +34,15 @@ def quick_gelu(b: Builder, x: Wide, *, alpha: float = 1.702) -> Value:
 
 @onnx_op("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_normalization(
-    b: Builder, x: Wide, skip: Wide, gamma: Wide, beta: Wide | None = None, bias: Wide | None = None,
-    *, epsilon: float = 1e-12,
-) -> list[Value | Refusal]:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    skip: Wide,
+    gamma: Wide,
+    beta: Wide | None = None,
+    bias: Wide | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value | Refusal]:
     total = _skip_sum(b, x, skip, bias)
     scaled = b.mul(standardize(b, total, [x.rank - 1], epsilon), gamma)
     return [scaled if beta is None else b.add(scaled, beta), *_training_outputs(), total]
@@ -60,9 +66,16 @@ def _training_outputs() -> list[Refusal]:
 
 @onnx_op("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
 def fused_matmul(
-    b: Builder, left: Wide, right: Wide,
-    *, alpha: float = 1.0, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0,
-) -> Value:  # fmt: skip
+    b: Builder,
+    left: Wide,
+    right: Wide,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
     def oriented(x: Value, batch_is_inside: int, is_transposed: int) -> Value:
         x = b.move_axis(x, 0, -2) if batch_is_inside else x
         return b.move_axis(x, -1, -2) if is_transposed and x.rank > 1 else x
@@ -72,9 +85,17 @@ def fused_matmul(
 
 @onnx_op("FusedConv", domain=MICROSOFT)
 def fused_convolution(
-    b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None = None, addend: Tensor | None = None,
-    *, activation: str = "", activation_params: tuple[float, ...] = (), scope: Scope, **attrs: Any,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    addend: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: tuple[float, ...] = (),
+    scope: Scope,
+    **attrs: Any,
+) -> Tensor:
     result = _standard(scope, "Conv", x, weight, bias, **attrs)
     result = result if addend is None else _standard(scope, "Add", result, addend)
     if not activation:

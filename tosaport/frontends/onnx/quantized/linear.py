@@ -12,6 +12,7 @@ from tosaport.frontends.onnx.channels_first import softmax_axes
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized import averages
 from tosaport.frontends.onnx.quantized.grid import Quantized, StaysFloat
+from tosaport.frontends.onnx.quantized.kinds import POINTWISE, selected_inputs
 from tosaport.frontends.onnx.quantized.normalization import standardized
 from tosaport.frontends.onnx.quantized.operands import Operands
 from tosaport.frontends.onnx.quantized.products import PRODUCTS, constant_bias, product
@@ -45,6 +46,8 @@ def _linear_form(operands: Operands, name: str) -> Sum:
             return linear_form(operands, node.inputs[0])
         if node.op_type == "DequantizeLinear":
             operands.exact(name)  # says why not
+        if node.op_type not in _FORMS and (node.op_type in POINTWISE or selected_inputs(node)):
+            raise StaysFloat(f'"{name}" is not quantized')
         if node.op_type not in _FORMS or name != node.outputs[0]:
             raise StaysFloat(f"{node.op_type} has no integer form here")
         total = _FORMS[node.op_type](operands, node)

@@ -38,10 +38,9 @@ def standardized(
     floor = math.sqrt(epsilon) * stretch / float(x.scale)
     if not floor < (1 << _BITS) - 1:
         raise StaysFloat(f"its epsilon of {epsilon:g} does not fit its scale")
-    deviations = centered(b, x.value, x.zero_point)
-    if subtracts_mean:
-        deviations = b.sub(b.mul(deviations, length), b.reduce("reduce_sum", deviations, axes))
-    deviations, lifted_floor = _lifted(b, deviations, floor, axes)
+    deviations, largest = _deviations(b, x, axes, stretch, subtracts_mean)
+    bits, lifted_floor = _headroom(b, largest, floor)
+    deviations = shift_left(b, deviations, bits)
     mantissa, quadruplings = _sum_of_squares(b, deviations, lifted_floor, axes, length)
     products = b.mul(deviations, _inverse_root(b, mantissa), shift=_BITS)
     result = shift_right(b, products, b.sub(_MOST_QUADRUPLINGS, quadruplings), round=True)
@@ -49,13 +48,26 @@ def standardized(
     return Integers(result, np.asarray(math.sqrt(length) * 2**-27.5), 1 << 28)
 
 
-def _lifted(b: Builder, deviations: Value, floor: float, axes: Sequence[int]) -> tuple[Value, Value]:
-    """Both times each row's own power of two. `floor` is the root of epsilon, in the deviations' units."""
+def _deviations(
+    b: Builder, x: Integers, axes: Sequence[int], stretch: int, subtracts_mean: bool
+) -> tuple[Value, Value]:
+    """Times `stretch`, which makes them whole; and the size of each row's largest.
+
+    The extremes are found before widening, as some NPUs cannot find those of an i32.
+    """
+    extremes = b.reduce("reduce_max", x.value, axes), b.reduce("reduce_min", x.value, axes)
+    deviations, most, least = (centered(b, value, x.zero_point) for value in (x.value, *extremes))
+    if subtracts_mean:
+        total = b.reduce("reduce_sum", deviations, axes)
+        deviations, most, least = (b.sub(b.mul(value, stretch), total) for value in (deviations, most, least))
+    return deviations, b.maximum(most, b.sub(0, least))
+
+
+def _headroom(b: Builder, largest: Value, floor: float) -> tuple[Value, Value]:
+    """How far each row may be shifted left, and `floor`, the root of epsilon, shifted so."""
     least = max(math.ceil(floor), 1)
-    largest = b.maximum(b.reduce("reduce_max", b.op("abs", deviations), axes), least)
-    bits, most_bits = b.sub(b.op("clz", largest), 32 - _BITS), _BITS - least.bit_length()
-    lifted_floor = shift_right(b, round(math.ldexp(floor, most_bits)), b.sub(most_bits, bits))
-    return shift_left(b, deviations, bits), lifted_floor
+    bits, most_bits = b.sub(b.op("clz", b.maximum(largest, least)), 32 - _BITS), _BITS - least.bit_length()
+    return bits, shift_right(b, round(math.ldexp(floor, most_bits)), b.sub(most_bits, bits))
 
 
 def _sum_of_squares(

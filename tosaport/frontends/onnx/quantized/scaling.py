@@ -20,9 +20,17 @@ MOST_LOSS = 1 / 8
 
 
 def scaled(
-    b: Builder, x: Value, factors: Array, bounds: Array | int, dtype: DType,
-    *, input_zp: int = 0, output_zp: int = 0, limit: int = SATURATING, step: int = 1,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Value,
+    factors: Array,
+    bounds: Array | int,
+    dtype: DType,
+    *,
+    input_zp: int = 0,
+    output_zp: int = 0,
+    limit: int = SATURATING,
+    step: int = 1,
+) -> Value:
     """(x - input_zp) * factors + output_zp, saturated to `dtype`.
 
     `bounds` limit |x - input_zp|, for an i48 by channel. `factors` broadcast to the shape of `x`. A product

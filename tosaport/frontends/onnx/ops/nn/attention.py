@@ -27,9 +27,18 @@ UNFUSE = "convert the model as it was before onnxruntime fused it"
 
 
 def attend(
-    b: Builder, queries: Value, keys: Value, values: Value, mask: Value | None, addend: Value | None,
-    *, past_length: int, scale: float = 0.0, unidirectional: int = 0, mask_filter_value: float = -10000.0,
-) -> Value:  # fmt: skip
+    b: Builder,
+    queries: Value,
+    keys: Value,
+    values: Value,
+    mask: Value | None,
+    addend: Value | None,
+    *,
+    past_length: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+) -> Value:
     """The first `past_length` keys come before the first query."""
     scores = scaled_scores(b, queries, keys, scale)
     batch, _, length, total = scores.shape
@@ -66,10 +75,19 @@ def appended(b: Builder, past: Value | None, new: Value) -> Value:
 
 @onnx_op("MultiHeadAttention", domain=MICROSOFT, limits="no packed inputs or shared cache buffer")
 def multi_head_attention(
-    b: Builder, query: Wide, key: Wide | None = None, value: Wide | None = None, bias: Wide | None = None,
-    mask: Value | None = None, addend: Wide | None = None, past_key: Wide | None = None,
-    past_value: Wide | None = None, *shared_buffer: Item, num_heads: int, **attrs: Any,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    query: Wide,
+    key: Wide | None = None,
+    value: Wide | None = None,
+    bias: Wide | None = None,
+    mask: Value | None = None,
+    addend: Wide | None = None,
+    past_key: Wide | None = None,
+    past_value: Wide | None = None,
+    *shared_buffer: Item,
+    num_heads: int,
+    **attrs: Any,
+) -> list[Value]:
     if key is None or value is None or any(item is not None for item in shared_buffer):
         raise Refusal("packed queries, keys and values, or a cache that shares its buffer", UNFUSE)
     parts = [query, key, value]
@@ -86,10 +104,18 @@ def multi_head_attention(
 
 @onnx_op("RotaryEmbedding", domain=MICROSOFT)
 def rotary_embedding(
-    b: Builder, x: Wide, positions: Value, cos: Wide, sin: Wide,
-    *, num_heads: int = 0, rotary_embedding_dim: int = 0, interleaved: int = 0, scale: float = 1.0,
+    b: Builder,
+    x: Wide,
+    positions: Value,
+    cos: Wide,
+    sin: Wide,
+    *,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    interleaved: int = 0,
+    scale: float = 1.0,
     is_packed_batching: int = 0,
-) -> Value:  # fmt: skip
+) -> Value:
     """onnxruntime's kernel does not read `scale`."""
     heads = x
     if x.rank == 3:
@@ -110,15 +136,36 @@ def _angles(b: Builder, cos: Value, sin: Value, positions: Value) -> tuple[Value
 
 @onnx_op("GroupQueryAttention", domain=MICROSOFT, limits="no quantized or sliding cache, or fused norm")
 def group_query_attention(
-    b: Builder, query: Wide, key: Wide | None = None, value: Wide | None = None,
-    past_key: Wide | None = None, past_value: Wide | None = None, last_positions: Value | None = None,
-    total_length: int = 0, cos: Wide | None = None, sin: Wide | None = None, positions: Value | None = None,
-    addend: Wide | None = None, sinks: Wide | None = None, *others: Item,
-    num_heads: int, kv_num_heads: int, scale: float = 0.0, softcap: float = 0.0, local_window_size: int = -1,
-    do_rotary: int = 0, rotary_interleaved: int = 0, smooth_softmax: int = 0, causal: int = 1,
-    k_quant_type: str = "NONE", v_quant_type: str = "NONE", sliding_window_cache: int = 0,
-    qk_output: int = 0, kv_cache_bit_width: int = 0, qk_norm_epsilon: float = 0.0,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    query: Wide,
+    key: Wide | None = None,
+    value: Wide | None = None,
+    past_key: Wide | None = None,
+    past_value: Wide | None = None,
+    last_positions: Value | None = None,
+    total_length: int = 0,
+    cos: Wide | None = None,
+    sin: Wide | None = None,
+    positions: Value | None = None,
+    addend: Wide | None = None,
+    sinks: Wide | None = None,
+    *others: Item,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+    causal: int = 1,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    sliding_window_cache: int = 0,
+    qk_output: int = 0,
+    kv_cache_bit_width: int = 0,
+    qk_norm_epsilon: float = 0.0,
+) -> list[Value]:
     """Each sequence has its own length, so its new tokens go to their own place in the cache."""
     if any(others) or sliding_window_cache or {k_quant_type.upper(), v_quant_type.upper()} != {"NONE"}:
         found = "a quantized or sliding cache, a fused normalization or the queries' own lengths"

@@ -27,10 +27,19 @@ _LIMITS = "no rotary embedding or shared cache buffer"
 
 
 def _attend(
-    b: Builder, projected: Value, mask: Value | None, addend: Value | None, past: Value | None,
-    *, num_heads: int, qkv_hidden_sizes: Ints = (), do_rotary: int = 0, rotary_embedding_dim: int = 0,
-    past_present_share_buffer: int = 0, **attrs: Any,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    projected: Value,
+    mask: Value | None,
+    addend: Value | None,
+    past: Value | None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: Ints = (),
+    do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
+    past_present_share_buffer: int = 0,
+    **attrs: Any,
+) -> list[Value]:
     """`projected` has the queries, keys and values side by side, and `past` the keys on top of the values."""
     if do_rotary or past_present_share_buffer:
         raise Refusal("a rotary embedding, or a cache that shares its buffer", UNFUSE)
@@ -46,19 +55,34 @@ def _attend(
 
 @onnx_op("Attention", domain=MICROSOFT, limits=_LIMITS)
 def attention(
-    b: Builder, x: Wide, weights: Wide, bias: Wide | None = None, mask: Value | None = None,
-    past: Wide | None = None, addend: Wide | None = None, past_length: Item = None, **attrs: Any,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    weights: Wide,
+    bias: Wide | None = None,
+    mask: Value | None = None,
+    past: Wide | None = None,
+    addend: Wide | None = None,
+    past_length: Item = None,
+    **attrs: Any,
+) -> list[Value]:
     projected = matmul(b, x, weights)
     return _attend(b, projected if bias is None else b.add(projected, bias), mask, addend, past, **attrs)
 
 
 @onnx_op("QAttention", domain=MICROSOFT, limits=_LIMITS)
 def quantized_attention(
-    b: Builder, x: Tensor, weights: Tensor, bias: Wide, x_scale: Wide, weight_scale: Wide,
-    mask: Value | None = None, x_zero: Tensor | None = None, weight_zero: Tensor | None = None,
-    past: Wide | None = None, **attrs: Any,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    weights: Tensor,
+    bias: Wide,
+    x_scale: Wide,
+    weight_scale: Wide,
+    mask: Value | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Wide | None = None,
+    **attrs: Any,
+) -> list[Value]:
     projected = mat_mul_integer_to_float(b, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     return _attend(b, projected, mask, None, past, **attrs)
 
@@ -76,11 +100,20 @@ def _embedded(
 
 @onnx_op("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_normalization(
-    b: Builder, words: Value, segments: Value | None = None, word_table: Wide | None = None,
-    position_table: Wide | None = None, segment_table: Wide | None = None, gamma: Wide | None = None,
-    beta: Wide | None = None, mask: Value | None = None, positions: Value | None = None,
-    *, epsilon: float = 1e-12, mask_index_type: int = 1,
-) -> list[Value | Tensor]:  # fmt: skip
+    b: Builder,
+    words: Value,
+    segments: Value | None = None,
+    word_table: Wide | None = None,
+    position_table: Wide | None = None,
+    segment_table: Wide | None = None,
+    gamma: Wide | None = None,
+    beta: Wide | None = None,
+    mask: Value | None = None,
+    positions: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Value | Tensor]:
     if word_table is None or position_table is None or gamma is None or beta is None:
         raise ModelError("needs the word and position tables, gamma and beta")
     positions = positions or b.const(np.arange(words.shape[1]), I32)

@@ -29,10 +29,19 @@ def mat_mul(b: Builder, left: Tensor, right: Tensor, *, node: Node, scope: Scope
 
 @onnx_op("Gemm", since=6)
 def gemm(
-    b: Builder, left: Tensor, right: Tensor, addend: Tensor | None = None,
-    *, node: Node, scope: Scope,
-    alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0, broadcast: int = 1,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    left: Tensor,
+    right: Tensor,
+    addend: Tensor | None = None,
+    *,
+    node: Node,
+    scope: Scope,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 1,
+) -> Tensor:
     if len(right.shape) != 2 or not (len(left.shape) == 2 or (left.shape and node.opset >= 29)):
         raise ModelError(f"needs two matrices; found the shapes {left.shape} and {right.shape}")
     if not left.element.is_float and (alpha % 1 or beta % 1):

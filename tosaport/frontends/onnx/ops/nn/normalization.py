@@ -34,10 +34,20 @@ def _affine(b: Builder, x: Value, scale: Value, bias: Value) -> Value:
 
 @onnx_op("BatchNormalization", since=6, limits="training mode from opset 14")
 def batch_normalization(
-    b: Builder, x: Wide, scale: Wide, bias: Wide, mean: Tensor, variance: Tensor,
-    *, node: Node, epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1,
+    b: Builder,
+    x: Wide,
+    scale: Wide,
+    bias: Wide,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    node: Node,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
     is_test: int = 1,
-) -> list[Value | Tensor]:  # fmt: skip
+) -> list[Value | Tensor]:
     if node.opset < 14 and (any(node.outputs[1:]) or not is_test):
         raise Refusal("training mode in an opset before 14", "export the model for inference")
     if not training_mode:
@@ -94,9 +104,15 @@ def group_normalization(
 
 @onnx_op("LayerNormalization")
 def layer_normalization(
-    b: Builder, x: Wide, scale: Wide, bias: Wide | None = None,
-    *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
-) -> list[Value | Tensor]:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    scale: Wide,
+    bias: Wide | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Value | Tensor]:
     check_broadcasts("the scale", scale, x.shape)
     check_broadcasts("the bias", bias, x.shape)
     centered, mean, variance = moments(b, x, range(axis_index(axis, x.rank), x.rank))

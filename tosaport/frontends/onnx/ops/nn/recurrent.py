@@ -77,9 +77,14 @@ class Recurrence(NamedTuple):
         return (lambda b, x: activation(b, b.clamp(x, -self.clip, self.clip))) if self.clip else activation
 
     def run(
-        self, b: Builder, x: Value, lengths: Value | None, initial: Sequence[Value | None],
-        defaults: Sequence[str], direction: Direction,
-    ) -> list[Value]:  # fmt: skip
+        self,
+        b: Builder,
+        x: Value,
+        lengths: Value | None,
+        initial: Sequence[Value | None],
+        defaults: Sequence[str],
+        direction: Direction,
+    ) -> list[Value]:
         """The operator's outputs. `defaults` are the activations of one direction."""
         if x.rank != 3:
             raise ModelError(f"needs an input of rank 3; found the shape {x.shape}")
@@ -160,9 +165,17 @@ def biases(b: Builder, bias: Value | None, index: int, size: int, like: Value) -
 
 @onnx_op("RNN")
 def rnn(
-    b: Builder, x: Wide, w: Wide, r: Wide, bias: Wide | None = None, lengths: Value | None = None,
-    initial: Wide | None = None, *, scope: Scope, **attrs: Any,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    w: Wide,
+    r: Wide,
+    bias: Wide | None = None,
+    lengths: Value | None = None,
+    initial: Wide | None = None,
+    *,
+    scope: Scope,
+    **attrs: Any,
+) -> list[Value]:
     layer = Recurrence.decode(scope, r.shape, -1, attrs)
 
     def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:
@@ -175,9 +188,18 @@ def rnn(
 
 @onnx_op("GRU")
 def gru(
-    b: Builder, x: Wide, w: Wide, r: Wide, bias: Wide | None = None, lengths: Value | None = None,
-    initial: Wide | None = None, *, scope: Scope, linear_before_reset: int = 0, **attrs: Any,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    w: Wide,
+    r: Wide,
+    bias: Wide | None = None,
+    lengths: Value | None = None,
+    initial: Wide | None = None,
+    *,
+    scope: Scope,
+    linear_before_reset: int = 0,
+    **attrs: Any,
+) -> list[Value]:
     layer = Recurrence.decode(scope, r.shape, -1, attrs)
     sizes = [2 * layer.hidden_size, layer.hidden_size]
 
@@ -205,9 +227,13 @@ def in_cell_order(b: Builder, gates: Value, axis: int, input_forget: int) -> Val
 
 
 def lstm_cell(
-    b: Builder, layer: Recurrence, recurrent: Value, peepholes: Value | None,
-    functions: Sequence[Activation], input_forget: int,
-) -> LstmCell:  # fmt: skip
+    b: Builder,
+    layer: Recurrence,
+    recurrent: Value,
+    peepholes: Value | None,
+    functions: Sequence[Activation],
+    input_forget: int,
+) -> LstmCell:
     gate, candidate, final = functions
     views = [None] * 3 if peepholes is None else split(b, peepholes, 0, [layer.hidden_size] * 3)
     first, output, forget = (LstmGate(layer.clipped(gate), view) for view in views)
@@ -218,10 +244,20 @@ def lstm_cell(
 
 @onnx_op("LSTM")
 def lstm(
-    b: Builder, x: Wide, w: Wide, r: Wide, bias: Wide | None = None, lengths: Value | None = None,
-    initial_h: Wide | None = None, initial_c: Wide | None = None, peepholes: Wide | None = None,
-    *, scope: Scope, input_forget: int = 0, **attrs: Any,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    w: Wide,
+    r: Wide,
+    bias: Wide | None = None,
+    lengths: Value | None = None,
+    initial_h: Wide | None = None,
+    initial_c: Wide | None = None,
+    peepholes: Wide | None = None,
+    *,
+    scope: Scope,
+    input_forget: int = 0,
+    **attrs: Any,
+) -> list[Value]:
     layer = Recurrence.decode(scope, r.shape, -1, attrs)
 
     def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:

@@ -67,10 +67,19 @@ class _Bins(NamedTuple):
 
 @onnx_op("RoiAlign", since=10, limits="in max mode, a sampling_ratio above 0")
 def roi_align(
-    b: Builder, x: Wide, rois: Wide, batch_indices: Value,
-    *, node: Node, coordinate_transformation_mode: str = "half_pixel", mode: str = "avg",
-    output_height: int = 1, output_width: int = 1, sampling_ratio: int = 0, spatial_scale: float = 1.0,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    rois: Wide,
+    batch_indices: Value,
+    *,
+    node: Node,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Value:
     if x.rank != 4 or rois.shape != (batch_indices.size, 4):
         raise ModelError(f"needs images, and a box for each index; found {x.shape} and {rois.shape}")
     if mode not in ("avg", "max") or coordinate_transformation_mode not in (

@@ -11,6 +11,7 @@ import numpy as np
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.channels_first import sliding_window, to_first, to_last
 from tosaport.frontends.onnx.limits import check_constant, check_parts, check_shape
+from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
 from tosaport.frontends.onnx.registry import Ints, Wide, onnx_op
 from tosaport.ir import F32, Value
 from tosaport.tosa_builder import Builder
@@ -47,7 +48,7 @@ def affine_grid(b: Builder, theta: Wide, size: Ints, *, align_corners: int = 0) 
 
 
 @onnx_op("GridSample", since=16, limits="integer images only in nearest mode")
-@onnx_op("GridSample", domain="com.microsoft")
+@onnx_op("GridSample", domain=MICROSOFT)
 def grid_sample(
     b: Builder,
     x: Wide,
@@ -78,9 +79,17 @@ def grid_sample(
 
 @onnx_op("DeformConv", since=19)
 def deform_conv(
-    b: Builder, x: Wide, w: Wide, offset: Wide, bias: Wide | None = None, mask: Wide | None = None,
-    *, group: int = 1, offset_group: int = 1, **geometry: Any,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    w: Wide,
+    offset: Wide,
+    bias: Wide | None = None,
+    mask: Wide | None = None,
+    *,
+    group: int = 1,
+    offset_group: int = 1,
+    **geometry: Any,
+) -> Value:
     """Samples each window's taps, and then convolves them as an image of (windows, taps)."""
     batch, channels, *spatial = x.shape
     window = sliding_window(x.shape[2:], **{"kernel_shape": w.shape[2:], **geometry})

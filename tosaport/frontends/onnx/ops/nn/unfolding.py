@@ -39,9 +39,15 @@ def col2im(b: Builder, x: Wide, image_shape: Ints, block_shape: Ints, **geometry
 
 @onnx_op("MaxUnpool", since=9, limits="a constant output_shape")
 def max_unpool(
-    b: Builder, x: Stored, indices: Value, output_shape: Ints = (),
-    *, kernel_shape: Ints, strides: Ints = (), pads: Ints = (),
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Stored,
+    indices: Value,
+    output_shape: Ints = (),
+    *,
+    kernel_shape: Ints,
+    strides: Ints = (),
+    pads: Ints = (),
+) -> Value:
     window = plain_window(kernel_shape, strides, (), pads)
     geometry = zip(x.shape[2:], window.stride, window.kernel, window.padding, strict=True)
     spatial = [(size - 1) * step + taps - sum(sides) for size, step, taps, sides in geometry]

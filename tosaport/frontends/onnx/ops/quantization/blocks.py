@@ -34,11 +34,22 @@ def _unpacked(packed: Array, bits: int) -> Array:
 
 @onnx_op("MatMulNBits", domain=MICROSOFT, limits="constant weights, which become float")
 def mat_mul_n_bits(
-    b: Builder, x: Wide, packed: Array, scales: Array, zero_points: Array | None = None,
-    g_idx: Array | None = None, bias: Wide | None = None,
-    *, scope: Scope, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
+    b: Builder,
+    x: Wide,
+    packed: Array,
+    scales: Array,
+    zero_points: Array | None = None,
+    g_idx: Array | None = None,
+    bias: Wide | None = None,
+    *,
+    scope: Scope,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
     weight_prepacked: int = 0,
-) -> Value:  # fmt: skip
+) -> Value:
     if weight_prepacked:
         raise Refusal("weights that are packed for one GPU kernel", "convert the model as it was before that")
     scope.conversion.quantized.is_quantized = True
@@ -64,10 +75,19 @@ def mat_mul_n_bits(
 
 @onnx_op("MatMulBnb4", domain=MICROSOFT, limits="constant weights, which become float")
 def mat_mul_bnb4(
-    b: Builder, x: Wide, packed: Array, scales: Array,
-    *, scope: Scope, K: int, N: int, block_size: int, quant_type: int,
-    transB: int = 1, training_mode: int = 0,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    packed: Array,
+    scales: Array,
+    *,
+    scope: Scope,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,
+) -> Value:
     """The blocks run on from one row to the next, and the high half of a byte comes first."""
     scope.conversion.quantized.is_quantized = True
     if quant_type not in _BNB4_LEVELS or not transB:
@@ -82,9 +102,17 @@ def mat_mul_bnb4(
 
 @onnx_op("GatherBlockQuantized", domain=MICROSOFT, limits="constant weights")
 def gather_block_quantized(
-    b: Builder, data: Tensor, indices: Value, scales: Tensor, zero_points: Tensor | None = None,
-    *, gather_axis: int = 0, quantize_axis: int = 1, block_size: int = 128, bits: int = 4,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    data: Tensor,
+    indices: Value,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    *,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    block_size: int = 128,
+    bits: int = 4,
+) -> Tensor:
     """Gathers first, so that the table stays at one byte for each weight."""
     table, shifts = data.array, zero_points.array if zero_points else None
     if table is None or (zero_points and shifts is None):

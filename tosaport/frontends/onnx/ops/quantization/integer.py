@@ -104,9 +104,15 @@ def _padded(b: Builder, x: Value, fill: Value, attrs: dict[str, Any]) -> tuple[V
 
 @onnx_op("MatMulIntegerToFloat", domain=MICROSOFT)
 def mat_mul_integer_to_float(
-    b: Builder, x: Tensor, w: Tensor, x_scale: Wide, w_scale: Wide, x_zero: Tensor | None = None,
-    w_zero: Tensor | None = None, bias: Wide | None = None,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    w: Tensor,
+    x_scale: Wide,
+    w_scale: Wide,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    bias: Wide | None = None,
+) -> Value:
     """onnxruntime's fusion may swap the scales, so a vector in either place is for the result's columns."""
     scale = b.mul(x_scale, w_scale)
     total = b.cast(mat_mul_integer(b, x, w, x_zero, w_zero).value, F32)
@@ -116,8 +122,14 @@ def mat_mul_integer_to_float(
 
 @onnx_op("DynamicQuantizeMatMul", domain=MICROSOFT)
 def dynamic_quantize_mat_mul(
-    b: Builder, x: Wide, w: Tensor, w_scale: Wide, w_zero: Tensor | None = None, bias: Wide | None = None,
-    *, scope: Scope,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    w: Tensor,
+    w_scale: Wide,
+    w_zero: Tensor | None = None,
+    bias: Wide | None = None,
+    *,
+    scope: Scope,
+) -> Value:
     integers, scale, zero_point = dynamic_quantize_linear(b, x, scope=scope)
     return mat_mul_integer_to_float(b, integers, w, scale.value, w_scale, zero_point, w_zero, bias)

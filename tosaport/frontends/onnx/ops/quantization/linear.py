@@ -50,10 +50,19 @@ def _usable(scale: Tensor, element: Element, *, divides: bool, blocked: bool = F
 @onnx_op("QuantizeLinear", since=10)
 @onnx_op("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
-    b: Builder, x: Tensor, scale: Tensor, zero_point: Tensor | None = None,
-    *, node: Node, scope: Scope, axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1,
+    b: Builder,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    node: Node,
+    scope: Scope,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
     precision: int = 0,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     record = scope.conversion.quantized
     record.is_quantized = True
     element = element_coded(output_dtype) if output_dtype else zero_point.element if zero_point else UINT8
@@ -84,9 +93,16 @@ def quantize_linear(
 @onnx_op("DequantizeLinear", since=10)
 @onnx_op("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
-    b: Builder, x: Tensor, scale: Tensor, zero_point: Tensor | None = None,
-    *, scope: Scope, axis: int = 1, block_size: int = 0, output_dtype: int = 0,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    scope: Scope,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
     scope.conversion.quantized.is_quantized = True
     factor = spread(
         b, _usable(scale, x.element, divides=False, blocked=block_size > 0), x.shape, axis, block_size

@@ -97,10 +97,22 @@ def _restored(b: Builder, x: Tensor, channels_last: int) -> Tensor:
 @onnx_op("QLinearConv", since=10, limits="1 to 3 spatial axes")
 @onnx_op("QLinearConv", domain=MICROSOFT, limits="1 to 3 spatial axes")
 def qlinear_conv(
-    b: Builder, x: Tensor, x_scale: Tensor, x_zero: Item, w: Tensor, w_scale: Tensor, w_zero: Item,
-    y_scale: Tensor, y_zero: Item, bias: Tensor | None = None,
-    *, node: Node, scope: Scope, channels_last: int = 0, **attrs: Any,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Item,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Item,
+    y_scale: Tensor,
+    y_zero: Item,
+    bias: Tensor | None = None,
+    *,
+    node: Node,
+    scope: Scope,
+    channels_last: int = 0,
+    **attrs: Any,
+) -> Tensor:
     pattern = _Pattern(scope, node)
     operands = pattern.real(_first(b, x, channels_last), x_scale, x_zero), pattern.real(w, w_scale, w_zero)
     result = pattern.node("Conv", *operands, pattern.bias(bias, x_scale, w_scale), **attrs)
@@ -109,9 +121,19 @@ def qlinear_conv(
 
 @onnx_op("QLinearMatMul", since=10)
 def qlinear_mat_mul(
-    b: Builder, x: Tensor, x_scale: Tensor, x_zero: Item, w: Tensor, w_scale: Tensor, w_zero: Item,
-    y_scale: Tensor, y_zero: Item, *, node: Node, scope: Scope,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Item,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Item,
+    y_scale: Tensor,
+    y_zero: Item,
+    *,
+    node: Node,
+    scope: Scope,
+) -> Tensor:
     pattern = _Pattern(scope, node)
     operands = pattern.matrices(x, x_scale, x_zero, -2), pattern.matrices(w, w_scale, w_zero, -1)
     return pattern.rounded(pattern.node("MatMul", *operands), y_scale, y_zero, x)
@@ -119,10 +141,23 @@ def qlinear_mat_mul(
 
 @onnx_op("QGemm", domain=MICROSOFT)
 def qgemm(
-    b: Builder, x: Tensor, x_scale: Tensor, x_zero: Item, w: Tensor, w_scale: Tensor, w_zero: Item,
-    bias: Tensor | None = None, y_scale: Tensor | None = None, y_zero: Tensor | None = None,
-    *, node: Node, scope: Scope, alpha: float = 1.0, transA: int = 0, transB: int = 0,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Item,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Item,
+    bias: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    node: Node,
+    scope: Scope,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
     pattern = _Pattern(scope, node)
     operands = pattern.real(x, x_scale, x_zero), pattern.real(w, w_scale, w_zero, 0 if transB else 1)
     addend = pattern.bias(bias, x_scale, w_scale)
@@ -132,9 +167,19 @@ def qgemm(
 
 @onnx_op("QLinearAdd", "QLinearMul", domain=MICROSOFT)
 def qlinear_binary(
-    b: Builder, x: Tensor, x_scale: Tensor, x_zero: Item, y: Tensor, y_scale: Tensor, y_zero: Item,
-    scale: Tensor, zero: Item, *, node: Node, scope: Scope,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Item,
+    y: Tensor,
+    y_scale: Tensor,
+    y_zero: Item,
+    scale: Tensor,
+    zero: Item,
+    *,
+    node: Node,
+    scope: Scope,
+) -> Tensor:
     pattern = _Pattern(scope, node)
     operands = pattern.real(x, x_scale, x_zero), pattern.real(y, y_scale, y_zero)
     if node.op_type == "QLinearAdd":
@@ -154,9 +199,18 @@ def _cancelled_steps(*scales: Tensor) -> int:
     "QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu", "QLinearSigmoid", domain=MICROSOFT
 )
 def qlinear_unary(
-    b: Builder, x: Tensor, x_scale: Tensor, x_zero: Item, scale: Tensor, zero: Item,
-    *, node: Node, scope: Scope, channels_last: int = 0, **attrs: Any,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Item,
+    scale: Tensor,
+    zero: Item,
+    *,
+    node: Node,
+    scope: Scope,
+    channels_last: int = 0,
+    **attrs: Any,
+) -> Tensor:
     pattern = _Pattern(scope, node)
     x = _first(b, x, channels_last)
     if attrs.get("count_include_pad") and not attrs.get("auto_pad", "").startswith("SAME"):
@@ -170,9 +224,17 @@ def qlinear_unary(
 
 @onnx_op("QLinearReduceMean", domain=MICROSOFT)
 def qlinear_reduce_mean(
-    b: Builder, x: Tensor, x_scale: Tensor, x_zero: Item, scale: Tensor, zero: Item,
-    *, node: Node, scope: Scope, **attrs: Any,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Item,
+    scale: Tensor,
+    zero: Item,
+    *,
+    node: Node,
+    scope: Scope,
+    **attrs: Any,
+) -> Tensor:
     pattern = _Pattern(scope, node)
     return pattern.rounded(
         pattern.node("ReduceMean", pattern.real(x, x_scale, x_zero), opset=13, **attrs), scale, zero, x
@@ -181,9 +243,18 @@ def qlinear_reduce_mean(
 
 @onnx_op("QLinearSoftmax", domain=MICROSOFT)
 def qlinear_softmax(
-    b: Builder, x: Tensor, x_scale: Tensor, x_zero: Item, scale: Tensor, zero: Item,
-    *, node: Node, scope: Scope, opset: int, axis: int = -1,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Item,
+    scale: Tensor,
+    zero: Item,
+    *,
+    node: Node,
+    scope: Scope,
+    opset: int,
+    axis: int = -1,
+) -> Tensor:
     pattern = _Pattern(scope, node)
     result = pattern.node(
         "Softmax", pattern.real(x, x_scale, x_zero), opset=min(max(opset, 11), 13), axis=axis
@@ -205,9 +276,20 @@ def qlinear_concat(
 
 @onnx_op("QLinearWhere", domain=MICROSOFT)
 def qlinear_where(
-    b: Builder, condition: Tensor, x: Tensor, x_scale: Tensor, x_zero: Item, y: Tensor, y_scale: Tensor,
-    y_zero: Item, scale: Tensor, zero: Item, *, node: Node, scope: Scope,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    condition: Tensor,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Item,
+    y: Tensor,
+    y_scale: Tensor,
+    y_zero: Item,
+    scale: Tensor,
+    zero: Item,
+    *,
+    node: Node,
+    scope: Scope,
+) -> Tensor:
     pattern = _Pattern(scope, node)
     operands = pattern.real(x, x_scale, x_zero), pattern.real(y, y_scale, y_zero)
     return pattern.rounded(pattern.node("Where", pattern.given(condition), *operands), scale, zero, x)

@@ -22,14 +22,25 @@ from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.recurrent import Activation, Dense, Step
+from tosaport.tosa_builder.recipes.slicing import positions
 
 
 @onnx_op("DynamicQuantizeLSTM", domain=MICROSOFT)
 def dynamic_quantize_lstm(
-    b: Builder, x: Wide, w: Tensor, r: Tensor, bias: Wide | None = None, lengths: Value | None = None,
-    initial_h: Wide | None = None, initial_c: Wide | None = None, peepholes: Wide | None = None,
-    *parameters: Tensor, scope: Scope, input_forget: int = 0, **attrs: Any,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    w: Tensor,
+    r: Tensor,
+    bias: Wide | None = None,
+    lengths: Value | None = None,
+    initial_h: Wide | None = None,
+    initial_c: Wide | None = None,
+    peepholes: Wide | None = None,
+    *parameters: Tensor,
+    scope: Scope,
+    input_forget: int = 0,
+    **attrs: Any,
+) -> list[Value]:
     """`parameters` are the scale and zero point of `w`, and those of `r`."""
     layer = Recurrence.decode(scope, r.shape, 1, attrs)
 
@@ -53,6 +64,9 @@ def dynamic_quantize_lstm(
         recurrent, recall = weights_of(index, r, *parameters[2:])
         own_peepholes = peepholes and of_direction(b, peepholes, index)
         cell = lstm_cell(b, layer, recurrent, own_peepholes, functions, input_forget)
+        if lengths is not None:  # steps that no sequence reaches must not widen the input's range
+            longest = b.reduce("reduce_max", lengths, (0,))
+            x = b.select(b.greater(longest, positions(b, x.shape, 0)), x, 0)
         return project(b, x, weight, total), replace(cell, product=recall)
 
     return layer.run(b, x, lengths, [initial_h, initial_c], LSTM_ACTIVATIONS, direction)
