@@ -16,6 +16,7 @@ from tosaport.ir import (
     I32,
     I48,
     I64,
+    INDEX,
     Graph,
     Module,
     Op,
@@ -138,6 +139,37 @@ def test_a_random_extraction_gives_what_its_loops_say(seed, tiny_tiles):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(generic, "TILE_ITERATIONS", 3 if tiny_tiles else 1000)
         assert_same(LinalgExecutor(module).run(inputs), run_literally(module, inputs), slack=0)
+
+
+STEPS = [
+    lambda x, y: x + y,
+    lambda x, y: x * y,
+    lambda x, y: x.op("arith.maxsi", y),
+    lambda x, y: x.op("arith.maxsi", -50),
+    lambda x, y: x.op("arith.minsi", 70),
+    lambda x, y: x.clamp(-9, 9),
+    lambda x, y: x >> (y & 7),
+    lambda x, y: x.to(I8).to(I32),
+    lambda x, y: (x.to(I64) * 3).to(INDEX).to(I32),
+    lambda x, y: x.body.apply("arith.bitcast", x.body.apply("arith.bitcast", x, dtype=F32), dtype=I32),
+    lambda x, y: x.compare("sgt", y).select(y, 1),
+]
+
+
+@given(st.integers(0, 2**32))
+@settings(max_examples=12 * settings().max_examples)
+def test_a_random_body_overwrites_nothing_that_is_still_needed(seed):
+    rng, body = np.random.default_rng(seed), Body((2, 3))
+    tensors = [Value(TensorType(shape, I32)) for shape in ((2, 3), (3,), (2, 1), (2, 3))]
+    terms = [body.read(tensor) for tensor in tensors[:-1]]
+    for _ in range(10):
+        x, y = (terms[-min(rng.geometric(0.4), len(terms))] for _ in range(2))
+        terms.append(STEPS[rng.integers(len(STEPS))](x, y))
+    op = body.finish(terms[-1] + terms[rng.integers(len(terms))], tensors[-1])
+    module = Module(Graph(tensors, [op], op.outputs), None, stage="linalg")
+    inputs = random_inputs(module, seed)
+    assert_same(LinalgExecutor(module).run(inputs), run_literally(module, random_inputs(module, seed)))
+    assert_same(inputs, random_inputs(module, seed))
 
 
 def test_an_elementwise_body_may_read_its_init_and_cast_a_constant():

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from operator import methodcaller
 from typing import Any, Literal
 
 import numpy as np
@@ -181,7 +182,7 @@ def _writer(dtype: DType) -> Callable[[Array], Array]:
     if dtype is BOOL:
         return lambda array: array if array.dtype == storage else (array.astype(np.int8) & 1).view(storage)
     if _fills_storage(dtype):
-        return lambda array: array.astype(storage, copy=False)
+        return methodcaller("astype", storage, copy=False)
     spare = 8 * storage.itemsize - dtype.bits
     return lambda array: (array.astype(storage, copy=False) << spare) >> spare
 
@@ -206,6 +207,8 @@ def scalar_function(name: str, operand: DType, result: DType, predicate: str = "
     read, write = _reader(operand, unsigned), _writer(result)
     if read is not None:
         return lambda *arrays: write(compute(*map(read, arrays)))
+    if op.is_cast and compute is _unchanged:
+        return write
     if not op.is_cast and _fills_storage(operand):
         return compute
     return lambda *arrays: write(compute(*arrays))

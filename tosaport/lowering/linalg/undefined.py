@@ -21,7 +21,7 @@ MAY_OVERFLOW: dict[str, np.ufunc] = {
     "arith.trunci": np.positive,
 }
 
-SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
+_SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
 _SIGNED_DIVISIONS = ("arith.divsi", "arith.remsi", "arith.floordivsi")
 DIVISIONS = (*_SIGNED_DIVISIONS, "arith.divui", "arith.remui")
 
@@ -37,11 +37,12 @@ Check: TypeAlias = Callable[..., Undefined | None]
 """Takes an op's result as numpy computes it, and then its operands."""
 
 
-def check_for(op: Op) -> Check | None:
-    """None for an op that always has a result."""
-    if op.name in SHIFTS:
-        amount, dtype = op.inputs[1].data, op.output.dtype
-        return None if amount is not None and 0 <= amount < dtype.bits else partial(_check_shift, dtype)
+def check_for(op: Op, last_operands: Array | None = None) -> Check | None:
+    """None for an op that always has a result, if its last operand is always one of `last_operands`."""
+    if op.name in _SHIFTS:
+        amounts, bits = op.inputs[1].data if last_operands is None else last_operands, op.output.dtype.bits
+        is_safe = amounts is not None and not _too_far(amounts, bits).any()
+        return None if is_safe else partial(_check_shift, bits)
     if op.name in DIVISIONS:
         return partial(_check_division, op.output.dtype, op.name in _SIGNED_DIVISIONS)
     if op.name in ("arith.fptosi", "arith.fptoui"):
@@ -59,9 +60,12 @@ def _undefined(lanes: Array, numbers: Array, rule: str) -> Undefined | None:
     return Undefined(lanes, f"{rule}; found {np.broadcast_to(numbers, lanes.shape)[lanes][0]:.12g}")
 
 
-def _check_shift(dtype: DType, _: Array, __: Array, amount: Array) -> Undefined | None:
-    lanes = amount.view(f"u{amount.itemsize}") >= dtype.bits
-    return _undefined(lanes, amount, f"the shift must lie in [0, {dtype.bits - 1}]")
+def _too_far(amounts: Array, bits: int) -> Array:
+    return amounts.view(f"u{amounts.itemsize}") >= bits
+
+
+def _check_shift(bits: int, _: Array, __: Array, amounts: Array) -> Undefined | None:
+    return _undefined(_too_far(amounts, bits), amounts, f"the shift must lie in [0, {bits - 1}]")
 
 
 def _check_division(

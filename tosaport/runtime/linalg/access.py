@@ -55,9 +55,16 @@ def _linear_viewer(indexing: AffineMap, extents: Shape) -> Callable[[Array], Arr
         [result.coefficients.get(loop, 0) for result in indexing.results] for loop in range(len(shape))
     ]
 
+    @lru_cache(maxsize=4)
+    def layout(strides: Shape) -> tuple[int, list[int]]:
+        start = sum(result.offset * stride for result, stride in zip(indexing.results, strides, strict=True))
+        return start, [sum(map(int.__mul__, row, strides)) for row in factors]
+
     def strided(array: Array) -> Array:
-        steps = [sum(map(int.__mul__, row, array.strides)) for row in factors]
-        # as_strided cannot carry the dtypes that ml_dtypes adds.
+        start, steps = layout(array.strides)
+        if array.flags.c_contiguous:
+            return np.ndarray(shape, array.dtype, array, start, steps)
+        # as_strided is far slower, and cannot carry the dtypes that ml_dtypes adds.
         bits = sliced(array, corner).view(f"u{array.itemsize}")
         return np.lib.stride_tricks.as_strided(bits, shape, steps, writeable=False).view(array.dtype)
 

@@ -14,7 +14,7 @@ from tosaport.lowering.linalg.scalars import scalar_function
 from tosaport.lowering.linalg.structured import Generic
 from tosaport.lowering.linalg.undefined import check_for
 from tosaport.runtime.linalg.access import has_plain_output, to_result, viewer
-from tosaport.runtime.linalg.formula import function_of
+from tosaport.runtime.linalg.functions import function_of
 from tosaport.runtime.linalg.products import DepthwiseProduct, Loops, MatrixProduct
 from tosaport.tosa.accumulation import F32_EXACT_INTEGERS
 from tosaport.tosa.numerics import widened
@@ -51,7 +51,7 @@ class _Factor:
             elif last == "arith.extsi" and stored is not BOOL:  # widening it first would only cost a pass
                 self._range, casts[0] = (stored.min, stored.max), casts[0][:-1]
         self._casts = [list(map(function_of, chain)) for chain in casts]
-        self.view = viewer(generic.maps[position], generic.extents)
+        self._view = viewer(generic.maps[position], generic.extents)
 
     def _cast(self, arrays: Sequence[Array], which: int) -> Array:
         array = arrays[self._positions[which]]
@@ -59,31 +59,37 @@ class _Factor:
             array = cast(array)
         return np.asarray(array)
 
-    def _zero_point(self, arrays: Sequence[Array]) -> int:
-        return int(self._cast(arrays, 1)) if len(self._positions) > 1 else 0
+    def _zero_point(self, arrays: Sequence[Array]) -> Array | None:
+        return self._cast(arrays, 1) if len(self._positions) > 1 else None
 
     def magnitude(self, arrays: Sequence[Array]) -> int:
         """A bound on an integer factor."""
-        zero_point = self._zero_point(arrays)
+        zero_point = int(self._zero_point(arrays) or 0)
         return max(abs(end - zero_point) for end in self._range)
 
-    def numbers(self, arrays: Sequence[Array], carrier: type | None) -> Array:
-        """Integers as `carrier`, or floats in at least f32."""
-        array = self._cast(arrays, 0)
-        if carrier is not None:
-            zero_point = self._zero_point(arrays)
-            array = array.astype(carrier, order="C")
-            return np.subtract(array, zero_point, out=array) if zero_point else array
-        if len(self._positions) > 1:
-            array = scalar_function("arith.subf", self._dtype, self._dtype)(array, self._cast(arrays, 1))
-        return np.require(widened(array), requirements="A")
+    def reader(self, arrays: Sequence[Array], carrier: type | None) -> Callable[[Sequence[Array]], Array]:
+        """Makes the loops' view, less the zero point in `arrays`, as `carrier` or else in at least f32."""
+        zero_point = self._zero_point(arrays)
+        offset: Array | None = zero_point.astype(carrier) if zero_point and carrier else None
+
+        def floats(arrays: Sequence[Array]) -> Array:
+            array = self._cast(arrays, 0)
+            if zero_point is not None:
+                array = np.asarray(scalar_function("arith.subf", self._dtype, self._dtype)(array, zero_point))
+            return self._view(widened(array if array.flags.aligned else array.copy()))
+
+        def integers(arrays: Sequence[Array]) -> Array:
+            array = self._cast(arrays, 0).astype(carrier, order="C")
+            return self._view(array if offset is None else np.subtract(array, offset, array))
+
+        return floats if carrier is None else integers
 
 
 class _Setup(NamedTuple):
     """What follows from the filter and the zero points. `reach` bounds an integer sum."""
 
+    read: Callable[[Sequence[Array]], Array]
     multiply: Callable[[Array], Array]
-    carrier: type | None = None
     reach: int = 0
 
 
@@ -99,10 +105,10 @@ class _Contraction:
         setup = self._kept_setup or self._set_up(arrays)
         if self._is_constant:
             self._kept_setup = setup
-        total = setup.multiply(self._left.view(self._left.numbers(arrays, setup.carrier)))
+        total = setup.multiply(setup.read(arrays))
         total, start = to_result(total, self._out_map, self._result.shape), arrays[-1]
         dtype = self._result.dtype
-        starts_at_zero = not any(start.strides) and start.flat[0] == 0
+        starts_at_zero = not any(start.strides) and start.item(0) == 0
         if dtype.is_float:
             return [np.asarray(total if starts_at_zero else total + widened(start), dtype.numpy)]
         if starts_at_zero and setup.reach <= dtype.max:
@@ -112,23 +118,24 @@ class _Contraction:
     def _set_up(self, arrays: Sequence[Array]) -> _Setup:
         """Picks the quickest numpy type in which the sums are exact. int64 wraps, as linalg's integers do."""
         if self._result.dtype.is_float:
-            return _Setup(self._product(self._filters(arrays, None)))
+            return _Setup(self._left.reader(arrays, None), self._product(self._filters(arrays, None)))
         loops, input_magnitude = self._loops, self._left.magnitude(arrays)
         largest = input_magnitude * self._right.magnitude(arrays)
         reach = largest * loops.depth
         part_depth = loops.depth if loops.is_depthwise else min(loops.depth, _MIN_PART_DEPTH)
         if largest * part_depth > F32_EXACT_INTEGERS:
             carrier = np.float64 if reach <= _F64_EXACT_INTEGERS else np.int64
-            return _Setup(self._product(self._filters(arrays, carrier)), carrier, reach)
+            return _Setup(
+                self._left.reader(arrays, carrier), self._product(self._filters(arrays, carrier)), reach
+            )
         filters = self._filters(arrays, np.float32)
         if reach > F32_EXACT_INTEGERS and self._is_constant:
             reach = input_magnitude * int(np.abs(filters).sum(tuple(loops.summed), np.float64).max())
-        return _Setup(
-            self._product(filters, largest if reach > F32_EXACT_INTEGERS else None), np.float32, reach
-        )
+        multiply = self._product(filters, largest if reach > F32_EXACT_INTEGERS else None)
+        return _Setup(self._left.reader(arrays, np.float32), multiply, reach)
 
     def _filters(self, arrays: Sequence[Array], carrier: type | None) -> Array:
-        return self._right.view(self._right.numbers(arrays, carrier))
+        return self._right.reader(arrays, carrier)(arrays)
 
     def _product(self, filters: Array, largest: int | None = None) -> Callable[[Array], Array]:
         if self._loops.is_depthwise:

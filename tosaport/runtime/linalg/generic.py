@@ -25,7 +25,8 @@ from tosaport.runtime.linalg.access import (
     to_result,
     viewer,
 )
-from tosaport.runtime.linalg.formula import Formula, function_of
+from tosaport.runtime.linalg.formula import Formula
+from tosaport.runtime.linalg.functions import function_of
 from tosaport.tosa.numerics import widened
 
 TILE_ITERATIONS = 1 << 15
@@ -46,7 +47,11 @@ class _TiledFormula:
 
     def __init__(self, generic: Generic, outputs: Sequence[Value], tiled: bool = True) -> None:
         self.extents = generic.extents
-        self.formula = Formula(generic.body, outputs)
+        walked = {loop for loop, extent in enumerate(self.extents) if extent > 1}
+        inputs = list(zip(generic.body.inputs, generic.inputs, generic.maps, strict=False))
+        whole = [argument for argument, _, indexing in inputs if walked and walked <= indexing.loops]
+        known = {argument: operand.data for argument, operand, _ in inputs if operand.data is not None}
+        self.formula = Formula(generic.body, outputs, whole, known)
         self.tiles = Tiles(self.extents, TILE_ITERATIONS, None if tiled else ())
         self._viewers = {at: viewer(generic.maps[at], self.extents) for at in self.formula.arguments}
         self._constants = {
