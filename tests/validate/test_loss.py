@@ -9,6 +9,7 @@ from onnxruntime.quantization import qdq_loss_debug as debug
 import tosaport
 from tests.support.onnx_small import parse
 from tests.support.outside import shared, shared_model
+from tests.support.tflite_models import ModelBuilder, Spec
 from tosaport import ModelError
 from tosaport.validate.data import ImageOptions, read_samples
 
@@ -108,6 +109,19 @@ def test_a_concat_operand_that_a_shared_scale_collapses():
     assert part.levels == pytest.approx(0.4)
 
 
+def test_a_mask_does_not_drown_the_loss_beside_it():
+    mask = np.where(np.arange(64) % 2, -1e6, 0).astype(np.float32)
+    constants = {"mask": mask, "s": np.float32(1e6 / 255), "z": np.int8(127)}
+    exact, quantized = (
+        parse(f"g (float[64] x) => (float[64] y) {{ {body} }}", constants=constants)
+        for body in (
+            "y = Add (x, mask)",
+            "m = Add (x, mask)  q = QuantizeLinear (m, s, z)  y = DequantizeLinear (q, s, z)",
+        )
+    )
+    assert tosaport.check(quantized, against=exact).against.outputs["y"] == pytest.approx(0, abs=0.01)
+
+
 def test_gates(qdq_model, float_model):
     def problems(**keywords):
         return tosaport.check(qdq_model, against=float_model, **keywords).problems
@@ -136,7 +150,29 @@ def test_accuracy_with_labels(tmp_path):
         tosaport.check(shared_model("tiny_resnet_int8"), **keywords)
 
 
+@pytest.mark.parametrize("narrowed", ["first", "second"])
+def test_a_tflite_model_against_the_onnx_model_that_it_came_from(float_model, narrowed):
+    """The int8 model is NHWC, and one of its layers has a range that cuts off the largest results."""
+    m = ModelBuilder()
+    tensor, scale = m.input((1, 8, 8, 4), "int8", (3 / 127, 0), name="input"), 3 / 127
+    for name, stored in zip(("first", "second"), float_model.graph.initializer, strict=True):
+        weights = numpy_helper.to_array(stored).transpose(0, 2, 3, 1)
+        step = float(np.abs(weights).max() / 127)
+        filters = m.constant(np.rint(weights / step).astype(np.int8), quantization=(step, 0))
+        bias = m.constant(np.zeros(4, np.int32), quantization=(scale * step, 0))
+        scale = (3 if name == narrowed else 9) / 127
+        options = {"stride_w": 1, "stride_h": 1, "fused_activation_function": int(name == "first")}
+        tensor = m.op("CONV_2D", [tensor, filters, bias], Spec("int8", (scale, 0), name=name), **options)
+    loss = tosaport.check(m.build(tensor), against=float_model, data=DATA.transpose(0, 1, 3, 4, 2)).against
+    assert [(layer.name, layer.float_tensor) for layer in loss.layers if layer.op] == [
+        ("first", "r"),
+        ("second", "y"),
+    ]
+    assert (loss.ranked[0].name, loss.ranked[0].saturation > 0.01) == (narrowed, True)
+    assert loss.ranked[1].local_sqnr_db > loss.ranked[0].local_sqnr_db + 10
+
+
 def test_the_wrong_float_model_is_refused():
-    for wrong, message in (("yunet", "needs the float tflite model"), ("lstm_f32", "has shape")):
+    for wrong, message in (("yunet", "and the quantized one has"), ("lstm_f32", "has shape")):
         with pytest.raises(ModelError, match=message):
             tosaport.check(shared_model("tiny_resnet_int8"), against=shared_model(wrong))

@@ -107,6 +107,10 @@ def test_the_verdict_names_its_reference(name, options, reference):
     assert reference in str(report).splitlines()[-1]
 
 
+def test_tflite_micro_runs_a_batch_that_the_file_does_not_declare():
+    assert checked_tensors(shared_model("tiny_ad_int8"), dims={"batch": 3}, match="tflite-micro")
+
+
 def test_a_conversion_for_one_runtime_fails_against_the_other():
     path = shared_model("tiny_ad_int8")
     assert not tosaport.check(path, program=tosaport.load(path), match="tflite-micro", samples=8).ok

@@ -10,10 +10,10 @@ import numpy as np
 
 from tosaport.ir import Array
 from tosaport.validate.layers import Layer
-from tosaport.validate.pairing import Pairing
-from tosaport.validate.sources import SourceModel, Tensors
+from tosaport.validate.likeness import Twin
+from tosaport.validate.sources import Node, SourceModel, Tensors
 from tosaport.validate.sources.op_kinds import CONCATENATIONS
-from tosaport.validate.stats import decibels, finite
+from tosaport.validate.stats import decibels, finite, masked
 
 COLLAPSED_LEVELS = 4
 """A part that spans no more than this many steps of a shared scale has lost nearly all of its signal."""
@@ -67,6 +67,13 @@ class LayerLoss:
         return fields | {key: value.to_json() for key, value in fields.items() if isinstance(value, Part)}
 
 
+def _real_places(exact: Array) -> Array | None:
+    """Where the values are finite and no mask, or None if that is everywhere."""
+    real, mask = np.isfinite(exact), masked(exact)
+    real = real if mask is None else real & ~mask
+    return None if real.all() else real
+
+
 class Ratio:
     """Running sums of signal and noise, and the signal's extremes, for each index along `axis`."""
 
@@ -76,8 +83,12 @@ class Ratio:
         self.low, self.high = np.full(1, np.inf), np.full(1, -np.inf)
 
     def add(self, ours: Array, exact: Array) -> None:
+        """Masks and infinities are left out: they are meant to saturate, and would drown the rest."""
+        if (real := _real_places(exact)) is not None:
+            ours, exact = np.where(real, ours, 0), np.where(real, exact, 0)
         ours, exact = self._rows(ours), self._rows(exact)
         error = ours - exact
+        error[np.isnan(error)] = np.inf
         self.signal = self.signal + np.einsum("ij,ij->i", exact, exact, dtype=np.float64)
         self.noise = self.noise + np.einsum("ij,ij->i", error, error, dtype=np.float64)
         self.low, self.high = (
@@ -86,7 +97,7 @@ class Ratio:
         )
 
     def _rows(self, array: Array) -> Array:
-        array = np.nan_to_num(array.astype(np.float32, copy=False), posinf=0, neginf=0)
+        array = array.astype(np.float32, copy=False)
         if self._axis is None:
             return array.reshape(1, -1)
         return np.moveaxis(array, self._axis, 0).reshape(array.shape[self._axis], -1)
@@ -111,15 +122,19 @@ class Ratio:
 
 
 class LayerMeter:
+    """`twin` stands in the float model for the layer's tensor, and `twin_node` for its main node."""
+
     def __init__(
-        self, source: SourceModel, exact: SourceModel, layer: Layer, pairing: Pairing, dtype: np.dtype[Any]
+        self,
+        source: SourceModel,
+        exact: SourceModel,
+        layer: Layer,
+        twin: Twin,
+        twin_node: Node | None,
+        dtype: np.dtype[Any],
     ) -> None:
-        self.layer, self.tensor, self.twin = layer, layer.tensor, pairing.tensors[layer.tensor]
-        self._source, self._exact, self._twin_node = (
-            source,
-            exact,
-            layer.main and pairing.nodes.get(layer.main),
-        )
+        self.layer, self.tensor, self.twin = layer, layer.tensor, twin
+        self._source, self._exact, self._twin_node = source, exact, twin_node
         self._quantization = source.quantization(layer.tensor) if dtype.kind in "iu" else None
         self._limits = np.iinfo(dtype) if self._quantization else None
         self._total, self._local = Ratio(), Ratio()
@@ -134,13 +149,15 @@ class LayerMeter:
         if not self._elements:
             self._local = Ratio(self._part_axis(real, exact))
         self._elements += real.size
-        self._total.add(real, exact[self.twin])
-        self._local.add(real, local[self.twin])
+        ideal = self.twin.as_ours(local)
+        self._total.add(real, self.twin.as_ours(exact))
+        self._local.add(real, ideal)
         if self._quantization and self._limits:
             scales, zero_points = self._quantization.arrays(real.ndim)
             low, high = ((limit - zero_points) * scales for limit in (self._limits.min, self._limits.max))
-            ideal = local[self.twin]
-            self._saturated += int(np.count_nonzero((ideal < low - scales / 2) | (ideal > high + scales / 2)))
+            beyond = (ideal < low - scales / 2) | (ideal > high + scales / 2)
+            places = _real_places(ideal)
+            self._saturated += int(np.count_nonzero(beyond if places is None else beyond & places))
             place = (real - low) / (high - low + scales) * VALUE_BINS + 1e-4
             bins = np.clip(place, 0, VALUE_BINS - 1).astype(np.int64)
             self._histogram += np.bincount(bins.ravel(), minlength=VALUE_BINS)
@@ -175,9 +192,7 @@ class LayerMeter:
         if not (ours and theirs) or ours.weight.stored.shape != theirs.weight.stored.shape:
             return None, None
         # Weights that have a normalization folded in no longer stand for the float ones.
-        folded = (
-            [] if self.twin in theirs.node.outputs else self._exact.behind([self.twin], theirs.node.outputs)
-        )
+        folded = self._exact.between(theirs.node.outputs, [self.twin.name])
         if any(node.op == "BatchNormalization" for node in folded):
             return None, None
         ratio, quantization = Ratio(ours.channel_axis), ours.weight.quantization
@@ -191,7 +206,7 @@ class LayerMeter:
             self.layer.name,
             self.layer.op,
             self.tensor,
-            self.twin,
+            self.twin.name,
             self._total.db,
             self._local.db,
             weight_sqnr,

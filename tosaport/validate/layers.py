@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from tosaport.validate.sources import Node, SourceModel
-from tosaport.validate.sources.op_kinds import ACTIVATIONS, CONVERSIONS, MOVEMENT
+from tosaport.validate.sources.op_kinds import ACTIVATIONS, CONVERSIONS, MOVEMENT, PRODUCTS
 
 
 class Layer(NamedTuple):
@@ -41,8 +41,8 @@ class Layer(NamedTuple):
         return any(node.op in ops for node in self.nodes)
 
 
-def _prominence(node: Node) -> tuple[bool, bool, bool]:
-    return node.op in CONVERSIONS, node.op in MOVEMENT, node.op in ACTIVATIONS
+def _prominence(node: Node) -> tuple[bool, ...]:
+    return node.op in CONVERSIONS, node.op in MOVEMENT, node.op in ACTIVATIONS, node.op not in PRODUCTS
 
 
 def find_layers(source: SourceModel, inputs: Collection[str], visible: Iterable[str]) -> list[Layer]:

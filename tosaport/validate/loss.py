@@ -8,16 +8,18 @@ from typing import Any
 
 from tosaport.errors import ModelError
 from tosaport.frontends.options import LoadOptions
-from tosaport.ir import Array
+from tosaport.ir import Array, Shape
 from tosaport.loading import ModelFile, naming_file
 from tosaport.validate.lanes import Case
 from tosaport.validate.layer_loss import LayerLoss, LayerMeter, Ratio
 from tosaport.validate.layers import find_layers
+from tosaport.validate.likeness import Twin, layouts, pair_by_values
 from tosaport.validate.pairing import Pairing, pair_inputs
 from tosaport.validate.ports import source_name, source_view
 from tosaport.validate.report import Report
 from tosaport.validate.sources import Cut, Runtime, Tensors, open_source
 from tosaport.validate.sources.model import is_float
+from tosaport.validate.sources.op_kinds import CONVERSIONS
 from tosaport.validate.stats import finite
 from tosaport.validate.subject import Subject
 
@@ -52,19 +54,19 @@ class LossMeter:
     def __init__(self, subject: Subject, file: ModelFile) -> None:
         self._subject, self._file, self._source = subject, file, subject.source
         with naming_file(file.path):
-            if file.format != subject.file.format:
-                raise ModelError(
-                    f"--against needs the float {subject.file.format} model; found {file.format}"
-                )
-            options = LoadOptions(signature=subject.options.signature, constants=subject.options.constants)
-            self._exact = open_source(file, replace(options, dims=subject.options.dims))
+            if not file.is_source:
+                raise ModelError(f"--against needs the float ONNX or TFLite model; found {file.format}")
+            given = subject.options
+            options = LoadOptions(signature=given.signature, constants=given.constants, dims=given.dims)
+            self._exact = open_source(file, options)
             self._inputs = pair_inputs(subject.inputs, subject.source, self._exact)
             needed = self._exact.between(self._inputs.values(), self._exact.outputs)
             absent = {name for node in needed for name in node.reads} & set(self._exact.inputs)
             if len(self._inputs) < len(subject.inputs) or absent - set(self._inputs.values()):
                 raise ModelError("the two models do not have the same inputs; is this the right float model?")
         self._meters: list[LayerMeter] = []
-        self._outputs: dict[str, tuple[str, Ratio]] = {}
+        self._twins: dict[str, Twin] = {}
+        self._outputs: dict[str, tuple[Twin, Ratio]] = {}
         self._unpaired: list[str] = []
         self._free: Runtime | None = None
         self._forced: Runtime | None = None
@@ -81,9 +83,9 @@ class LossMeter:
             local = self._run_forced(inputs, real, exact)
         for meter in self._meters:
             meter.add(real[meter.tensor], exact, local)
-        self.float_outputs = {name: exact[twin] for name, (twin, _) in self._outputs.items()}
-        for name, (twin, ratio) in self._outputs.items():
-            ratio.add(self._source.real(name, case.expected), exact[twin])
+        self.float_outputs = {name: twin.as_ours(exact) for name, (twin, _) in self._outputs.items()}
+        for name, (_, ratio) in self._outputs.items():
+            ratio.add(self._source.real(name, case.expected), self.float_outputs[name])
 
     def _float_inputs(self, case: Case) -> dict[str, Array]:
         """The user's own floats where they gave them, so that quantizing the input counts as loss."""
@@ -94,41 +96,62 @@ class LossMeter:
             if port.name in case.sample.real:
                 view = port.source and replace(port.source, dtype="float32", offset=0)
                 real = source_view(replace(port, source=view), case.sample.real[port.name])
-            twin = self._inputs[name]
-            declared = self._exact.shape(twin)
-            if (
-                declared is not None
-                and declared[1:] != real.shape[1:]
-                and name not in self._subject.options.shapes
-            ):
-                raise ModelError(
-                    f'input "{twin}" has shape {declared}, and the quantized one has {real.shape}'
-                )
-            inputs[twin] = real.astype(self._exact.dtype(twin) or real.dtype)
+            twin = self._twins[name] = self._input_twin(name, real.shape)
+            inputs[twin.name] = twin.as_theirs(real).astype(self._exact.dtype(twin.name) or real.dtype)
         return inputs
+
+    def _input_twin(self, name: str, shape: Shape) -> Twin:
+        twin = self._inputs[name]
+        declared = self._exact.shape(twin)
+        fitting = (each for each, found in layouts(twin, declared or shape) if found[1:] == shape[1:])
+        found = next(fitting, Twin(twin) if name in self._subject.options.shapes else None)
+        if found is None:
+            raise ModelError(f'input "{twin}" has shape {declared}, and the quantized one has {shape}')
+        return found
 
     def _pair(self, ours: Tensors, theirs: Tensors) -> None:
         source, subject = self._source, self._subject
-        pairing = Pairing(source, self._exact, ours, theirs)
-        pairing.follow(self._inputs)
         varying = source.varying(subject.inputs)
         shown = [name for name in ours if name in varying and self._ends_layer(name, ours)]
-        paired = [
-            name
-            for name in shown
-            if name in pairing.tensors and is_float(theirs[pairing.tensors[name]].dtype)
-        ]
-        self._unpaired = [name for name in shown if name not in paired and name not in subject.inputs]
+        pairing = Pairing(source, self._exact, ours, theirs)
+        if source.format == self._exact.format:
+            pairing.follow(self._inputs)
+            self._twins = {name: Twin(twin) for name, twin in pairing.tensors.items()} | self._twins
+        else:
+            self._pair_across_formats(shown, ours, theirs)
+        self._pair_outputs(ours, theirs)
+        twins = self._twins
+        paired = [name for name in shown if name in twins and is_float(theirs[twins[name].name].dtype)]
+        known = {*paired, *subject.inputs}
+        self._unpaired = [name for name in shown if name not in known]
         for layer in find_layers(source, subject.inputs, paired):
             if layer.nodes or source.quantization(layer.tensor):
-                self._meters.append(LayerMeter(source, self._exact, layer, pairing, ours[layer.tensor].dtype))
-        by_position = dict(zip(source.outputs, self._exact.outputs, strict=False))
-        for name in subject.outputs:
-            twin = pairing.tensors.get(name) or by_position.get(name, "")
-            if twin in theirs and theirs[twin].shape == ours[name].shape:
-                self._outputs[name] = (twin, Ratio())
+                twin, node = twins[layer.tensor], layer.main and pairing.nodes.get(layer.main)
+                self._meters.append(
+                    LayerMeter(source, self._exact, layer, twin, node, ours[layer.tensor].dtype)
+                )
         if not any(meter.layer.nodes for meter in self._meters):
             raise ModelError("no layer of the two models corresponds; is this the right float model?")
+
+    def _pair_outputs(self, ours: Tensors, theirs: Tensors) -> None:
+        """By position, where nothing else has paired them."""
+        by_position = dict(zip(self._source.outputs, self._exact.outputs, strict=False))
+        for name in self._subject.outputs:
+            other = by_position.get(name, "")
+            views = layouts(other, theirs[other].shape) if other in theirs else []
+            for twin in (twin for twin, shape in views if shape == ours[name].shape):
+                self._twins.setdefault(name, twin)
+            if name in self._twins:
+                self._outputs[name] = (self._twins[name], Ratio())
+
+    def _pair_across_formats(self, shown: list[str], ours: Tensors, theirs: Tensors) -> None:
+        source, twins, wanted = self._source, self._twins, set(shown)
+        real = {name: source.real(name, ours) for name in source.producers if name in wanted}
+        floats = {name: array for name, array in theirs.items() if is_float(array.dtype)}
+        twins |= pair_by_values(real, floats, taken=self._inputs.values())
+        for node in source.nodes:
+            if node.op in CONVERSIONS and node.inputs[0] in twins:
+                twins.setdefault(node.outputs[0], twins[node.inputs[0]])
 
     def _ends_layer(self, name: str, tensors: Tensors) -> bool:
         """A quantized tensor, or a float that is neither about to be quantized nor just dequantized."""
@@ -136,7 +159,7 @@ class LossMeter:
         if not is_float(tensors[name].dtype):
             return source.quantization(name) is not None
         maker = source.producers.get(name)
-        if maker is None or maker.op in ("DequantizeLinear", "DEQUANTIZE"):
+        if maker is None or maker.op in CONVERSIONS:
             return False
         readers = source.readers.get(name, [])
         if source.format == "onnx" and len(readers) == 1 and readers[0].op in ("Relu", "Clip"):
@@ -145,7 +168,10 @@ class LossMeter:
 
     def _run_forced(self, inputs: Tensors, real: Tensors, exact: Tensors) -> Tensors:
         # Where several tensors stand for one, as around a requantization, the last is what readers get.
-        twins = {meter.twin: real[meter.tensor].astype(exact[meter.twin].dtype) for meter in self._meters}
+        twins = {
+            m.twin.name: m.twin.as_theirs(real[m.tensor]).astype(exact[m.twin.name].dtype)
+            for m in self._meters
+        }
         overrides = {
             name: array for name, array in twins.items() if name in self._exact.readers and name not in inputs
         }

@@ -166,7 +166,9 @@ def scores_text(scores: Scores) -> str:
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
+    """Exporters write a path of modules, whose end tells layers apart."""
+    start = _NAME_WIDTH // 3
+    return name if len(name) <= _NAME_WIDTH else f"{name[:start]}...{name[start + 3 - _NAME_WIDTH :]}"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:

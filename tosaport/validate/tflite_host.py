@@ -15,12 +15,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-_SETTINGS = {
-    # It multiplies no matrices in numpy, and idle BLAS threads would spin against ours.
-    "OPENBLAS_NUM_THREADS": "1",
-    # Keeping every tensor touches much fresh memory, which costs far less in huge pages.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-}
 _ALIGNMENT = 64
 _per_thread = threading.local()
 
@@ -41,7 +35,9 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            # It multiplies no matrices in numpy, and idle BLAS threads would spin against ours.
+            env=os.environ
+            | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
         )
         self._stop = weakref.finalize(self, _stop, self._process, self._log)
 

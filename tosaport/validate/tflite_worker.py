@@ -4,6 +4,7 @@ It runs as a script and imports nothing of tosaport. Requests and replies are pi
 the bytes of a reply's arrays follow it, straight from the interpreter's memory.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -13,9 +14,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-import ai_edge_litert
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
 _RESOLVERS = {"reference": "BUILTIN_REF", "optimized": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "xnnpack": "AUTO"}
 
 
@@ -23,6 +21,8 @@ class _Litert:
     """`model` is a file's path or content. `kept` are tensors to give in place of its outputs."""
 
     def __init__(self, kernels: str, model: str | bytes, kept: list[int] | None = None) -> None:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
         self._interpreter = Interpreter(
             **{"model_path" if isinstance(model, str) else "model_content": model},
             experimental_op_resolver_type=OpResolverType[_RESOLVERS[kernels]],
@@ -69,10 +69,13 @@ class _Server:
     """Its methods are the requests."""
 
     def __init__(self) -> None:
+        import ai_edge_litert.interpreter  # now, while the parent is still busy
+
+        self._version = str(ai_edge_litert.__version__)
         self._hosted: dict[int, _Litert | _Micro] = {}
 
     def version(self) -> str:
-        return str(ai_edge_litert.__version__)
+        return self._version
 
     def open(self, key: int, kernels: str, *arguments: Any) -> None:
         self._hosted[key] = _Micro(*arguments) if kernels == "micro" else _Litert(kernels, *arguments)
@@ -99,6 +102,7 @@ def _send(reply: tuple[bool, Any], stream: BinaryIO) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # imports make many objects and few cycles
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     warnings.simplefilter("ignore")
     # Whatever a kernel prints must not land among the replies.

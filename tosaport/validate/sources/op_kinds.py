@@ -8,6 +8,10 @@ def _ops(names: str) -> frozenset[str]:
 CONVERSIONS = _ops("QuantizeLinear DequantizeLinear QUANTIZE DEQUANTIZE")
 ACTIVATIONS = _ops("Relu Clip RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1")
 CONCATENATIONS = _ops("Concat QLinearConcat CONCATENATION")
+PRODUCTS = _ops(
+    """Conv ConvInteger ConvTranspose Gemm MatMul MatMulInteger CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV
+    FULLY_CONNECTED BATCH_MATMUL"""
+)
 DIVISIONS = _ops("Div Mod DIV FLOOR_DIV FLOOR_MOD")
 SHIFTS = _ops("BitShift RIGHT_SHIFT STABLEHLO_SHIFT_LEFT")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flatbuffers
@@ -13,14 +13,20 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tosaport.errors import ModelError
 from tosaport.frontends.tflite.model import Subgraph
-from tosaport.ir import Array
+from tosaport.ir import Array, Shape
 from tosaport.validate.sources.model import Cut, RuntimeRefusal, Tensors
 
 
 def cut_file(
-    data: memoryview, listed: Subgraph, kept: Sequence[int], cut: Cut, shown: Sequence[str], frozen: Tensors
+    data: memoryview,
+    listed: Subgraph,
+    kept: Sequence[int],
+    cut: Cut,
+    shown: Sequence[str],
+    frozen: Tensors,
+    shapes: Mapping[str, Shape],
 ) -> bytes:
-    """A file whose inputs are the cut's, then its overridden tensors."""
+    """A file whose inputs are the cut's, then its overridden tensors. `shapes` replace the declared ones."""
     try:
         model = schema.ModelT.InitFromPackedBuf(data, 0)
     except (struct.error, TypeError, ValueError, IndexError, OverflowError):
@@ -34,6 +40,8 @@ def cut_file(
     graph.inputs += overrides.values()
     graph.operators = [editor.operator(original.operators[index], cut, overrides) for index in kept]
     graph.outputs = [editor.tensor(name) for name in dict.fromkeys((*cut.outputs, *shown))]
+    for name, shape in shapes.items():
+        editor.reshape(editor.tensor(name), shape)
     # Operators refer to subgraphs by number, so the others keep their places.
     model.subgraphs = [graph, *model.subgraphs[1:]] if any(map(_calls, graph.operators)) else [graph]
     model.signatureDefs = model.metadata = model.metadataBuffer = None
@@ -87,9 +95,13 @@ class _Editor:
 
     def given(self, name: str, array: Array, suffix: str = "") -> int:
         index = self.tensor(name, suffix)
-        tensor = self.graph.tensors[index]
-        tensor.shape, tensor.shapeSignature, tensor.buffer = list(array.shape), None, 0
+        self.reshape(index, array.shape)
+        self.graph.tensors[index].buffer = 0
         return index
+
+    def reshape(self, index: int, shape: Shape) -> None:
+        tensor = self.graph.tensors[index]
+        tensor.shape, tensor.shapeSignature = list(shape), None
 
     def operator(self, original: Any, cut: Cut, overrides: dict[str, int]) -> Any:
         def names(indices: Any) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -120,11 +120,6 @@ class TfliteModel(SourceModel):
         operators, _ = needed_operators(self._subgraph, given, wanted, is_cut)
         return [self.nodes[operator.index] for operator in operators]
 
-    def tensors_in(self, cut: Cut) -> set[str]:
-        return {
-            name for node in self.between(cut.inputs, cut.outputs) for name in (*node.reads, *node.outputs)
-        }
-
     def index(self, name: str) -> int:
         return self._tensors[name].index
 
@@ -143,15 +138,23 @@ class TfliteModel(SourceModel):
         path = self._file.path
         return str(path.resolve()) if path and path.is_file() else bytes(self._file.data)
 
-    def cut(self, cut: Cut, shown: Sequence[str] = ()) -> bytes:
+    def actual_shapes(self, cut: Cut) -> dict[str, Shape]:
+        """TFLite Micro believes the file's shapes, so LiteRT works out those for inputs of other sizes."""
+        if all(array.shape == self.shape(name) for name, array in cut.inputs.items()):
+            return {}
+        tensors = TfliteRuntime(self, "optimized", False, cut).run(cut.inputs, cut.overridden)
+        return {name: array.shape for name, array in tensors.items()}
+
+    def cut(self, cut: Cut, shown: Sequence[str], shapes: Mapping[str, Shape]) -> bytes:
         """`shown` tensors become outputs too."""
         from tosaport.validate.sources.tflite_editing import cut_file
 
         kept = [node.index for node in self.between(cut.inputs, cut.outputs)]
-        return cut_file(self._file.data, self._subgraph, kept, cut, shown, self._frozen)
+        return cut_file(self._file.data, self._subgraph, kept, cut, shown, self._frozen, shapes)
 
     def extract(self, inputs: Tensors, outputs: Sequence[str]) -> bytes:
-        return self.cut(Cut(inputs, outputs))
+        cut = Cut(inputs, outputs)
+        return self.cut(cut, (), self.actual_shapes(cut) if self._match == "tflite-micro" else {})
 
     def references(self) -> Sequence[Callable[[Cut], Runtime]]:
         order = ["micro"] if self._match == "tflite-micro" else list(KERNEL_SETS)

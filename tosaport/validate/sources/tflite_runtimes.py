@@ -36,7 +36,8 @@ class TfliteRuntime:
     def __init__(self, model: TfliteModel, kernels: str, is_exact: bool, cut: Cut) -> None:
         self.is_exact, self.name = is_exact, _name(kernels)
         varying = model.varying(cut.inputs) - set(cut.inputs)
-        made = [name for node in model.between(cut.inputs, cut.outputs) for name in node.outputs]
+        nodes = model.between(cut.inputs, cut.outputs)
+        made = [name for node in nodes for name in node.outputs]
         shown = [name for name in made if name in varying and model.dtype(name) is not None]
         self._inputs, self._overridden = list(cut.inputs), list(cut.overridden)
         self._outputs = list(dict.fromkeys((*cut.outputs, *shown)))
@@ -44,12 +45,14 @@ class TfliteRuntime:
             with suppress(RuntimeRefusal):  # rewriting mends what LiteRT refuses in old files
                 self._open(kernels, model.path_or_content, list(map(model.index, self._outputs)))
                 return
-        content = model.cut(cut, shown)
-        if kernels == "micro":
-            elements = sum(math.prod(model.shape(name) or ()) for name in model.tensors_in(cut))
-            self._open(kernels, content, (1 << 20) + _ARENA_BYTES_PER_ELEMENT * elements, len(self._outputs))
-        else:
-            self._open(kernels, content)
+        if kernels != "micro":
+            self._open(kernels, model.cut(cut, shown, {}))
+            return
+        shapes = model.actual_shapes(cut)
+        names = {name for node in nodes for name in (*node.reads, *node.outputs)}
+        elements = sum(math.prod(shapes.get(name) or model.shape(name) or ()) for name in names)
+        arena_size = (1 << 20) + _ARENA_BYTES_PER_ELEMENT * elements
+        self._open(kernels, model.cut(cut, shown, shapes), arena_size, len(self._outputs))
 
     def _open(self, *model: Any) -> None:
         self._model, self._is_used = model, False
