@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 import urllib.parse
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -135,10 +136,10 @@ def test_an_exact_model_that_turns_noisy_is_worse(zoo):
     assert "worse: good [tosa]: sqnr_db was 300" in zoo.run(manifest, status=1).stdout
 
 
-def test_a_killed_next_tool_is_tried_again(zoo):
-    manifest = zoo.manifest("good")
-    zoo.run(manifest, "--then", "sh -c 'kill -9 $$'", status=1)
-    assert "sh was killed by SIGKILL" in zoo.models()["good"]["stages"]["then"]["message"]
+def test_a_killed_next_tool_leaves_no_files_and_is_tried_again(zoo):
+    zoo.run(zoo.manifest("good"), "--then", "sh -c 'mktemp; kill -9 $$'", status=1)
+    verdict, litter = zoo.models()["good"]["stages"]["then"]["message"].splitlines()
+    assert verdict.startswith("sh was killed by SIGKILL") and not Path(litter).exists()
     assert list(zoo.folder.glob("cache/results/*")) == []
 
 

@@ -48,8 +48,8 @@ class StepOutcome(NamedTuple):
 
 
 class Steps:
-    def __init__(self, task: Task, scratch: Path) -> None:
-        self.task, self.scratch = task, scratch
+    def __init__(self, task: Task) -> None:
+        self.task = task
         self._program: Program | None = None
 
     def run(self, step: str) -> StepOutcome:
@@ -93,7 +93,7 @@ class Steps:
     def _next_tool(self, seconds: dict[str, float]) -> StepOutcome:
         """Runs on the first stage's saved form, with no shell."""
         stage = self.task.stages[0]
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+        with tempfile.TemporaryDirectory() as folder:
             output = Path(folder, _SAVED_AS[stage])
             with _timed(seconds, "convert"):
                 self._converted().lower(stage).save(output)

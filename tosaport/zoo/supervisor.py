@@ -30,13 +30,15 @@ from tosaport.zoo.task import Outcome, Task
 
 POLL_SECONDS = 0.05
 _MEGABYTE = 1 << 20
+_PRELOADED_LIBRARIES = ("numpy.random", "onnxruntime")
 _PRELOADED_PACKAGES = ("formats", "frontends", "lowering", "runtime", "transforms", "validate")
 
 
 def _work(task: Task, steps: list[str], scratch: Path, results: Connection) -> None:
     os.setpgid(0, 0)  # so that a kill takes the user's next tool with it
+    tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)  # and leaves no files behind
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
-    worker = Steps(task, scratch)
+    worker = Steps(task)
     for step in steps:
         outcome = worker.run(step)
         outcome.result.peak_memory_mb = _peak_mb()
@@ -139,6 +141,10 @@ def supervise(task: Task) -> Outcome:
 
 
 def _preload() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or its uploader's thread would be running at each fork
+    for library in _PRELOADED_LIBRARIES:
+        with suppress(ImportError):
+            import_module(library)
     for package in (import_module(f"tosaport.{name}") for name in _PRELOADED_PACKAGES):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.", onerror=lambda _: None):
             # One that needs an absent extra or driver says so if a model ever uses it.
