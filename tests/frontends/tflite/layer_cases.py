@@ -349,7 +349,7 @@ def rnn(d, hybrid=False):
     return d.apply(inputs + [None] * 3 * (count - 1), outputs, **options)
 
 
-def lstm_weights(d, depth, cells, outputs, hybrid=False):
+def lstm_weights(d, depth, cells, outputs, hybrid=False, diagonal=False):
     """The 17 inputs with one direction's weights. `outputs` is None for no projection."""
     plain = d.micro
     has_input_gate = plain or d.flag()
@@ -357,6 +357,9 @@ def lstm_weights(d, depth, cells, outputs, hybrid=False):
 
     def matrix(*shape):
         return weights(d, shape, hybrid=hybrid, per_channel=False)[0]
+
+    def recurrent():
+        return d.constant(d.values((cells,), low=-1, high=1)) if diagonal else matrix(cells, outputs or cells)
 
     def peephole():
         if d.type == "float32":
@@ -373,7 +376,7 @@ def lstm_weights(d, depth, cells, outputs, hybrid=False):
 
     return [
         *each_gate(lambda: matrix(cells, depth)),
-        *each_gate(lambda: matrix(cells, outputs or cells)),
+        *each_gate(recurrent),
         *(each_gate(peephole, 3) if has_peepholes else [None] * 3),
         *each_gate(lambda: bias(cells)),
         outputs and matrix(outputs, cells),
@@ -382,14 +385,14 @@ def lstm_weights(d, depth, cells, outputs, hybrid=False):
 
 
 @case(*LSTMS, types=FLOAT)
-def lstm(d, hybrid=False):
-    (batch, depth, cells), projected = d.shape(3), None if d.micro else d.choice(None, d.number(1, 4))
+def lstm(d, hybrid=False, diagonal=False):
+    batch, depth, cells = d.shape(3)
+    projected = None if d.micro or diagonal else d.choice(None, d.number(1, 4))
     x, options = sequence(d, batch, depth)
     count, outputs = directions(d, options, batch)
-    inputs = [
-        x,
-        *(tensor for _ in range(count) for tensor in lstm_weights(d, depth, cells, projected, hybrid)),
-    ]
+    inputs = [x]
+    for _ in range(count):
+        inputs += lstm_weights(d, depth, cells, projected, hybrid, diagonal)
     inputs += [d.variable((batch, size)) for size in (projected or cells, cells) * count]
     is_normalized = count == 1 and cells > 2 and not d.micro and d.flag()
     scales = [
@@ -400,6 +403,8 @@ def lstm(d, hybrid=False):
         "proj_clip": d.choice(0, 0.3),
         "asymmetric_quantize_inputs": hybrid and d.flag(),
     }
+    if diagonal:
+        options["diagonal_recurrent_tensors"] = True
     activation = 4 if d.micro else d.choice(4, 4, 3)
     return d.apply(
         inputs + (scales if count == 1 else [None] * 9),
@@ -411,6 +416,7 @@ def lstm(d, hybrid=False):
 
 case(*RNNS, types=FLOAT, variant="hybrid")(lambda d: rnn(d, hybrid=True))
 case(*LSTMS, types=FLOAT, variant="hybrid")(lambda d: lstm(d, hybrid=True))
+case(LSTMS[1], types=FLOAT, variant="diagonal")(lambda d: lstm(d, hybrid=d.flag(), diagonal=True))
 
 
 @case(LSTMS[1], types=[], variant="16x8")

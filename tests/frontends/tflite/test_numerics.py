@@ -136,6 +136,28 @@ def test_quotient_that_leaves_a_subgraph_for_a_floor_is_correctly_rounded():
     assert_matches_litert(m.build(m.op("FLOOR", [quotient])), [np.arange(1, 201, dtype=np.float32)])
 
 
+@pytest.mark.parametrize("type", ["int8", "uint8"])
+def test_quantized_quotient_is_the_kernels_from_half_a_step_and_zero_below(type):
+    m, limits = ModelBuilder(), np.iinfo(type)
+    middle, values = limits.min + 128, np.arange(limits.min, limits.max + 1).astype(type)
+    x, y = np.meshgrid(values, values[values != middle])
+    operands = [m.input(x.shape, type, (scale, middle)) for scale in (0.03, 0.02)]
+    data = m.build(m.op("DIV", operands, Spec(type, (0.2, middle))))
+    program = tosaport.load(data)
+    ((found,),), ((expected,),) = run_ours(program, [[x, y]]), run_litert(data, [x, y])
+    steps = (x.astype(int) - middle) * 0.03 / ((y.astype(int) - middle) * 0.02) / 0.2
+    np.testing.assert_array_equal(found[abs(steps) >= 0.5], expected[abs(steps) >= 0.5])
+    assert (found[abs(steps) < 0.49] == middle).all()
+    assert "below half a step" in program.notes[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"align_corners": True}, {"half_pixel_centers": True}], ids=str)
+@pytest.mark.parametrize(("source", "size"), [((480, 640), (300, 300)), ((513, 5), (2000, 9))])
+def test_float_resize_of_a_large_image_samples_where_the_kernel_does(source, size, options):
+    image = np.random.default_rng(0).normal(size=(1, *source, 1)).astype(np.float32)
+    assert_matches_litert(*one_operator("RESIZE_BILINEAR", image, constants=[size], **options))
+
+
 def test_floor_of_a_quotient_is_that_of_the_exact_one():
     """In float32, 1 / 0.1 rounds up to 10."""
     x, y = np.meshgrid(np.arange(-30, 31, dtype=np.float32), np.float32([0.1, -0.1, 0.2, 0.3, 1 / 3, 7]))

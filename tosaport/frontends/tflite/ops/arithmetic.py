@@ -23,6 +23,7 @@ from tosaport.frontends.tflite.registry import (
     FLOAT,
     INTEGER,
     NUMERIC,
+    QUANTIZED,
     Node,
     quantization_of,
     tflite_op,
@@ -96,17 +97,18 @@ def _quantized_product(b: Builder, op: Node, x: Value, y: Value) -> Value:
     )
 
 
-@tflite_op(
-    "DIV",
-    types=(*FLOAT, "int8", "uint8", "int16", "int32"),
-    note="a quantized quotient far below one step is 0, where the kernels shift by an undefined amount",
-)
+_SMALL_QUOTIENTS = "gives 0 for a quotient below half a step, where the kernels' result is undefined"
+
+
+@tflite_op("DIV", types=(*FLOAT, *QUANTIZED, "int32"), note=f"quantized: {_SMALL_QUOTIENTS}")
 def divide(b: Builder, op: Node, x: Value, y: Value, *, fused_activation_function: int = NONE) -> Value:
     if not is_quantized(x):
         quotient = arithmetic.divide(b, x, y, exact=op.feeds_rounding)
         return fused(b, op, saturated(b, quotient, x, y, divides=True), fused_activation_function)
     first, second, output = quantization_of(x), quantization_of(y), op.quantization
     scale = kernel_scale(first.scale / (second.scale * output.scale))
+    if scale.shift[0] > 32 - x.dtype.bits:  # then the kernel can come to shift by 32 bits or more
+        op.note(_SMALL_QUOTIENTS)
     dividend, divisor = centered(b, x, first.zero_point), centered(b, y, second.zero_point)
     dividend = b.select(b.greater(0, divisor), b.negate(dividend), dividend)
     # The runtimes reject a divisor of zero. Here it counts as the least step.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -55,12 +54,21 @@ def _stacked(b: Builder, weights: Sequence[Value]) -> Value:
     return stacked
 
 
+def _diagonal_product(b: Builder, hidden: Value, weight: Value) -> Value:
+    """For an IndyLSTM, whose recurrent weights are each gate's diagonal, end to end."""
+    return b.mul(b.tile(hidden, (1, weight.size // hidden.shape[1])), weight)
+
+
 def _float_lstm(
     b: Builder, sequence: Value, operands: LstmOperands, activation: int, asymmetric: bool
 ) -> tuple[Value, Step]:
     """The input's share of every gate at every step, and the cell that goes on from there."""
-    product = partial(float_product, asymmetric=asymmetric)
     squash, gates = activation_function(activation), operands.gates
+
+    def product(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
+        if weight.rank == 1:
+            return _diagonal_product(b, x, weight)
+        return float_product(b, x, weight, bias, asymmetric=asymmetric)
 
     def gate(gate: Gate, activation: Activation = sigmoid) -> LstmGate:
         peephole = gate.peephole and float_weight(b, gate.peephole)
@@ -99,7 +107,9 @@ def lstm(
     proj_clip: float = 0,
     time_major: bool = True,
     asymmetric_quantize_inputs: bool = False,
+    diagonal_recurrent_tensors: bool = False,
 ) -> Value:
+    """The kernel tells diagonal weights by their rank, not by the option."""
     inputs = _operands(b, op, rest)
     operands = LstmOperands.of(inputs[1 : 1 + _WEIGHTS], inputs[20:24], cell_clip, proj_clip)
     time_major = time_major or x.rank == 2

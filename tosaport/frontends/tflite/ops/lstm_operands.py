@@ -46,6 +46,10 @@ class LstmOperands(NamedTuple):
         )
         if forget is None or candidate is None or output is None or (inputs[0] and first is None):
             raise ModelError("a gate lacks its weights or its bias")
+        if forget.weight.rank != 2 or (inputs[15] and inputs[15].rank != 2):
+            raise ModelError("its input and projection weights must be matrices")
+        if forget.recurrent.rank != 2 and not forget.recurrent.dtype.is_float:
+            raise ModelError("diagonal recurrent weights must be floats")
         return cls(first, forget, candidate, output, inputs[15], inputs[16], cell_clip, projection_clip)
 
     @property

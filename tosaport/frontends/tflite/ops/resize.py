@@ -22,6 +22,9 @@ from tosaport.tosa_builder.recipes.slicing import take
 MAX_SIDE = 1 << 21
 """Past this, the integer kernels' positions overflow."""
 
+_MOST_DRIFT = 2.0**-17
+"""In elements. A sample this far from its place changes by no more than float32's usual tolerance."""
+
 _POSITION_BITS = 10
 """The int8 and int16 kernels place their samples on a grid this fine."""
 
@@ -63,7 +66,8 @@ def resize_nearest_neighbor(
 @tflite_op(
     "RESIZE_BILINEAR",
     types=(*FLOAT, *QUANTIZED),
-    note="uint8 needs the FP profile unless its samples fall on 256ths",
+    note="float32 takes GATHERs where the kernel's rounding moves its samples, as in most large images not "
+    "scaled by a power of two; uint8 needs the FP profile unless its samples fall on 256ths",
 )
 def resize_bilinear(
     b: Builder,
@@ -76,16 +80,29 @@ def resize_bilinear(
 ) -> Value:
     samplings = _samplings(x, size, align_corners, half_pixel_centers)
     if x.dtype.is_float:
-        return resize.resize_linear(b, x, samplings)
+        return _float_bilinear(b, x, samplings, half_pixel_centers)
     if op.input(0).type != "uint8":
         samplings = [_on_grid(sampling, half_pixel_centers) for sampling in samplings]
         return _integer_bilinear(b, x, samplings, away_from_zero=True)
     if all(256 % number.denominator == 0 for s in samplings for number in (s.step, s.start)):
         return _integer_bilinear(b, x, samplings, away_from_zero=False)
-    positions = [
-        _float32_positions(s, half_pixel_centers) - np.float32(half_pixel_centers / 2) for s in samplings
-    ]
-    return _uint8_bilinear(b, x, positions)
+    return _uint8_bilinear(b, x, _bilinear_positions(samplings, half_pixel_centers))
+
+
+def _bilinear_positions(samplings: list[Sampling], half_pixel: bool) -> list[Array]:
+    return [_float32_positions(sampling, half_pixel) - np.float32(half_pixel / 2) for sampling in samplings]
+
+
+def _float_bilinear(b: Builder, x: Value, samplings: list[Sampling], half_pixel: bool) -> Value:
+    """RESIZE samples at exact fractions. In a large image, the kernel's float32 positions leave those."""
+    positions = _bilinear_positions(samplings, half_pixel)
+    pairs = zip(positions, samplings, strict=True)
+    drift = sum(np.abs(rounded - sampling.positions()).max() for rounded, sampling in pairs)
+    if drift <= _MOST_DRIFT or x.dtype is not F32:
+        return resize.resize_linear(b, x, samplings)
+    for axis, along in enumerate(positions, start=1):
+        x = resize.blend(b, x, axis, *resize.linear_taps(along, x.shape[axis]))
+    return x
 
 
 def _on_grid(sampling: Sampling, half_pixel: bool) -> Sampling:
