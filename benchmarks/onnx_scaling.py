@@ -1,14 +1,15 @@
-"""CPU time and peak memory of converting ONNX to .tosa, as the node count and the weights grow.
+"""Time and peak memory of converting ONNX to .tosa, as the node count and the weights grow.
 
-python benchmarks/onnx_scaling.py
+python -m benchmarks.onnx_scaling
 """
 
 import os
-import sys
 import tempfile
 from pathlib import Path
 
 from onnx import TensorProto, helper
+
+from benchmarks.measure import TOSAPORT, process_cost
 
 WIDTH = 8192
 
@@ -44,14 +45,8 @@ def large_weights(folder, megabytes):
 def measure(build, amount):
     with tempfile.TemporaryDirectory() as folder:
         build(Path(folder), amount)
-        program = Path(sys.executable).with_name("tosaport")
-        command = [program, "convert", f"{folder}/model.onnx", "-o", f"{folder}/model.tosa"]
-        quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-        _, status, usage = os.wait4(os.posix_spawn(program, command, os.environ, file_actions=quiet), 0)
-    if status:
-        sys.exit(f"converting failed for {build.__name__} {amount}")
-    seconds = usage.ru_utime + usage.ru_stime
-    print(f"{build.__name__} {amount:>7,}: {seconds:5.1f} s, {usage.ru_maxrss >> 10:,} MB")
+        cost = process_cost([TOSAPORT, "convert", "model.onnx", "-o", "model.tosa"], rounds=1, cwd=folder)
+    print(f"{build.__name__} {amount:>7,}: {cost.seconds:5.1f} s, {cost.peak_mb:,.0f} MB")
 
 
 if __name__ == "__main__":

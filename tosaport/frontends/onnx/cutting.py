@@ -31,9 +31,8 @@ def cut(graph: GraphDef, options: LoadOptions) -> GraphDef:
 
 
 def _check_names(kind: str, names: Iterable[str], known: Sequence[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise unknown_name(kind, name, known)
+    for name in sorted(set(names).difference(known)):
+        raise unknown_name(kind, name, known)
 
 
 def _without_outputs(node: Node, names: Collection[str]) -> Node:

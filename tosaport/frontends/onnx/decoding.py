@@ -154,6 +154,7 @@ class _Decoder(NamedTuple):
             graph.declared |= _declared_by_name(piece.input)
             self.add_nodes(graph, piece.node)
         graph.inputs = [name for name in graph.inputs if name not in graph.constants]
+        graph.declared = {name: graph.declared.get(name, Declared()) for name in graph.inputs}
         graph.nodes = in_order(graph)
         return graph
 

@@ -14,7 +14,7 @@ from tosaport.frontends.onnx import boundary
 from tosaport.frontends.onnx.cutting import cut
 from tosaport.frontends.onnx.decoding import Model
 from tosaport.frontends.onnx.diagnosis import Failure
-from tosaport.frontends.onnx.elements import Tensor, element_of
+from tosaport.frontends.onnx.elements import Element, Tensor, element_of
 from tosaport.frontends.onnx.exactness import rounded_tensors
 from tosaport.frontends.onnx.folded import FoldedConstants
 from tosaport.frontends.onnx.functions import inlined_size
@@ -29,7 +29,7 @@ from tosaport.frontends.onnx.quantized.finish import finish_quantized
 from tosaport.frontends.onnx.scope import Conversion, Scope
 from tosaport.frontends.onnx.unsupported import check_shape_is_static
 from tosaport.frontends.options import LoadOptions
-from tosaport.ir import Interface, Module, Port, SourceNode, TensorType, Value
+from tosaport.ir import Interface, Module, Port, Shape, SourceNode, TensorType, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import run_time_dtype
 
@@ -39,16 +39,13 @@ def import_onnx(model: memoryview | pb.ModelProto, path: Path | None, options: L
     if options.signature is not None:
         raise ModelError("an ONNX model has no signatures; leave out --signature")
     decoded = Model(model, path)
-    symbols = [dim for name in decoded.graph.inputs for dim in _dims(decoded.graph.declared.get(name))]
+    dims = (dim for declared in decoded.graph.declared.values() for dim in declared.shape or ())
+    symbols = dict.fromkeys(dim for dim in dims if isinstance(dim, str))
     for symbol in options.dims:
         if symbol not in symbols:
-            raise unknown_name("dimension", symbol, dict.fromkeys(s for s in symbols if isinstance(s, str)))
+            raise unknown_name("dimension", symbol, symbols)
     with np.errstate(all="ignore"):
         return _Importer(decoded, options).run()
-
-
-def _dims(declared: Declared | None) -> tuple[int | str | None, ...]:
-    return (declared and declared.shape) or ()
 
 
 class _Importer:
@@ -73,24 +70,20 @@ class _Importer:
         outputs, values = self._outputs()
         self.problems.raise_any()
         interface = Interface(tuple(boundary.port(name, t) for name, t in inputs.items()), tuple(outputs))
-        module = Module(self.scope.b.finish(*values), interface, notes=self.notes)
+        module = Module(self.scope.b.finish(*values), interface, notes=self.scope.conversion.all_notes())
         finish_quantized(module, self.scope)
         return module
 
     @cached_property
     def _inferred(self) -> Mapping[str, Declared]:
-        whole = self.model.graph
-        shapes = InputShapes(
-            {name: whole.declared.get(name, Declared()) for name in whole.inputs}, self.options
-        )
-        return inferred_types(self.model, shapes.static())
+        return inferred_types(self.model, InputShapes(self.graph.declared, self.options).static())
 
     def _declared(self, name: str) -> Declared:
         constant = self.graph.constants.get(name)
         if isinstance(constant, Tensor):
             return Declared("tensor", constant.element.code, constant.shape)
-        if name in self.model.graph.inputs:
-            return self.graph.declared.get(name, Declared())
+        if name in self.graph.declared:
+            return self.graph.declared[name]
         inferred = self._inferred.get(name, Declared())
         if name in self.options.shapes and inferred.code:
             return inferred._replace(shape=None)
@@ -98,7 +91,7 @@ class _Importer:
 
     def _converted_type(self, name: str) -> Declared | None:
         """The type that the model's head gives `name`. Folding sees through more than inference does."""
-        shapes = {n: shape for n, shape in self.options.shapes.items() if n in self.model.graph.inputs}
+        shapes = {n: shape for n, shape in self.options.shapes.items() if n in self.graph.declared}
         constants = {n: array for n, array in self.options.constants.items() if n not in self.options.inputs}
         options = LoadOptions(shapes, self.options.dims, constants, outputs=(name,))
         with suppress(TosaportError):
@@ -107,8 +100,7 @@ class _Importer:
         return None
 
     def _inputs(self) -> dict[str, Tensor]:
-        frozen = self.options.constants
-        declared = {name: self._declared(name) for name in (*self.graph.inputs, *frozen)}
+        declared = {name: self._declared(name) for name in (*self.graph.inputs, *self.options.constants)}
         sizes = InputShapes(declared, self.options)
         shapes = sizes.settled()
         self.notes += sizes.notes
@@ -116,20 +108,19 @@ class _Importer:
         for name in declared:
             with self.problems.gathering("", f'input "{name}"', [name]):
                 self.scope.b.origin = SourceNode(name, "input")
-                element = boundary.declared_element(name, declared[name])
-                if name in frozen:
-                    self.scope.bind(name, boundary.frozen_input(name, element, frozen[name], shapes[name]))
-                elif 0 in shapes[name]:
-                    self.notes.append(
-                        f'left out the input "{name}", which is empty: TOSA has no such tensors'
-                    )
-                    self.scope.bind(
-                        name, Tensor.from_array(np.zeros(check_shape(shapes[name]), element.numpy))
-                    )
-                else:
-                    inputs[name] = boundary.graph_input(self.scope.b, element, shapes[name])
-                    self.scope.bind(name, inputs[name])
+                tensor = self._input(name, boundary.declared_element(name, declared[name]), shapes[name])
+                self.scope.bind(name, tensor)
+                if tensor.value.data is None:
+                    inputs[name] = tensor
         return inputs
+
+    def _input(self, name: str, element: Element, shape: Shape) -> Tensor:
+        if name in self.options.constants:
+            return boundary.frozen_input(name, element, self.options.constants[name], shape)
+        if 0 in shape:
+            self.notes.append(f'left out the input "{name}", which is empty: TOSA has no such tensors')
+            return Tensor.from_array(np.zeros(check_shape(shape), element.numpy))
+        return boundary.graph_input(self.scope.b, element, shape)
 
     def _convert(self, node: Node) -> None:
         lost = self.problems.lost
@@ -151,7 +142,7 @@ class _Importer:
     def _bind_stand_in(self, name: str) -> bool:
         declared = self._inferred.get(name, Declared())
         # An int64 may be a shape that would have folded, and a stand-in would be blamed for not doing so.
-        if not declared.is_static or declared.code == pb.TensorProto.INT64 or 0 in _dims(declared):
+        if not declared.is_static or declared.code == pb.TensorProto.INT64 or 0 in declared.sizes:
             return False
         with suppress(Refusal):
             element = boundary.declared_element(name, declared)

@@ -34,6 +34,9 @@ UNROLL_BUDGET = 4096
 MAX_UNROLLED = 65_536
 """The same, for one that WHILE_LOOP cannot express."""
 
+MAX_INSERTED = 8192
+"""Tensors in a sequence that is built one at a time, since each step copies the list."""
+
 
 def check_shape(dims: Iterable[int]) -> Shape:
     shape = tuple(map(int, dims))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tosaport.errors import Refusal
+from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx import limits
 from tosaport.frontends.onnx.binding import NotConstant
 from tosaport.frontends.onnx.elements import Item, Tensor
@@ -50,10 +50,12 @@ class Loop:
         """The last state, then what was collected."""
         if _loop_depth(self.graph) >= limits.MAX_LOOP_NESTING:
             raise Refusal(f"loops nest more than {limits.MAX_LOOP_NESTING} deep")
-        can_loop = "controlflow" in self.scope.conversion.options.target.extensions
+        conversion = self.scope.conversion
+        can_loop = "controlflow" in conversion.options.target.extensions
         unrolled = self._unrolled(limits.UNROLL_BUDGET if can_loop else limits.MAX_UNROLLED)
         if unrolled is not None:
             return unrolled
+        slices_before = conversion.sliding_slices
         try:
             looped = self._while_loop()
         except Refusal:
@@ -61,9 +63,12 @@ class Loop:
             if unrolled is None:
                 raise
             return unrolled
-        if any(isinstance(result, Refusal) for result in looped):
-            # Unrolling counts the passes, where a counter in the body ends the loop.
-            return self._unrolled(limits.MAX_UNROLLED) or looped
+        # Only unrolling can count the passes that a scan output needs, or see a Slice that is cut short.
+        own_slices = conversion.sliding_slices - slices_before
+        falls_short = own_slices or any(isinstance(result, Refusal) for result in looped)
+        if falls_short and (unrolled := self._unrolled(limits.MAX_UNROLLED)):
+            conversion.sliding_slices -= own_slices
+            return unrolled
         return looped
 
     @property
@@ -77,27 +82,28 @@ class Loop:
         if has_run_time_limit or (self.graph, budget) in conversion.long_loops:
             return None
         first_op, first_node = len(b.graph.ops), conversion.node_count
-        passes = [Iteration(self.proceed, self.state, ())]
-        while self._count is None or len(passes) <= self._count:
-            proceed = passes[-1].proceed.data
+        last = Iteration(self.proceed, self.state, ())
+        rows: list[Sequence[Item]] = []
+        while self._count is None or len(rows) < self._count:
+            proceed = last.proceed.data
             if proceed is not None and not proceed.item():
                 break
-            is_too_long = conversion.node_count - first_node + len(passes) > budget
+            is_too_long = conversion.node_count - first_node + len(rows) >= budget
             if is_too_long:  # trying again in each pass of each outer loop would take exponential time
                 conversion.long_loops.add((self.graph, budget))
             if proceed is None or is_too_long:
                 del b.graph.ops[first_op:]
                 return None
-            passes.append(self.body(b, b.const(len(passes) - 1, I64), passes[-1].state))
-        if len(passes) == 1:
+            last = self.body(b, b.const(len(rows), I64), last.state)
+            rows.append(last.collected)
+        if not rows:
             return [*self.state, *self._collected_by_no_pass()]
-        return [
-            *passes[-1].state,
-            *(self._stacked([p.collected[i] for p in passes[1:]]) for i in range(self.collects)),
-        ]
+        return [*last.state, *map(self._stacked, zip(*rows, strict=True))]
 
     def _stacked(self, items: Sequence[Item]) -> Tensor:
         tensors = [item for item in items if isinstance(item, Tensor)]
+        if len(tensors) != len(items):
+            raise ModelError("a scan output must be a tensor")
         return tensors[0].holding(stack(self.scope.b, [tensor.value for tensor in tensors], 0))
 
     def _collected_by_no_pass(self) -> list[Tensor]:

@@ -40,10 +40,19 @@ class Conversion:
     half_precision: HalfPrecision = field(default_factory=HalfPrecision)
     long_loops: set[tuple[GraphDef, int]] = field(default_factory=set)
     node_count: int = 0
+    sliding_slices: int = 0
+    """How many Slices from a run-time start are taken to stay inside their axes."""
+    casts_to_float64: bool = False
 
-    def note_once(self, note: str) -> None:
-        if note not in self.notes:
-            self.notes.append(note)
+    def all_notes(self) -> list[str]:
+        notes = list(self.notes)
+        if self.sliding_slices:
+            notes.append(
+                "a Slice from a run-time start keeps its full length, so it must lie inside its axis"
+            )
+        if self.casts_to_float64:
+            notes.append("computes in float32 what the model casts to float64")
+        return notes
 
 
 @dataclass

@@ -115,13 +115,18 @@ def remainder(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _float_remainder(b: Builder, x: Value, y: Value) -> Value:
-    rest, divisor = b.op("abs", x), b.op("abs", y)
+    size, divisor = b.op("abs", x), b.op("abs", y)
+    # The steps need room above the dividend, so the very largest go through as two halves.
+    is_halved = b.greater_equal(size, 2.0**127)
+    rest = b.select(is_halved, b.mul(size, 0.5), size)
     if divisor.data is None or (divisor.data < 1).any():
         # The quotient could overflow, so first take out a huge multiple of the divisor.
-        rest = _positive_remainder(
-            b, rest, b.select(b.greater(1, divisor), b.mul(divisor, 2.0**127), divisor)
-        )
-    return negated_where(b, b.greater(0, x), _positive_remainder(b, rest, divisor))
+        multiple = b.select(b.greater(1, divisor), b.mul(divisor, 2.0**127), divisor)
+        rest = _positive_remainder(b, rest, multiple)
+    rest = _positive_remainder(b, rest, divisor)
+    rest = b.select(is_halved, b.add(rest, rest), rest)
+    rest = b.select(b.greater_equal(rest, divisor), b.sub(rest, divisor), rest)
+    return negated_where(b, b.greater(0, x), rest)
 
 
 def _positive_remainder(b: Builder, x: Value, y: Value) -> Value:

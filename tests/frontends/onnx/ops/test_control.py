@@ -325,3 +325,25 @@ def test_unbind_drops_its_axis_and_takes_a_run_time_position():
         rows = SplitToSequence<keepdims=0>(x, one)  y = SequenceAt(rows, i)
     }"""
     assert_like_onnxruntime(parse(text, constants={"one": np.array(1)}), {"x": X[:, None], "i": np.array(-2)})
+
+
+def test_a_sequence_cannot_grow_without_bound():
+    text = """g (float[3] x) => (n) {
+        none = SequenceEmpty()
+        all = Loop(count, "", none) <body = b (int64 i, bool c, seq(float[3]) q) => (c, r) {
+            r = SequenceInsert(q, x)
+        }>
+        n = SequenceLength(all)
+    }"""
+    assert "grows past 8,192" in str(refusal_of(parse(text, constants={"count": np.array(9000)})))
+
+
+def test_a_long_loop_may_cut_its_last_slices_short():
+    text = """g (float[800] x) => (y) {
+        y = Loop(count, "", none) <body = b (int64[1] i, bool c, float[1] s) => (c, t) {
+            end = Add(i, three)  window = Slice(x, i, end)  a = Abs(window)  n = Neg(a)  sum = ReduceSum(n)
+            t = Add(s, sum)
+        }>
+    }"""
+    model = parse(text, constants={"count": np.array(800), "none": np.float32([0]), "three": np.array([3])})
+    assert not assert_like_onnxruntime(model, {"x": np.ones(800, "f4")}).notes

@@ -69,6 +69,12 @@ def test_special_values_in_both_operands(op, constant):
     assert_like_onnxruntime(*one_node(op, *inputs, **({"fmod": 1} if op == "Mod" else {})), atol=1e-37)
 
 
+def test_mod_of_the_largest_floats_is_exact():
+    rng = np.random.default_rng(0)
+    x, y = (np.exp2(rng.uniform(low, 127.999, 5000)).astype("f4") for low in (126, -126))
+    assert_like_onnxruntime(*one_node("Mod", np.tile(x, 2), np.append(y, x[::-1]), fmod=1), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, -1, -2, 16, 17, -17, 0.5, -0.5, 1.5])
 def test_pow_with_one_constant_exponent(exponent):
     base = np.array([0, -0.0, 1, -1, 0.3, -0.3, 7, -7, np.inf, -np.inf, np.nan], "f4")

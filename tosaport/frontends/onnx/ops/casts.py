@@ -24,7 +24,7 @@ def cast(
     if result.value.data is not None or x.element is target:
         return result
     if target is DOUBLE:
-        scope.conversion.note_once("computes in float32 what the model casts to float64")
+        scope.conversion.casts_to_float64 = True
     if target is DOUBLE and x.value.dtype is I32 and scope.feeds_rounding(node):
         # The model counts on float64 to hold the integer exactly.
         whole = unless_too_large(b, result.value, x.numbers(b), _LAST_EXACT_INTEGER)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from tosaport.errors import ModelError
+from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.axes import axis_index
 from tosaport.frontends.onnx.binding import not_constant
 from tosaport.frontends.onnx.elements import Item, Tensor, Tensors
-from tosaport.frontends.onnx.limits import check_parts
+from tosaport.frontends.onnx.limits import MAX_INSERTED, check_parts
 from tosaport.frontends.onnx.nodes import Declared, Node
 from tosaport.frontends.onnx.registry import onnx_op
 from tosaport.ir import Array, Value
@@ -50,6 +50,8 @@ def sequence_at(b: Builder, sequence: Tensors, position: Value, *, node: Node) -
 
 @onnx_op("SequenceInsert", since=11)
 def sequence_insert(b: Builder, sequence: Tensors, tensor: Tensor, position: int | None = None) -> Tensors:
+    if len(sequence) >= MAX_INSERTED:
+        raise Refusal(f"a sequence that grows past {MAX_INSERTED:,} tensors, which is the limit")
     index = len(sequence) if position is None else _position(position, len(sequence), past_end=True)
     return (*sequence[:index], tensor, *sequence[index:])
 

@@ -146,6 +146,8 @@ def scan(
 ) -> list[Tensor]:  # fmt: skip
     if not 0 < num_scan_inputs <= len(inputs):
         raise ModelError(f"num_scan_inputs is {num_scan_inputs}, for {len(inputs)} inputs")
+    if len(body.outputs) < len(inputs) - num_scan_inputs:
+        raise ModelError(f"its body must give the {len(inputs) - num_scan_inputs} values that it carries")
     state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
     unset = (0,) * (len(inputs) + len(body.outputs))
     sequences = [

@@ -22,7 +22,6 @@ from tosaport.tosa_builder.recipes.indexing import slice_from
 
 _EDGE_MODES: dict[str, slicing.EdgeMode] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
 _NO_END = (I32.max, I64.max)
-_INSIDE = "a Slice from a run-time start keeps its full length, so it must lie inside its axis"
 
 
 @onnx_op("DynamicSlice")
@@ -44,7 +43,7 @@ def slice_tensor(
         if distance is None or distance * step <= 0 or abs(distance) > data.shape[axis]:
             raise not_constant(node.inputs[1:], starts=starts, ends=ends)
         data = slice_from(b, data, axis, start, range(0, distance, step))
-        scope.conversion.note_once(_INSIDE)
+        scope.conversion.sliding_slices += 1
     return data
 
 
