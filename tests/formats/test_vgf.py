@@ -5,7 +5,6 @@ import gc
 import io
 import os
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import tosaport
 from tests.support.linalg_judges import assert_same
 from tests.support.outside import shared_model
 from tests.support.scenario_runner import convert_with_arm, run_scenario, validate_spirv
+from tests.support.work import peak_bytes
 from tosaport.formats.vgf import write_vgf
 from tosaport.ir import F32, Module
 from tosaport.lowering.spirv_graph import encode_graph
@@ -104,11 +104,8 @@ def test_saving_does_not_hold_a_copy_of_the_weights(tmp_path):
     for number in range(16):
         total = b.add(total, np.arange(1 << 18, dtype=np.float32) + number)
     graph = encode_graph(Module.of(b.finish(total)))
-    tracemalloc.start()
     with (tmp_path / "model.vgf").open("wb") as stream:
-        write_vgf(graph, stream)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+        peak = peak_bytes(write_vgf, graph, stream)
     assert peak < (tmp_path / "model.vgf").stat().st_size / 4
 
 

@@ -2,6 +2,7 @@
 
 import cProfile
 import pstats
+import tracemalloc
 
 
 def calls_made(action, *arguments, **options):
@@ -14,3 +15,13 @@ def calls_made(action, *arguments, **options):
 def assert_linear(calls_at, size):
     calls_at(size)  # imports and caches
     assert calls_at(8 * size) < 10 * calls_at(size)
+
+
+def peak_bytes(action, *arguments):
+    """The most memory that Python and numpy held at once for the action."""
+    tracemalloc.start()
+    try:
+        action(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -1,7 +1,6 @@
 """What the tuning does to a layer, and that the layer stays right."""
 
 import re
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from tests.support.kernels import assert_gives, assert_like_tosa, kernels_of
 from tests.support.linalg_judges import from_text, functions_from_text, mlir_opt, random_inputs, to_text
 from tests.support.tosa_graphs import module_of
 from tests.support.vulkan_drivers import disassemble
+from tests.support.work import peak_bytes
 from tosaport.formats.kernel_folder import read_kernel_folder
 from tosaport.ir import F32, I8, I32, U8, Module, SourceTensor, constant
 from tosaport.lowering.linalg import lower_to_linalg
@@ -116,12 +116,7 @@ def test_compiling_copies_no_weights():
     def product(b):
         return b.op("matmul", b.input((1, 2, 1024), F32), constant(weights, F32), *[b.zero_point(0, F32)] * 2)
 
-    module = module_of(product)
-    tracemalloc.start()
-    kernels_of(module)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < weights.nbytes / 4
+    assert peak_bytes(kernels_of, module_of(product)) < weights.nbytes / 4
     assert_like_tosa(product)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import fields
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class KernelCache:
         self._entries: dict[Hashable, tuple[_Operands, list[Kernel]]] = {}
 
     def kernels_for(self, task: Task) -> list[Kernel]:
-        if task.moved:
+        if task.moved:  # which is rare, and has buffers that no term names
             return list(generate_kernels(task))
         terms = fusion.reached([task.term, *(shift.term for shift in task.target.shifts)])
         operands = _Operands(
@@ -61,7 +61,7 @@ def _outline(task: Task, terms: list[Term], buffers: list[int]) -> Hashable:
             return Term, numbers.get(value)
         if isinstance(value, dict):
             return part(list(value.values()))
-        if type(value) in (list, tuple, Shift) and isinstance(value, Iterable):
+        if isinstance(value, list | Shift) or type(value) is tuple:
             return tuple(map(part, value))
         return None if isinstance(value, Graph) else value
 

@@ -18,7 +18,7 @@ from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
 from tosaport.lowering.spirv import fusion
 from tosaport.lowering.spirv.features import Features
 from tosaport.lowering.spirv.plan import Branch, KernelProgram, Loop, Tensor
-from tosaport.lowering.spirv.recorder import Recorder
+from tosaport.lowering.spirv.recorder import Recorder, require_static
 from tosaport.lowering.spirv.reuse import reuse_buffers
 from tosaport.lowering.spirv.scalar.indices import strides_of
 from tosaport.lowering.spirv.splitting import Splitter
@@ -38,11 +38,15 @@ def compile_module(module: Module, features: Features) -> KernelProgram:
         raise UnsupportedError([Problem("", "an input or variable", refusal.found, refusal.todo)]) from None
     if compiler.problems:
         raise UnsupportedError(list(dict.fromkeys(compiler.problems)))
-    kernels = {name: binary for binary, name in recorder.kernels.items()}
-    used, alarms = tuple(sorted(recorder.features_used)), tuple(recorder.alarms.values())
-    ports = tuple(inputs), tuple(outputs)
     program = KernelProgram(
-        module.interface, *ports, kernels, tuple(recorder.buffers), tuple(steps), used, alarms
+        module.interface,
+        tuple(inputs),
+        tuple(outputs),
+        kernels={name: binary for binary, name in recorder.kernels.items()},
+        buffers=tuple(recorder.buffers),
+        steps=tuple(steps),
+        features=tuple(sorted(recorder.features_used)),
+        alarms=tuple(recorder.alarms.values()),
     )
     return reuse_buffers(program)
 
@@ -100,10 +104,7 @@ class _Compiler:
 
     def _convert(self, op: Op) -> Sequence[Term]:
         for value in op.outputs:
-            if not value.type.is_static:
-                raise Refusal(
-                    f"kernels need static shapes, and this is {value.type}", "give them with --shape or --dim"
-                )
+            require_static(value.type)
         if op.name in STRUCTURED_OPS:
             return self._structured(op)
         if op.name in SCALAR_OPS or op.name == "tensor.extract":
@@ -120,9 +121,8 @@ class _Compiler:
 
     def _captures(self, body: Graph) -> dict[Value, Term]:
         own = {*body.inputs, *(value for op in body.ops for value in op.outputs)}
-        read = [
-            value for value in (*(v for op in body.ops for v in op.inputs), *body.outputs) if value not in own
-        ]
+        used = [*(value for op in body.ops for value in op.inputs), *body.outputs]
+        read = [value for value in used if value not in own]
         return dict(zip(read, self._read(read), strict=True))
 
     def _structured(self, op: Op) -> list[Term]:
@@ -223,12 +223,12 @@ class _Compiler:
     def _assign_all(self, targets: Sequence[Tensor], terms: Sequence[Term]) -> None:
         """As if all at once, since a loop may pass one of its values on as another."""
         buffers = {target.buffer for target in targets}
-        changed = [
-            (target, term)
+        moves = [
+            (target, _held(self._copy_of(term)) if term.buffer in buffers else term)
             for target, term in zip(targets, terms, strict=True)
             if term.buffer != target.buffer
         ]
-        for target, term in [(t, _held(self._copy_of(v)) if v.buffer in buffers else v) for t, v in changed]:
+        for target, term in moves:
             self._recorder.assign(target, term)
 
     def _if(self, op: Op, operands: list[Term]) -> list[Term]:

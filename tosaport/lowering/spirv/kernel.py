@@ -15,7 +15,7 @@ from tosaport.lowering.spirv.packing import BindingTooLarge, ConstantPool
 from tosaport.lowering.spirv.plan import MAX_ITERATIONS, MAX_WORKGROUPS, Span
 from tosaport.lowering.spirv.scalar.assembly import assemble
 from tosaport.lowering.spirv.scalar.code import BUILT_IN, INT, UINT, Code, Node, Scope, Vector
-from tosaport.lowering.spirv.scalar.indices import Index, Point, combine, unflatten
+from tosaport.lowering.spirv.scalar.indices import Index, Point, addresses_of, combine, unflatten
 from tosaport.lowering.spirv.schedule import Schedule, tile_counts
 from tosaport.lowering.spirv.survey import Survey
 from tosaport.lowering.spirv.terms import Constant
@@ -123,11 +123,10 @@ def _distribute(code: Code, shape: Shape, schedule: Schedule) -> tuple[Point, tu
     groups = -(-lanes // size)
     depth = -(-groups // MAX_WORKGROUPS)
     height = -(-groups // depth)
-    lane = combine([
-        (coordinate(BuiltIn.WorkgroupId, 2, depth), height * size),
-        (coordinate(BuiltIn.WorkgroupId, 1, height), size),
-        (coordinate(BuiltIn.LocalInvocationId, 0, size), 1),
-    ]).node(code)  # fmt: skip
+    layer, row = coordinate(BuiltIn.WorkgroupId, 2, depth), coordinate(BuiltIn.WorkgroupId, 1, height)
+    member = coordinate(BuiltIn.LocalInvocationId, 0, size)
+    (address,) = addresses_of([(layer, row, member)], (height * size, size, 1))
+    lane = address.node(code)
     if lane.high >= lanes:
         code.guard = lane < lanes
     in_lanes = unflatten(Index.of(lane.within(0, lanes - 1)) if lanes > 1 else Index(), own)

@@ -34,6 +34,13 @@ _MAX_ELEMENTS = 1 << 30
 _LONGEST_STORED_FILL = 1 << 12
 
 
+def require_static(type: TensorType) -> None:
+    if not type.is_static:
+        raise Refusal(
+            f"kernels need static shapes, and a tensor is {type}", "give them with --shape or --dim"
+        )
+
+
 def _padded(size: int) -> int:
     return max(size + -size % VECTOR_BYTES, VECTOR_BYTES)
 
@@ -72,10 +79,7 @@ class Recorder:
             self._commands = []
 
     def allocate(self, type: TensorType, data: Array | None = None, is_state: bool = False) -> Tensor:
-        if not type.is_static:
-            raise Refusal(
-                f"kernels need static shapes, and a tensor is {type}", "give them with --shape or --dim"
-            )
+        require_static(type)
         if type.size > _MAX_ELEMENTS:
             raise Refusal(f"kernels index up to {_MAX_ELEMENTS:,} elements, and a tensor is {type}")
         size = type.size * type.dtype.numpy.itemsize

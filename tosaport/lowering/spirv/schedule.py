@@ -48,6 +48,14 @@ class Access(NamedTuple):
     is_store: bool = False
 
 
+class _AccessCost(NamedTuple):
+    """Where each invocation has its `own` address, and where `axes` are `shared` by a workgroup."""
+
+    axes: frozenset[int]
+    own: float
+    shared: float
+
+
 class Schedule(NamedTuple):
     """An invocation computes one `tile` of points in registers, and takes up to `unroll` steps of a
     reduction in each trip. All invocations of a workgroup have the same place along `shared_axes`.
@@ -103,16 +111,9 @@ class Workload(NamedTuple):
         sizes = (size for size in (64, 32, 16, 8) if size > self.subgroup_size)
         return next((size for size in sizes if -lanes % size <= lanes // 8), self.subgroup_size)
 
-    def _cost(
-        self, schedule: Schedule, invocations: int, access_costs: Sequence[tuple[float, float]]
-    ) -> float:
+    def _cost(self, schedule: Schedule, invocations: int, accesses: Sequence[_AccessCost]) -> float:
         points = math.prod(schedule.tile)
-        memory = sum(
-            [
-                cost[access.axes <= schedule.shared_axes]
-                for access, cost in zip(self.accesses, access_costs, strict=True)
-            ]
-        )
+        memory = sum([shared if axes <= schedule.shared_axes else own for axes, own, shared in accesses])
         looping = (self.steps // schedule.unroll - 1) * (_TRIP_COST + points)
         each = _INVOCATION_COST + memory + looping + points * (self.work + 2 * self.steps)
         running = each * max(invocations, _ENOUGH_SUBGROUPS * self.subgroup_size)
@@ -135,12 +136,11 @@ def _divisors(size: int, most: int) -> list[int]:
     return [divisor for divisor in range(1, min(size, most) + 1) if size % divisor == 0]
 
 
-def _access_cost(access: Access, tile: Shape, unroll: int, shape: Shape) -> tuple[float, float]:
-    """Where each invocation has its own address, and where a workgroup shares one."""
+def _access_cost(access: Access, tile: Shape, unroll: int, shape: Shape) -> _AccessCost:
     distinct = math.prod([tile[axis] for axis in access.axes])
     run = access.itemsize * _run_length(access, tile, unroll, shape, distinct)
     if access.is_store and run % 4:
-        return (distinct * _ATOMIC_COST,) * 2
+        return _AccessCost(access.axes, distinct * _ATOMIC_COST, distinct * _ATOMIC_COST)
     words = max(access.itemsize / 4, access.itemsize / run)
     memory = words * (_WORD_COST + _ACCESS_COST / (4 if run % 16 == 0 else 1))
     unpacking = 2 if access.itemsize < 4 else 0
@@ -148,7 +148,9 @@ def _access_cost(access: Access, tile: Shape, unroll: int, shape: Shape) -> tupl
     if access.sliding_axis is not None and unroll >= access.taps:
         fresh = (1 + (access.taps - 1) / tile[access.sliding_axis]) / access.taps
     count = access.repeats * distinct * fresh
-    return count * (memory + unpacking), count * (memory * _SHARED_DISCOUNT + unpacking)
+    return _AccessCost(
+        access.axes, count * (memory + unpacking), count * (memory * _SHARED_DISCOUNT + unpacking)
+    )
 
 
 def _run_length(access: Access, tile: Shape, unroll: int, shape: Shape, distinct: int) -> int:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,8 +41,7 @@ _NEUTRAL: dict[str, Callable[[DType], float]] = {
 }
 
 
-@dataclass(frozen=True)
-class Splitter:
+class Splitter(NamedTuple):
     """`admit` stores what a new term must not fuse, and returns the term."""
 
     admit: Callable[[Term], Term]

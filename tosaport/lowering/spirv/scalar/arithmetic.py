@@ -263,9 +263,13 @@ def _compare_integers(predicate: str, a: Any, b: Any) -> Node:
 
 
 _ORDERED: dict[str, Callable[[Node, Node], Node]] = {
-    "eq": Node.equals, "ne": lambda a, b: (a < b) | (a > b),
-    "lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge,
-}  # fmt: skip
+    "eq": Node.equals,
+    "ne": lambda a, b: (a < b) | (a > b),
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+}
 
 
 def _compare_floats(predicate: str, a: Node, b: Node) -> Node:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tosaport.ir import BOOL, INDEX, Array, Op
-from tosaport.lowering.linalg.undefined import DIVISIONS, SHIFTS
+from tosaport.lowering.linalg.undefined import DIVISIONS, MAY_OVERFLOW, check_for
 from tosaport.lowering.spirv.scalar import wide
 from tosaport.lowering.spirv.scalar.arithmetic import constant, is_wide
 from tosaport.lowering.spirv.scalar.code import INT, Node
@@ -36,19 +36,20 @@ _SIGNED_QUOTIENTS = ("arith.divsi", "arith.floordivsi")
 def hazard_of(op: Op, known: Array | None) -> Hazard | None:
     """None for an op that cannot fail. `known` has every value of the last operand, if that is constant."""
     dtype = op.inputs[-1].dtype
-    if dtype is BOOL:
+    if op.name == "arith.index_cast" and is_wide(dtype):  # kernels hold an index in 32 bits
+        return Hazard(OUT_OF_RANGE, _overflows) if op.output.dtype is INDEX else None
+    if dtype is BOOL or check_for(op, known) is None:
         return None
-    if op.name in SHIFTS and (known is None or ((known < 0) | (known >= dtype.bits)).any()):
-        return Hazard("a shift is negative, or not less than the width of its type", _shifts_too_far)
-    if op.name in DIVISIONS and (known is None or np.isin(known, (0, -1)).any()):
-        return Hazard("a divisor is 0, or a quotient overflows", _has_no_quotient)
-    if op.name in ("arith.fptosi", "arith.fptoui"):
+    if op.name in DIVISIONS:
+        is_safe = known is not None and not np.isin(known, (0, -1)).any()
+        return None if is_safe else Hazard("a divisor is 0, or a quotient overflows", _has_no_quotient)
+    if op.name in MAY_OVERFLOW:
+        # No lowering marks 64-bit arithmetic, and MLIR allows it to wrap.
+        is_checked = op.name not in _EXACT or not is_wide(dtype)
+        return Hazard(f"an integer does not fit in {op.output.dtype}", _overflows) if is_checked else None
+    if dtype.is_float:
         return Hazard("a float is NaN, or too large for its integer type", _has_no_integer)
-    if op.name == "arith.index_cast" and is_wide(dtype) and op.output.dtype is INDEX:
-        return Hazard(OUT_OF_RANGE, _overflows)
-    if op.attrs.get("overflowFlags") == "nsw" and (op.name == "arith.trunci" or not is_wide(dtype)):
-        return Hazard(f"an integer does not fit in {op.output.dtype}", _overflows)
-    return None
+    return Hazard("a shift is negative, or not less than the width of its type", _shifts_too_far)
 
 
 def _overflows(op: Op, operands: Sequence[Any], result: Scalar) -> Node:
