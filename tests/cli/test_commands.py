@@ -160,6 +160,18 @@ def test_run_stacks_several_samples_and_dumps_every_tensor(digits, tmp_path, sta
     assert sum(saved[name].dtype == np.int8 for name in saved) >= 8
 
 
+@pytest.mark.parametrize("saved", ["m.tosa", "m.mlir", "linalg.mlir --to linalg", "kernels", "m.vgf"])
+def test_an_awkward_name_goes_through_every_saved_form(scaling, tmp_path, monkeypatch, saved):
+    monkeypatch.chdir(tmp_path)
+    np.save("x=1.npy", np.array([[2, 4]], np.float32))
+    options = ["--shape", f"{ODD_NAME}=1x2", "--const", "gain=3"]
+    output, *stage = saved.split()
+    tosaport("convert", scaling, "-o", output, *stage, *options)
+    tosaport("run", output, "-i", f"{ODD_NAME}=x=1.npy", "--dump", "-o", "y.npz")
+    assert np.load("y.npz")["y"].tolist() == [[6, 12]]
+    tosaport("check", scaling, "--program", output, *options)
+
+
 def test_run_generates_inputs_from_the_seed(digits, tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         tosaport("run", digits, "-o", tmp_path / name, "--seed", seed)

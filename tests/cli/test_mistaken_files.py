@@ -2,16 +2,20 @@ import gzip
 import io
 import lzma
 import pickle
+import re
 import struct
 import tarfile
 import zipfile
 
+import numpy as np
 import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.cli import tosaport
+from tests.support.onnx_small import parse
 from tests.support.outside import ROOT, shared, shared_model
+from tests.support.tflite_models import ModelBuilder
 from tosaport import demo, load
 
 
@@ -60,6 +64,41 @@ def test_a_mistaken_file_is_named_and_the_output_is_kept(tmp_path, cause):
     (message,) = tosaport("convert", model, "-o", output, status=2).stderr.splitlines()
     assert message.startswith(f"error: {model}: ") and cause in message.removeprefix(f"error: {model}")
     assert output.read_text() == "earlier"
+
+
+def lost_weights():
+    model = parse("g (float[4] x) => (y) { y = Mul(x, w) }", constants={"w": np.ones(4, np.float32)})
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "model.data")
+    model.graph.initializer[0].ClearField("raw_data")
+    return model.SerializeToString()
+
+
+def tflite_cycle():
+    m = ModelBuilder()
+    total = m.op("ADD", [m.input((3,)), 2])
+    return m.build(m.op("NEG", [total]))
+
+
+def onnx_bytes(text, opset=21):
+    return parse(text, opset).SerializeToString()
+
+
+@pytest.mark.parametrize("command", ["convert -o out.tosa", "run -o out.npz", "inspect", "check"])
+@pytest.mark.parametrize(
+    ("content", "status", "cause"),
+    [
+        (lost_weights(), 2, "model.data, which is missing; keep that file beside the model"),
+        (onnx_bytes("g (float[3] x) => (y) { y = Neg(x) }", opset=99), 3, "(?s)opset 99.*to do: "),
+        (onnx_bytes("g (float[3] x) => (y) { a = Add(x, y) y = Neg(a) }"), 2, "cycle"),
+        (tflite_cycle(), 2, "no earlier operator computes it"),
+        (onnx_bytes("g (float[3] x) => (y) <float s = {0}> { y = QuantizeLinear(x, s) }"), 2, "positive"),
+    ],
+    ids=["external data", "newer opset", "onnx cycle", "tflite cycle", "zero scale"],
+)
+def test_a_faulty_model_gets_one_message_from_every_command(workplace, command, content, status, cause):
+    (workplace / "model").write_bytes(content)
+    errors = tosaport(*command.split(), "model", status=status).stderr
+    assert errors.count("error: ") == 1 and re.search(cause, errors), errors
 
 
 def test_a_truncated_tflite_file(tmp_path):

@@ -42,6 +42,7 @@ def files():
         ("convert m.onnx -o m.tosa --vulkan-features shaderInt64", "only to SPIR-V kernels"),
         ("convert m.onnx -o -", "name a file"),
         ("run m.onnx -o y.npy", "name a .npz file"),
+        ("zoo run zoo.toml --update --only ''", "the list is empty"),
         ("demo -o ''", "the path is empty"),
         ("opt m.onnx -o m.onnx/m.mlir", "is not a folder"),
         ("zoo run zoo.toml --json m.onnx", "is also an input"),

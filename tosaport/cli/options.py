@@ -44,11 +44,14 @@ target_option = click.option(
 
 def split_list(_ctx: click.Context, _param: click.Parameter, texts: Sequence[str]) -> list[str]:
     r"""Names, from an option that may be repeated or hold a list. `\,` is a comma within a name."""
-    return [name.replace(r"\,", ",") for text in texts for name in re.split(r"(?<!\\), *", text) if name]
+    names = [name.replace(r"\,", ",") for text in texts for name in re.split(r"(?<!\\), *", text) if name]
+    if texts and not names:  # as from a shell variable that is not set, which would otherwise mean all
+        raise click.BadParameter("the list is empty")
+    return names
 
 
 def _feature_list(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> list[str] | None:
-    return split_list(ctx, param, texts) if texts else None
+    return split_list(ctx, param, list(filter(None, texts))) if texts else None
 
 
 vulkan_features_option = click.option(

@@ -14,11 +14,9 @@ import click
 
 from tosaport.cli.options import PATH, split_list
 from tosaport.cli.outputs import STDOUT, require_usable_outputs, show_notes, write_report
-from tosaport.errors import printable
 from tosaport.stages import DEVICES, STAGES
 
 if TYPE_CHECKING:
-    from tosaport.zoo.baseline import Change
     from tosaport.zoo.reports import ZooRun
 
 
@@ -139,7 +137,7 @@ def _check_places(reports: dict[str, Path], baseline: Path, update: bool, inputs
 
 
 def _report(finished: ZooRun, reports: dict[str, Path], footnote: str) -> None:
-    from tosaport.zoo.live import status_line
+    from tosaport.zoo.console import change_lines, failure_lines
     from tosaport.zoo.reports import TEXTS, write_html
 
     # Files come first, since whoever reads stdout may stop early.
@@ -148,13 +146,8 @@ def _report(finished: ZooRun, reports: dict[str, Path], footnote: str) -> None:
             write_html(finished, path)
         else:
             write_report(path, TEXTS[kind](finished))
-    lines = []
-    worse = {change.model for change in finished.changes if change.direction == "worse"}
-    for model in (model for model in finished.models if model.status != "ok"):
-        reason = "" if model.name in worse else model.reason  # what got worse comes with its own, below
-        lines.append(status_line(model) + (f"\n    {_indented(reason)}" if reason else ""))
-    lines += [*_change_lines(finished.changes), finished.tally() + footnote]
-    click.echo("\n".join(lines), err=STDOUT in reports.values())
+    lines = [*failure_lines(finished.models, finished.changes), *change_lines(finished.changes)]
+    click.echo("\n".join([*lines, finished.tally() + footnote]), err=STDOUT in reports.values())
 
 
 @command.command("diff")
@@ -163,21 +156,9 @@ def _report(finished: ZooRun, reports: dict[str, Path], footnote: str) -> None:
 def diff(before: Path, after: Path) -> None:
     """Compare two JSON reports or baselines."""
     from tosaport.zoo.baseline import compare_runs, has_regression
+    from tosaport.zoo.console import change_lines
     from tosaport.zoo.results import read_results
 
     changes = compare_runs(read_results(before), read_results(after))
-    click.echo("\n".join(_change_lines(changes)) or "no change")
+    click.echo("\n".join(change_lines(changes)) or "no change")
     raise SystemExit(1 if has_regression(changes) else 0)
-
-
-def _change_lines(changes: Sequence[Change]) -> list[str]:
-    """One for all the stages that changed alike. The worst come last, where they are seen."""
-    stages: dict[Change, list[str]] = {}
-    for change in sorted(changes, key=lambda change: change.direction == "worse"):
-        stages.setdefault(replace(change, stage=""), []).append(change.stage)
-    return [_indented(str(replace(change, stage=", ".join(alike)))) for change, alike in stages.items()]
-
-
-def _indented(text: str) -> str:
-    """Its first lines, which for a refusal are the node, what was found and what to do."""
-    return "\n    ".join(printable(line.strip()) for line in text.splitlines()[:3])

@@ -11,13 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tosaport.errors import printable
+from tosaport.zoo.console import status_line
 from tosaport.zoo.results import ModelResult
 from tosaport.zoo.task import Outcome
-
-
-def status_line(model: ModelResult) -> str:
-    statuses = ", ".join(f"{stage} {result.status}" for stage, result in model.stages.items())
-    return f"{printable(model.name)}: {statuses} ({'cached' if model.cached else f'{model.seconds:.1f} s'})"
 
 
 def _table(models: Sequence[ModelResult]) -> Table:
