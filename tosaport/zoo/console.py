@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -34,5 +35,7 @@ def change_lines(changes: Sequence[Change]) -> list[str]:
 
 
 def _opening(message: str) -> str:
-    """Its first lines, which for a refusal are the node, what was found and what to do."""
-    return "\n    ".join(printable(line.strip()) for line in message.splitlines()[:3])
+    """The first refused node with what was found and what to do, or else the first three lines."""
+    first_refusal = re.match(r".*(\n  .*){1,2}", message)
+    lines = (first_refusal[0] if first_refusal else message).splitlines()[:3]
+    return "\n    ".join(printable(line.strip()) for line in lines)

@@ -16,6 +16,7 @@ from tosaport.errors import printable
 from tosaport.formats.files import write_text
 from tosaport.stages import STAGES
 from tosaport.zoo.baseline import Change, has_regression
+from tosaport.zoo.console import change_lines
 from tosaport.zoo.results import STATUSES, ModelResult, StageResult, to_text
 from tosaport.zoo.task import THEN
 from tosaport.zoo.versions import tool_versions
@@ -90,7 +91,7 @@ def _junit_case(model: str, stage: str, result: StageResult, worse: Sequence[str
 
 def markdown_text(run: ZooRun) -> str:
     lines = [f"# Zoo run: {'no regression' if run.ok else 'worse'}", "", run.tally(), ""]
-    lines += [*(f"- {_escaped(str(change))}" for change in run.changes), ""]
+    lines += [*(f"- {_escaped(line)}" for line in change_lines(run.changes)), ""]
     lines += [
         "| " + " | ".join(["model", *run.stages, "seconds"]) + " |",
         "| --- " * (len(run.stages) + 2) + "|",
