@@ -34,6 +34,14 @@ def test_outputs_alone_may_drift_as_far_as_rounding_takes_them(relative):
     assert any(stats.differing for stats in report.stage("actual").outputs.values())
 
 
+def test_a_captured_tensor_that_is_not_compared_is_named():
+    path = shared_model("hello_world_int8")
+    program = tosaport.load(path)
+    tensors = all_tensors(program, generate_inputs(program.inputs))
+    assert "not compared" not in str(tosaport.check(path, actual=tensors))
+    assert 'captured "mistyped"' in str(tosaport.check(path, actual=tensors | {"mistyped": np.zeros(1)}))
+
+
 def test_a_raw_buffer_of_signless_bytes(tmp_path):
     path = shared_model("mbv1_025_u8")
     program = tosaport.load(path)

@@ -31,6 +31,10 @@ def test_a_leading_axis_holds_samples(stored, tmp_path):
         np.testing.assert_array_equal(read(data), VALUES, strict=True)
 
 
+def test_a_longer_first_axis_holds_several_batches():
+    np.testing.assert_array_equal(read(VALUES[:, 0], [Port("x", (2, 2, 3), F32)]), VALUES.reshape(2, 2, 2, 3))
+
+
 def test_inputs_by_position_and_by_assignment(tmp_path):
     np.savez(tmp_path / "both.npz", in0=VALUES, in1=7, out0=[1])
     np.save(tmp_path / "x.npy", VALUES)
@@ -73,6 +77,13 @@ def test_images_are_normalized_in_the_models_channel_order(picture):
     images = ImageOptions(mean=(10, 10, 0), std=(2,), bgr=True)
     array = read(picture, [Port("x", (1, 3, 4, 8), F32)], images=images)
     assert array[0, 0, :, 0, 3].tolist() == [10, 5, 5]
+
+
+def test_a_flat_input_takes_an_image_as_a_square(picture):
+    square = read(picture, [Port("x", (1, 4, 4, 1), F32)])
+    np.testing.assert_array_equal(read(picture, [Port("x", (1, 16), F32)]).ravel(), square.ravel())
+    with pytest.raises(ModelError, match="cannot hold one"):
+        read(picture, [Port("x", (1, 10), F32)])
 
 
 def test_images_for_quantized_inputs(picture):

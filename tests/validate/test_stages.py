@@ -123,14 +123,28 @@ def test_mlir_with_no_origins_is_judged_op_by_op(tmp_path):
     assert [layer.tensor for layer in report.stages[0].layers][:2] == ["%0 = abs", "%1 = add"]
 
 
-def test_a_program_from_another_converter_is_matched_by_position():
-    path = shared_model("tiny_kws_int8")
-    module = tosaport.load(path).module
+def without_names(program):
+    module = program.module.copy()
     for value in (*module.graph.inputs, *(value for op in module.graph.ops for value in op.outputs)):
         value.origins = ()
-    report = tosaport.check(path, program=TosaProgram(module.of(module.graph)))
+    return TosaProgram(module.of(module.graph))
+
+
+def test_a_program_from_another_converter_is_matched_by_position():
+    path = shared_model("tiny_kws_int8")
+    report = tosaport.check(path, program=without_names(tosaport.load(path)))
     assert report.ok
     assert [layer.tensor for layer in report.stages[0].layers] == ["Identity"]
+    assert "judged as one layer" in str(report)
+
+
+def test_roundings_add_up_in_a_program_that_has_lost_its_names():
+    path = shared_model("yunet_qdq_i8")
+    program = tosaport.load(path)
+    report = tosaport.check(path, program=without_names(program), samples=1)
+    assert (report.ok, report.stages[0].bit_exact) == (True, False), report
+    damaged, _ = plant(program, "padding", np.random.default_rng(0))
+    assert not tosaport.check(path, program=without_names(damaged), samples=1).ok
 
 
 def test_a_program_of_another_model_is_refused():

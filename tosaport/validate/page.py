@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import jinja2
@@ -86,7 +87,8 @@ def _sort_key(value: float | None) -> str:
     return "Infinity" if value is None else repr(float(value)).replace("inf", "Infinity")
 
 
-def render_page(report: Report) -> str:
+@cache
+def template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__ or "", "templates"),
         autoescape=True,
@@ -96,5 +98,9 @@ def render_page(report: Report) -> str:
     )
     environment.filters |= {"sort_key": _sort_key, "bars": bars, "error_bars": _error_bars}
     environment.filters |= {"stage_plot": _stage_plot, "loss_plot": _loss_plot, "db": text.decibel_text}
-    sizes = {"WIDTH": WIDTH, "HEIGHT": HEIGHT, "LEFT": LEFT}
-    return environment.get_template("report.html").render(report=report, text=text, **sizes)
+    environment.globals |= {"text": text, "WIDTH": WIDTH, "HEIGHT": HEIGHT, "LEFT": LEFT}
+    return environment.get_template("report.html")
+
+
+def render_page(report: Report) -> str:
+    return template().render(report=report)

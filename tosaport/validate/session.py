@@ -51,7 +51,7 @@ class Session:
         stages = subject.stages(stage, device)
         self.reference = Reference(subject, self._meanwhile)
         name = str(subject.file.path or f"<{subject.file.format} model>")
-        self.report = Report(name, generated=given is None, seed=seed, notes=subject.notes)
+        self.report = Report(name, generated=given is None, seed=seed, notes=list(subject.notes()))
         self._evidence, self._figures = Evidence(subject), figures
         self.tosa = StageTrial(subject.source, subject.tosa, "numpy", None, figures) if subject.tosa else None
         self._trials: list[_Trial] = [self.tosa] if self.tosa else []
@@ -67,7 +67,7 @@ class Session:
             reason = " ".join(error.messages()[0].split())
             self.report.stages.append(StageReport(stage, device, refused=reason))
             return
-        if stage == "tosa" and self.tosa:
+        if self.tosa and program is self._subject.tosa:
             self.report.stages.append(self.tosa.report)
             return
         self._trials.append(StageTrial(self._subject.source, program, device, self.tosa, self._figures))

@@ -14,7 +14,7 @@ from tosaport.errors import ModelError, Refusal, UnsupportedError, unknown_name
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import Interface, Port, SourceTensor
 from tosaport.loading import ModelFile, load_file, naming_file, open_model
-from tosaport.program import Program, TosaProgram
+from tosaport.program import LinalgProgram, Program, TosaProgram
 from tosaport.stages import DEVICES, STAGES
 from tosaport.validate.ports import source_name
 from tosaport.validate.sources import SourceModel, open_source
@@ -75,13 +75,25 @@ class Subject:
                     f"if it was frozen, add the same --const {name}=VALUE"
                 )
 
-    @property
-    def notes(self) -> list[str]:
-        """The conversion's own, and what a saved program leaves out of the model without being told to."""
-        if not self.has_saved or self.options.outputs:
-            return list(self.program.notes)
+    @cached_property
+    def _is_opaque(self) -> bool:
+        """Whether it is a saved program that has lost, or never had, the source's names."""
+        if not self.file.is_source or not isinstance(self.program, TosaProgram | LinalgProgram):
+            return False
+        ops = self.program.module.graph.ops
+        return self.has_saved and not any(value.origins for op in ops for value in op.outputs)
+
+    def notes(self) -> Iterator[str]:
+        """The conversion's own, and what a saved program leaves unchecked."""
+        yield from self.program.notes
+        if self._is_opaque:
+            yield (
+                "the program names none of the model's tensors, so it is judged as one layer; "
+                "MLIR tools keep the names with --mlir-print-debuginfo"
+            )
         absent = ", ".join(f'"{name}"' for name in self.source.outputs if not self._gives(name))
-        return [*self.program.notes, *([f"the program lacks the model's output {absent}"] if absent else [])]
+        if absent and self.has_saved and not self.options.outputs:
+            yield f"the program lacks the model's output {absent}"
 
     def _gives(self, name: str) -> bool:
         """Itself, or as the integers that it is dequantized from."""
@@ -138,11 +150,11 @@ class Subject:
 
     @cached_property
     def tosa(self) -> Program | None:
-        """The TOSA stage, to compare later ones with, if there is one."""
+        """The TOSA stage that is judged layer by layer, if there is one, to compare the others with."""
         if not self.file.is_source:
             return self._programs.get("tosa")
         try:
-            return self.at("tosa")
+            return self._convert() if self._is_opaque else self.at("tosa")
         except (UnsupportedError, Refusal):
             return None
 

@@ -20,7 +20,7 @@ _AMPLIFICATION_MARGIN = 4
 
 
 class StageTrial:
-    """`tosa` is the trial of the TOSA stage that this one was lowered from. It must judge each case first."""
+    """`tosa` is the trial of the TOSA stage to compare this one with. It must judge each case first."""
 
     def __init__(
         self, source: SourceModel, program: Program, device: str, tosa: StageTrial | None, figures: bool
@@ -103,6 +103,8 @@ class StageTrial:
             # Roundings that TOSA's layers may each make can add up within a layer that fuses them.
             inherited = self._tosa.passed_last and self._tosa.spans_layers(rule)
             return "" if inherited and not self._beyond_rule(case, rule, ours, baseline, True) else fault
+        if self.report.stage == "tosa":  # another converter's, which need not round as ours does
+            return ""
         if identical(ours, baseline) or not self._tosa.is_integer_layer([name, *rule.layer.hidden]):
             return ""
         return find_fault(ours, baseline, 0, "the tosa stage")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,7 @@ class OnnxRuntime:
     reports only the outputs."""
 
     def __init__(self, model: OnnxModel, cut: Cut, optimized: bool = False) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # a user's model is nobody else's business
         import onnxruntime as ort
 
         self.name = f"onnxruntime {ort.__version__}, optimizations {'on' if optimized else 'off'}"
