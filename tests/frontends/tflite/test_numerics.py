@@ -158,6 +158,18 @@ def test_float_resize_of_a_large_image_samples_where_the_kernel_does(source, siz
     assert_matches_litert(*one_operator("RESIZE_BILINEAR", image, constants=[size], **options))
 
 
+def test_integer_resize_keeps_to_the_edge_that_the_kernel_overshoots():
+    """A step of 28 / 300 rounds up to 96 / 1024, so the last output lies at 28.03, in the next row."""
+    m, spec = ModelBuilder(), Spec("int8", (0.1, 0))
+    image = np.random.default_rng(0).integers(-128, 128, (1, 3, 28, 1), np.int8)
+    data = m.build(m.op("RESIZE_BILINEAR", [m.input(image.shape, *spec[:2]), m.ints([3, 300])], spec))
+    program = tosaport.load(data)
+    ((found,),), ((expected,),) = run_ours(program, [[image]]), run_litert(data, [image])
+    np.testing.assert_array_equal(found[:, :, :-1], expected[:, :, :-1])
+    np.testing.assert_array_equal(found[:, :, -1], image[:, :, -1])
+    assert "reads past that edge" in program.notes[0]
+
+
 def test_floor_of_a_quotient_is_that_of_the_exact_one():
     """In float32, 1 / 0.1 rounds up to 10."""
     x, y = np.meshgrid(np.arange(-30, 31, dtype=np.float32), np.float32([0.1, -0.1, 0.2, 0.3, 1 / 3, 7]))

@@ -83,6 +83,9 @@ def resize_bilinear(
         return _float_bilinear(b, x, samplings, half_pixel_centers)
     if op.input(0).type != "uint8":
         samplings = [_on_grid(sampling, half_pixel_centers) for sampling in samplings]
+        ends = [sampling.start + (sampling.size - 1) * sampling.step for sampling in samplings]
+        if any(end >= side for end, side in zip(ends, x.shape[1:3], strict=True)):
+            op.note("repeats the image's edge for its last outputs, where the kernel reads past that edge")
         return _integer_bilinear(b, x, samplings, away_from_zero=True)
     if all(256 % number.denominator == 0 for s in samplings for number in (s.step, s.start)):
         return _integer_bilinear(b, x, samplings, away_from_zero=False)
