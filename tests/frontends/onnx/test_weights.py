@@ -71,6 +71,11 @@ def test_external_data_past_2_gb(tmp_path):
     np.testing.assert_array_equal(program.run(FEED)["y"], WEIGHT + 1)
 
 
+def test_external_data_of_no_stated_length_may_be_followed_by_more(tmp_path):
+    np.tile(WEIGHT, 2).tofile(tmp_path / "w.bin")
+    assert_like_onnxruntime(save_with_external_weight(tmp_path, offset=4, length=0), FEED)
+
+
 def test_external_data_in_a_download_cache(tmp_path):
     blob = save_with_external_weight(tmp_path / "blobs")
     WEIGHT.tofile(tmp_path / "blobs" / "4f2a")
@@ -140,3 +145,15 @@ def test_folding_keeps_no_copies_of_a_weight_but_the_last():
     tracemalloc.stop()
     assert peak < 7 * weight.nbytes
     assert_like_onnxruntime(model, {"x": np.ones(1, "f4")})
+
+
+@pytest.mark.parametrize(
+    "name", ["BOOL", "INT4", "INT8", "UINT16", "INT32", "INT64", "FLOAT16", "BFLOAT16", "DOUBLE"]
+)
+def test_weights_that_are_stored_as_lists_of_numbers(name):
+    code = getattr(TensorProto, name)
+    count = 300_000 if name == "INT32" else 9000  # negative ones take ten bytes, so that is several parts
+    numbers = np.random.default_rng(0).integers(-8, 8, count).astype(helper.tensor_dtype_to_np_dtype(code))
+    model = parse("g () => (y) { y = Cast<to=1>(w) }")
+    model.graph.initializer.append(helper.make_tensor("w", code, [count], numbers))
+    assert_like_onnxruntime(model.SerializeToString(), {})

@@ -6,10 +6,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Tensor
@@ -18,9 +17,8 @@ from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import NO_ATTRIBUTES, Declared, GraphDef, Node
 from tosaport.frontends.onnx.ordering import in_order
 from tosaport.frontends.onnx.weights import WeightReader
-from tosaport.frontends.onnx.wire import split_model
+from tosaport.frontends.onnx.wire import parsed, split_model
 
-_Message = TypeVar("_Message", pb.ModelProto, pb.GraphProto)
 _LITERAL_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
 
@@ -64,7 +62,7 @@ def _header_and_graph(source: memoryview | pb.ModelProto) -> tuple[pb.ModelProto
     if isinstance(source, memoryview):
         header, serialized = split_model(source)
         if pieces := list(_within_node_limit(serialized)):
-            return _parsed(pb.ModelProto, header), (_parsed(pb.GraphProto, piece) for piece in pieces)
+            return parsed(pb.ModelProto, header), (parsed(pb.GraphProto, piece) for piece in pieces)
     elif source.HasField("graph"):
         check_node_count(len(source.graph.node))
         return source, [source.graph]
@@ -75,19 +73,9 @@ def _within_node_limit(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """Counting nodes is far quicker than decoding them."""
     count = 0
     for piece in pieces:
-        count += len(_parsed(pb.GraphProto, piece).node)
+        count += len(parsed(pb.GraphProto, piece).node)
         check_node_count(count)
         yield piece
-
-
-def _parsed(kind: type[_Message], data: bytes) -> _Message:
-    try:
-        message: _Message = kind.FromString(data)
-    except DecodeError as error:
-        raise ModelError(
-            f"the file is not a valid ONNX model ({error}); download or export it again"
-        ) from None
-    return message
 
 
 def _text(text: str | bytes) -> str:

@@ -12,6 +12,7 @@ from tosaport.formats.files import map_file
 from tosaport.frontends.onnx.elements import Element, Tensor, element_coded
 from tosaport.frontends.onnx.limits import check_constant, check_shape
 from tosaport.frontends.onnx.messages import pb
+from tosaport.frontends.onnx.wire import VARINTS, decoded_varints
 from tosaport.ir import Array
 
 _BYTES_AND_INT32 = (pb.TensorProto.BOOL, pb.TensorProto.INT8, pb.TensorProto.UINT8, pb.TensorProto.INT32)
@@ -57,13 +58,16 @@ class WeightReader:
             self._files[location] = map_file(self._path(location))
         data = self._files[location]
         offset = int(entries.get("offset") or 0)
-        length = int(entries.get("length") or len(data) - offset)
+        length = int(entries.get("length") or 0) or _byte_count(proto)
         if min(offset, length) < 0 or offset + length > len(data):
             raise ModelError(
                 f'its data is bytes {offset} to {offset + length} of "{location}", which has {len(data)}; '
                 "download or export that file again"
             )
-        return data[offset : offset + length]
+        span = data[offset : offset + length]
+        if VARINTS in entries:
+            return decoded_varints(span, max(element_coded(proto.data_type).bits // 8, 1))
+        return span
 
     def _path(self, location: str) -> Path:
         if self._model_path is None:
@@ -98,9 +102,13 @@ def _from_numbers(proto: pb.TensorProto) -> Array:
     return numpy_helper.to_array(proto)
 
 
+def _byte_count(proto: pb.TensorProto) -> int:
+    return -(-math.prod(proto.dims) * element_coded(proto.data_type).bits // 8)
+
+
 def _from_bytes(data: memoryview, proto: pb.TensorProto, element: Element) -> Array:
     shape = tuple(proto.dims)
-    needed = -(-math.prod(shape) * element.bits // 8)
+    needed = _byte_count(proto)
     if len(data) != needed:
         raise ModelError(f"{element} of shape {shape} takes {needed} bytes; found {len(data)}")
     if element.bits < 8:

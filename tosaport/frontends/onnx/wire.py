@@ -7,6 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.messages import pb
@@ -14,6 +18,10 @@ from tosaport.frontends.onnx.messages import pb
 SMALLEST_VIEW = 4096
 """Messages of fewer bytes are left to the parser."""
 
+VARINTS = "varints"
+"""A key of our own, for external data that needs `decoded_varints`."""
+
+_Message = TypeVar("_Message", pb.ModelProto, pb.GraphProto, pb.TensorProto)
 _FIELDS_IN_A_PIECE = 1024
 _MAX_DEPTH = 100  # protobuf's own limit
 _VARINT, _DELIMITED = 0, 2
@@ -23,7 +31,15 @@ _WAYS_TO_TENSORS = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
 }
-_RAW_FIELDS = (pb.TensorProto.RAW_DATA_FIELD_NUMBER, pb.TensorProto.FLOAT_DATA_FIELD_NUMBER)
+_Tensor = pb.TensorProto
+_RAW_FIELDS = (
+    _Tensor.RAW_DATA_FIELD_NUMBER,
+    _Tensor.FLOAT_DATA_FIELD_NUMBER,
+    _Tensor.DOUBLE_DATA_FIELD_NUMBER,
+)
+_VARINT_FIELDS = (_Tensor.INT32_DATA_FIELD_NUMBER, _Tensor.INT64_DATA_FIELD_NUMBER)
+_SIX_BIT_FLOATS = (27, 28)  # the only types that the varint fields do not pack as the raw one does
+_VARINTS_AT_ONCE = 1 << 20
 
 
 def split_model(data: memoryview) -> tuple[bytes, Iterator[bytes]]:
@@ -57,19 +73,44 @@ def _stripped_fields(
 
 
 def _stripped_tensor(data: memoryview, start: int, end: int) -> bytes:
-    spans = [span for number, *span in _fields(data, start, end) if number in _RAW_FIELDS]
-    if len(spans) != 1 or spans[0][2] - spans[0][1] < SMALLEST_VIEW // 2:
+    found = [field for field in _fields(data, start, end) if field[0] in (*_RAW_FIELDS, *_VARINT_FIELDS)]
+    number, first, content, last = found[0] if len(found) == 1 else (0, 0, 0, 0)
+    if last - content < SMALLEST_VIEW // 2:
         return bytes(data[start:end])
-    first, content, last = spans[0]
-    # The empty location overrides one that is left from when the tensor was external.
-    entries = {"location": "", "offset": content, "length": last - content}
-    reference = pb.TensorProto(
-        data_location=pb.TensorProto.EXTERNAL,
-        external_data=[
-            pb.StringStringEntryProto(key=key, value=str(value)) for key, value in entries.items()
-        ],
-    )
-    return b"".join([data[start:first], data[last:end], reference.SerializeToString()])
+    tensor = parsed(pb.TensorProto, b"".join([data[start:first], data[last:end]]))
+    if number in _VARINT_FIELDS and tensor.data_type in _SIX_BIT_FLOATS:
+        return bytes(data[start:end])
+    tensor.data_location = pb.TensorProto.EXTERNAL
+    del tensor.external_data[:]  # some tools leave it from when the tensor was external
+    for key, value in {"location": "", "offset": content, "length": last - content}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    if number in _VARINT_FIELDS:
+        tensor.external_data.add(key=VARINTS)
+    return bytes(tensor.SerializeToString())
+
+
+def decoded_varints(data: memoryview, width: int) -> memoryview:
+    """The low `width` bytes of each. They are parsed in parts, since the parser's form is far larger."""
+    raw = bytearray()
+    while data:
+        end = len(data)
+        if end > _VARINTS_AT_ONCE:
+            _, end = _varint(data, _VARINTS_AT_ONCE, end)
+        key = _encoded(_Tensor.INT64_DATA_FIELD_NUMBER << 3 | _DELIMITED)
+        numbers = parsed(pb.TensorProto, key + _encoded(end) + data[:end]).int64_data
+        raw += np.array(numbers, np.int64).astype(f"<u{width}").tobytes()
+        data = data[end:]
+    return memoryview(raw).toreadonly()
+
+
+def parsed(kind: type[_Message], data: bytes) -> _Message:
+    try:
+        message: _Message = kind.FromString(data)
+    except DecodeError as error:
+        raise ModelError(
+            f"the file is not a valid ONNX model ({error}); download or export it again"
+        ) from None
+    return message
 
 
 def _fields(data: memoryview, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:

@@ -34,6 +34,11 @@ def test_reduce(kind, data, rng, shape, opset, keepdims):
     assert_like_onnxruntime(*one_node(f"Reduce{kind}", x, *inputs, keepdims=keepdims, opset=opset, **attrs))
 
 
+def test_a_scalar_may_be_reduced_along_its_last_axis():
+    model, feed = one_node("ReduceL1", np.float32(-3), np.array([-1]))
+    assert_like_onnxruntime(model, feed, constants={"x1": [-1]})
+
+
 def test_log_sum_exp_does_not_overflow():
     x = np.array([[1000, 1001], [-1000, -1001], [-np.inf, 0]], "f4")
     assert_like_onnxruntime(*one_node("ReduceLogSumExp", x, ints(1)))

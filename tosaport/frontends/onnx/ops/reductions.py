@@ -67,7 +67,8 @@ def reduce(
 ) -> Tensor:  # fmt: skip
     """The axes are an attribute before opset 18, or 13 for ReduceSum, and an input from then on."""
     rank = data.value.rank
-    chosen = sorted({axis_index(axis, rank) for axis in axes_input or axes})
+    # onnxruntime lets a scalar have the axis 0, as PyTorch does.
+    chosen = sorted({axis_index(axis, max(rank, 1)) for axis in axes_input or axes})[:rank]
     if not chosen and not noop_with_empty_axes:
         chosen = list(range(rank))
     shape = reductions.reduced_shape(data.value, chosen, bool(keepdims))
