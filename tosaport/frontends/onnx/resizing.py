@@ -79,6 +79,11 @@ class ResizedAxis(NamedTuple):
         dtype = np.float64 if self.transformation == "half_pixel_symmetric" else np.float32
         return np.asarray(self._position(np.arange(self.size, dtype=dtype), np.float32), np.float32)
 
+    @property
+    def drift(self) -> float:
+        """How far, in pixels, float32 takes a position from its exact place."""
+        return float(np.abs(self.rounded_positions() - self.sampling().positions()).max())
+
     def nearest(self, mode: str) -> Array:
         positions = self.rounded_positions().astype(np.float64)
         rounded = {
@@ -185,7 +190,7 @@ class Resizing(NamedTuple):
 
     def filter_taps(self, axis: ResizedAxis) -> tuple[Array, Array]:
         """Source indices and weights, (size, taps) each. Antialiasing widens the filter when shrinking."""
-        positions = axis.sampling().positions()[:, np.newaxis]
+        positions = axis.rounded_positions().astype(np.float64)[:, np.newaxis]
         narrowing = min(float(axis.scale), 1) if self.antialias else 1
         reach = math.ceil((2 if self.mode == "cubic" else 1) / narrowing)
         check_parts(2 * reach)

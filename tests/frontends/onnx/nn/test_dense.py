@@ -161,6 +161,14 @@ def ones(*shape):
     return np.ones(shape, np.float32)
 
 
+@pytest.mark.parametrize("length", [-1, 3])
+def test_an_impossible_sequence_length_fails_when_run(length):
+    net = Net()
+    y = net.RNN(net.input(ones(2, 1, 4)), ones(1, 5, 4), ones(1, 5, 5), None, net.input(np.int32([length])))
+    with pytest.raises(RunError, match="RNN"):
+        tosaport.load(net.model(y)).run(net.feed)
+
+
 @pytest.mark.parametrize(
     ("op_type", "operands", "message"),
     [

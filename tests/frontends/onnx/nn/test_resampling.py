@@ -41,6 +41,14 @@ def test_linear_and_cubic(net):
     net.assert_matches(resized(net, net.input(net.normal(*shape)), shape, mode=mode, **attrs))
 
 
+@pytest.mark.parametrize("transformation", ["half_pixel", "align_corners"])
+@pytest.mark.parametrize("attrs", [{"mode": "linear"}, {"mode": "cubic"}, {"mode": "linear", "antialias": 1}])
+def test_a_large_image_is_sampled_at_float32_positions(attrs, transformation):
+    net, attrs = Net(), attrs | {"coordinate_transformation_mode": transformation}
+    y = net.Resize(net.input(net.normal(1, 1, 4, 1920)), None, None, np.array([1, 1, 4, 700]), **attrs)
+    net.assert_matches(y, tolerance=1e-5)
+
+
 @given(nets(13))
 def test_crop_and_resize(net):
     x = net.input(net.normal(1, 2, *net.sizes(2, 2, 9)))

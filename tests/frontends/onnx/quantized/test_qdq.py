@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+import tosaport
 from tests.support.onnx_layers import Net, nets, window_attributes
 from tests.support.onnx_small import assert_like_onnxruntime, parse
 from tosaport.frontends.onnx.quantized.sums import BIAS_TOLERANCE
@@ -253,10 +254,11 @@ def test_a_result_with_the_same_integers_has_its_own_scale():
 
 @given(nets(23))
 def test_normalizations(net):
+    """onnxruntime's InstanceNormalization cancels badly in float32 unless its epsilon is large."""
     dtype = net.pick(*INTEGERS)
     shape = net.pick((2, 6, 5), (1, 6, 3, 256), (2, 6, 1))
-    x = net.quantized_input(*shape, dtype=dtype, reach=net.pick(0.01, 4, 400))
-    axis, attrs = net.pick(1, -1), {"epsilon": net.pick(1e-12, 1e-5, 0.1)}
+    x = net.quantized_input(*shape, dtype=dtype, reach=net.pick(0.05, 4, 40))
+    axis, attrs = net.pick(1, -1), {"epsilon": net.pick(1e-12, 1e-5, 1e-3)}
     y = net.pick(
         lambda: net.LayerNormalization(x, *net.normal(net.pick(1, 2), *shape[axis:]), axis=axis, **attrs),
         lambda: net.RMSNormalization(x, net.normal(*shape[axis:]), axis=axis, **attrs),
@@ -301,6 +303,19 @@ def test_a_result_too_fine_for_int32_stays_in_float():
     w = net.DequantizeLinear(net.integers(np.int8, 2, 4096, 1, 1), np.float32(0.01))
     y = net.requantized(net.Conv(net.quantized_input(1, 4096, 1, 1, dtype=np.int16), w), 0.01, np.int16)
     assert "too fine" in net.assert_matches(y).module.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "reach"),
+    [
+        (lambda net, x: net.Softmax(x), 2e-5),
+        (lambda net, x: net.LayerNormalization(x, np.ones(60_000, "f4"), epsilon=0.1), 0.05),
+    ],
+)
+def test_an_approximation_too_coarse_for_its_result_stays_in_float(function, reach):
+    net = Net()
+    y = net.requantized(function(net, net.quantized_input(1, 60_000, reach=0.01)), reach, np.int16)
+    assert "too fine" in tosaport.load(net.model(y)).module.notes[0]
 
 
 def test_a_dead_channel_whose_scale_is_zero():

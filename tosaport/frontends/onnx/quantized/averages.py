@@ -14,8 +14,8 @@ from tosaport.frontends.onnx.limits import check_parts
 from tosaport.frontends.onnx.quantized.grid import Quantized, StaysFloat
 from tosaport.frontends.onnx.quantized.scaling import SAFE_BITS, scaled
 from tosaport.frontends.onnx.quantized.sums import Integers, Sum
-from tosaport.frontends.onnx.resizing import ResizedAxis, Resizing
-from tosaport.ir import I8, I32, Shape, Value
+from tosaport.frontends.onnx.resizing import Resizing
+from tosaport.ir import I8, I32, Array, Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.pooling import sum_pool, tap_counts
 from tosaport.tosa_builder.recipes.quantized import total
@@ -60,13 +60,15 @@ def interpolated(b: Builder, quantized: Quantized, resizing: Resizing) -> Sum:
         return Sum((Integers(sums, x.scale / unit, -I8.min * unit),), -x.scale * x.zero_point)
     bits = SAFE_BITS - 1 - x.bound.bit_length()  # cubic filters overshoot
     fine = scaled(b, x.value, np.asarray(2.0**bits), x.bound, I32, input_zp=x.zero_point)
+    roundings = 0
     for index, axis in enumerate(resizing.axes):
-        fine = fine if axis.is_unchanged else _filtered(b, fine, index, axis, resizing)
-    return Sum((Integers(fine, x.scale * 2.0**-bits, 1 << SAFE_BITS + 1),))
+        if not axis.is_unchanged:
+            indices, weights = resizing.filter_taps(axis)
+            fine, roundings = _filtered(b, fine, index, indices, weights), roundings + indices.shape[1]
+    return Sum((Integers(fine, x.scale * 2.0**-bits, 1 << SAFE_BITS + 1, error=roundings / 2),))
 
 
-def _filtered(b: Builder, x: Value, index: int, axis: ResizedAxis, resizing: Resizing) -> Value:
-    indices, weights = resizing.filter_taps(axis)
+def _filtered(b: Builder, x: Value, index: int, indices: Array, weights: Array) -> Value:
     if np.abs(weights).sum(axis=1).max() > 1.5:
         raise StaysFloat("its filter overshoots too far")
     fixed = np.rint(np.ldexp(weights, 30)).reshape(*weights.shape, *[1] * (x.rank - 1 - index))

@@ -98,7 +98,8 @@ def _multiply(operands: Operands, node: Node) -> Sum:
     x, y = (Integers.of(_narrow(operands, name)) for name in node.inputs)
     dropped = max((x.bound * y.bound).bit_length() - 31, 0)
     products = b.mul(centered(b, x.value, x.zero_point), centered(b, y.value, y.zero_point), shift=dropped)
-    return Sum((Integers(products, np.ldexp(x.scale * y.scale, dropped), x.bound * y.bound >> dropped),))
+    scale, bound = np.ldexp(x.scale * y.scale, dropped), x.bound * y.bound >> dropped
+    return Sum((Integers(products, scale, bound, error=0.5 if dropped else 0),))
 
 
 def _divide(operands: Operands, node: Node) -> Sum:

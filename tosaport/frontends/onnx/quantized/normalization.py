@@ -45,7 +45,7 @@ def standardized(
     products = b.mul(deviations, _inverse_root(b, mantissa), shift=_BITS)
     result = shift_right(b, products, b.sub(_MOST_QUADRUPLINGS, quadruplings), round=True)
     # These shifts leave d / sqrt(sum(d^2)), which is at most 1, times 2^27.5.
-    return Integers(result, np.asarray(math.sqrt(length) * 2**-27.5), 1 << 28)
+    return Integers(result, np.asarray(math.sqrt(length) * 2**-27.5), 1 << 28, error=2)
 
 
 def _deviations(

@@ -69,7 +69,7 @@ def _narrowed(b: Builder, x: Value, factors: Array, bounds: Array, step: int) ->
     """
     dropped = _one_if_equal(np.maximum(np.frexp(bounds)[1] - 30, 0))
     factors = np.ldexp(factors, dropped)
-    _check_loss(float(np.abs(factors * (dropped > 0)).max()) / 2, step)
+    check_loss(float(np.abs(factors * (dropped > 0)).max()) / 2, step)
     narrow = rescale(b, x, FixedScale.nearest(np.ldexp(1.0, -dropped), bits=16), I32)
     return narrow, factors, int((bounds >> dropped).max()) + 1
 
@@ -78,10 +78,11 @@ def _evened_out(b: Builder, x: Value, factors: Array, bound: int, step: int) -> 
     """Applies the ratios of `factors` that vary along several axes, and leaves RESCALE one factor."""
     largest, gained = np.abs(factors).max(), max(SAFE_BITS - bound.bit_length(), 0)
     ratios, factor = np.rint(np.ldexp(factors / largest, 30)), np.ldexp(largest, -gained)
-    _check_loss(float(factor), step)
+    check_loss(float(factor), step)
     return b.mul(x, ratios, shift=30 - gained), np.asarray(factor), bound << gained
 
 
-def _check_loss(units: float, step: int) -> None:
+def check_loss(units: float, step: int) -> None:
+    """For an error of `units`, of which `step` make one step of the layer's result."""
     if units > MOST_LOSS * step:
         raise StaysFloat("its result's steps are too fine for int32 arithmetic on its operands")

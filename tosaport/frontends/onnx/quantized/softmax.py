@@ -30,7 +30,7 @@ def softmax(b: Builder, quantized: Quantized, axes: range) -> Sum:
     rows = b.move_axis(merged, axes[0], -1)
     high, low = _exponentials(b, rows, float(x.scale))
     result = b.reshape(b.move_axis(_normalized(b, high, low), -1, axes[0]), shape)
-    return Sum((Integers(result, np.asarray(2.0**-30), 1 << 30),))
+    return Sum((Integers(result, np.asarray(2.0**-30), 1 << 30, error=4),))
 
 
 def _exponentials(b: Builder, rows: Value, scale: float) -> tuple[Value, Value]:

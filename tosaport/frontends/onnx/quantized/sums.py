@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
-from tosaport.frontends.onnx.quantized.scaling import SAFE_BITS, SATURATING, scaled
+from tosaport.frontends.onnx.quantized.scaling import SAFE_BITS, SATURATING, check_loss, scaled
 from tosaport.ir import F32, I32, I48, Array, DType, Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import Finish
@@ -22,12 +22,13 @@ _NO_OFFSET = np.zeros(())
 
 
 class Integers(NamedTuple):
-    """`scale` * (value - zero_point), of which the integer is at most `bound`."""
+    """`scale` * (value - zero_point), of which the integer is at most `bound`, and off by at most `error`."""
 
     value: Value
     scale: Array
     bound: int
     zero_point: int = 0
+    error: float = 0
 
     @classmethod
     def of(cls, x: Quantized) -> Integers:
@@ -41,6 +42,7 @@ class Integers(NamedTuple):
 
     def in_units(self, b: Builder, unit: float, dtype: DType, **options: int) -> Value:
         factors = self.scale / unit
+        check_loss(self.error * float(np.abs(factors).max()), options.get("step", 1))
         return scaled(b, self.value, factors, self.bound, dtype, input_zp=self.zero_point, **options)
 
 

@@ -16,6 +16,7 @@ from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import I32, Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import fully_connected
+from tosaport.tosa_builder.recipes.indexing import gather
 from tosaport.tosa_builder.recipes.recurrent import (
     Activation,
     GruCell,
@@ -90,7 +91,8 @@ class Recurrence(NamedTuple):
             raise ModelError(f"needs an input of rank 3; found the shape {x.shape}")
         if self.layout:
             x, initial = b.move_axis(x, 1, 0), [state and b.move_axis(state, 1, 0) for state in initial]
-        self._check_sequences(x, lengths, initial)
+        self._check_states(x, initial)
+        lengths = lengths and _checked_lengths(b, lengths, *x.shape[:2])
         functions = list(self._activations(self.activations or [*defaults] * len(self._reversals)))
         if len(functions) < len(defaults) * len(self._reversals):
             raise ModelError(
@@ -107,21 +109,13 @@ class Recurrence(NamedTuple):
         outputs, *states = (stack(b, parts, -3) for parts in zip(*results, strict=True))
         return [b.move_axis(value, -2, 0) if self.layout else value for value in (outputs, *states)]
 
-    def _check_sequences(self, x: Value, lengths: Value | None, initial: Sequence[Value | None]) -> None:
+    def _check_states(self, x: Value, initial: Sequence[Value | None]) -> None:
         steps, batch, _ = x.shape
         if not steps:
             raise Refusal("a sequence of no steps")
         for state in filter(None, initial):
             if state.shape != (len(self._reversals), batch, self.hidden_size):
                 raise ModelError(f"an initial state does not fit a batch of {batch} and the weights")
-        if lengths is not None and lengths.shape != (batch,):
-            raise ModelError(f"needs {batch} sequence lengths; found the shape {lengths.shape}")
-        if (
-            lengths is not None
-            and lengths.data is not None
-            and not np.isin(lengths.data, range(steps + 1)).all()
-        ):
-            raise ModelError(f"sequence lengths must be from 0 to {steps}; found {lengths.data}")
 
     def _activations(self, names: Sequence[str]) -> Iterator[Activation]:
         given = {"alpha": list(self.activation_alpha), "beta": list(self.activation_beta)}
@@ -143,6 +137,16 @@ class Recurrence(NamedTuple):
             return result.value
 
         return apply
+
+
+def _checked_lengths(b: Builder, lengths: Value, steps: int, batch: int) -> Value:
+    """Looks each length up among the possible ones, so that any other fails when run."""
+    possible = np.arange(steps + 1)
+    if lengths.shape != (batch,):
+        raise ModelError(f"needs {batch} sequence lengths; found the shape {lengths.shape}")
+    if lengths.data is not None and not np.isin(lengths.data, possible).all():
+        raise ModelError(f"sequence lengths must be from 0 to {steps}; found {lengths.data}")
+    return gather(b, b.const(possible, I32), lengths, 0, wrap=False)
 
 
 def of_direction(b: Builder, stacked: Value, index: int) -> Value:

@@ -19,6 +19,9 @@ from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.elementwise import widened
 from tosaport.tosa_builder.recipes.resize import blend, fit_linear, resize2d, resize_linear, resize_nearest
 
+_MOST_DRIFT = 2.0**-17
+"""In pixels. Less than this cannot show beyond the tolerance of float32."""
+
 
 @onnx_op("Resize", since=10, limits="constant roi, scales and sizes")
 @onnx_op("Upsample", since=7, limits="constant scales")
@@ -46,7 +49,9 @@ def _nearest(b: Builder, resizing: Resizing, x: Value, axes: Sequence[ResizedAxi
 
 
 def _interpolated(b: Builder, resizing: Resizing, x: Value, axes: Sequence[ResizedAxis]) -> Value:
-    if resizing.is_plain_linear:
+    # RESIZE samples at exact fractions. In a large image, onnxruntime's float32 positions leave those.
+    drifts = x.dtype is F32 and sum(axis.drift for axis in axes) > _MOST_DRIFT
+    if resizing.is_plain_linear and not drifts:
         return resize_linear(b, x, [axis.sampling() for axis in axes])
     result = widened(b, x)
     for index, axis in enumerate(axes, start=1):
