@@ -1,12 +1,14 @@
 """Canonicalization changes neither results nor result types, on random graphs."""
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from tests.support.tosa_graphs import assert_same_arrays, execute, outline
 from tests.support.tosa_judges import run_reference
 from tests.support.tosa_strategies import OPERATORS, random_graph
+from tosaport.errors import RunError
 from tosaport.ir import BOOL, F32, I8, I16, I32, SourceTensor
 from tosaport.tosa.target import Target
 from tosaport.tosa.validation import validate
@@ -61,6 +63,29 @@ def test_static_graphs_keep_their_results_and_stay_legal(family, seed):
 def test_dynamic_and_unranked_graphs_keep_their_results(family, seed):
     for offset in range(4):
         check_canonicalized(random_graph(seed + offset, 10, dynamic=True, **FAMILIES[family]))
+
+
+def with_edge_values(array, dtype, rng):
+    if dtype is BOOL:
+        return array
+    edges = (
+        [np.nan, np.inf, -np.inf, -0.0, 0.0, 448] if dtype.is_float else [-dtype.max, dtype.max, dtype.min]
+    )
+    replacements = np.asarray(rng.choice(edges, array.shape)).astype(array.dtype)
+    return np.where(rng.random(array.shape) < 0.3, replacements, array)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@given(seed=SEEDS)
+def test_nans_infinities_signed_zeros_and_extreme_integers_keep_their_results(family, seed):
+    graph, rng = random_graph(seed, 6, **FAMILIES[family]), np.random.default_rng(seed)
+    pairs = zip(graph.inputs, graph.module.graph.inputs, strict=True)
+    graph.inputs = [with_edge_values(array, value.dtype, rng) for array, value in pairs]
+    try:
+        execute(graph.module, graph.inputs)
+    except RunError:
+        reject()  # TOSA leaves the result unpredictable
+    check_canonicalized(graph)
 
 
 @given(seed=SEEDS)
