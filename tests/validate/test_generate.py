@@ -5,6 +5,7 @@ import tosaport
 from tests.support.onnx_small import parse
 from tests.support.tflite_models import ModelBuilder, Spec
 from tosaport.loading import load_options, open_model
+from tosaport.program import TosaProgram
 from tosaport.validate.generate import generate_inputs
 from tosaport.validate.sources import open_source
 
@@ -87,3 +88,18 @@ def test_a_quantized_input_is_narrowed_until_the_kernel_takes_it():
 
 def test_a_reduction_of_booleans_is_made_to_change():
     assert tosaport.check(parse("g (bool[99] x) => (bool[1] y) { y = ReduceMax (x) }")).ok
+
+
+def test_inputs_are_narrowed_for_a_program_only_where_integers_are_wide():
+    wide = parse("g (int64[64] x) => (int64[64] y) { y = Mul (x, k) }", constants={"k": np.int64(2**29)})
+    report = tosaport.check(wide)
+    assert (report.ok, "drawn again" in report.notes[-1]) == (True, True)
+
+    class Fussy(TosaProgram):
+        def run(self, inputs, device="numpy", probe=None):
+            if inputs["x"].min() < 0:
+                raise tosaport.RunError("a negative value")
+            return super().run(inputs, device, probe)
+
+    model = parse("g (float[64] x) => (float[64] y) { y = Abs (x) }")
+    assert "a negative value" in tosaport.check(model, program=Fussy(tosaport.load(model).module)).problems[0]

@@ -134,6 +134,13 @@ def test_gates(qdq_model, float_model):
         tosaport.check(qdq_model, min_sqnr=1)
 
 
+def test_an_output_that_the_float_model_lacks_passes_no_gate(qdq_model, float_model):
+    qdq_model.graph.node.add(op_type="ReduceMax", input=["y"], output=["extra"])
+    qdq_model.graph.output.add(name="extra")
+    report = tosaport.check(qdq_model, against=float_model, data=DATA, min_sqnr=-50)
+    assert 'output "extra" has no counterpart' in report.problems[0]
+
+
 def test_accuracy_with_labels(tmp_path):
     """In CIFAR-10 a bird is class 2 and a cat is class 3."""
     keywords = {

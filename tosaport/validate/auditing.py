@@ -98,11 +98,11 @@ def _audit_layer(source: SourceModel, layer: Weighted, table: list[Headroom]) ->
 def _sums_by_sign(layer: Weighted, quantization: Quantization) -> tuple[Array, Array]:
     """For each channel, the sums of its positive and of its negative weights, less their zero point."""
     stored = layer.weight.stored
-    centred = stored.astype(np.float32 if stored.itemsize == 1 else np.float64)
+    centred: Array = stored.astype(np.float32 if stored.itemsize == 1 else np.float64)
     if any(quantization.zero_points):
         centred -= quantization.arrays(stored.ndim)[1].astype(centred.dtype)
     rows = np.moveaxis(centred, layer.channel_axis, 0).reshape(stored.shape[layer.channel_axis], -1)
-    ones = np.ones(rows.shape[1], np.float32 if rows.shape[1] < _EXACT_ROW else np.float64)
+    ones: Array = np.ones(rows.shape[1], np.float32 if rows.shape[1] < _EXACT_ROW else np.float64)
     total = (rows @ ones).astype(np.float64)
     size = np.abs(rows, out=rows) @ ones
     return (size + total) / 2, (total - size) / 2

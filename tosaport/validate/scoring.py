@@ -119,7 +119,7 @@ class Scorer:
 
     def finish(self, report: Report) -> None:
         report.scores = self.scores
-        report.unmet += self._gates.unmet(report)
+        report.unmet += self._gates.unmet(report, self._subject.outputs)
 
 
 def _top_classes(source: SourceModel, name: str, real: Array) -> Array:
@@ -140,21 +140,20 @@ class Gates(NamedTuple):
     min_sqnr: float | None
     min_agreement: float | None
 
-    def unmet(self, report: Report) -> list[str]:
+    def unmet(self, report: Report, outputs: Sequence[str]) -> list[str]:
         if self == (None, None) or report.against is None:
             return []
         if report.generated:
             return [
                 "generated inputs say nothing of accuracy, and cannot pass a gate; give real ones with -i"
             ]
-        found = []
+        found, sqnrs = [], report.against.outputs
         if self.min_sqnr is not None:
-            outputs = report.against.outputs or {"the outputs": math.nan}
-            name = min(outputs, key=outputs.__getitem__)
-            if not outputs[name] >= self.min_sqnr:
-                found.append(
-                    f'output "{name}" has an SQNR of {outputs[name]:.1f} dB, below {self.min_sqnr:g}'
-                )
+            name = min(outputs, key=lambda name: sqnrs.get(name, -math.inf))
+            if name not in sqnrs:
+                found.append(f'output "{name}" has no counterpart in the float model, and so no SQNR')
+            elif not sqnrs[name] >= self.min_sqnr:
+                found.append(f'output "{name}" has an SQNR of {sqnrs[name]:.1f} dB, below {self.min_sqnr:g}')
         if self.min_agreement is not None:
             agreement = report.scores.agreement if report.scores else None
             if agreement is None:

@@ -52,7 +52,7 @@ class Session:
         self.reference = Reference(subject, self._meanwhile)
         name = str(subject.file.path or f"<{subject.file.format} model>")
         self.report = Report(name, generated=given is None, seed=seed, notes=list(subject.notes()))
-        self._evidence, self._figures = Evidence(subject), figures
+        self._evidence, self._figures, self._given_up = Evidence(subject), figures, ""
         self.tosa = StageTrial(subject.source, subject.tosa, "numpy", None, figures) if subject.tosa else None
         self._trials: list[_Trial] = [self.tosa] if self.tosa else []
         for each in stages:
@@ -97,6 +97,8 @@ class Session:
             case.expected = {}  # before the next sample's tensors are made
         self._do_chores()
         self._weigh_evidence()
+        if self._given_up and not self.report.first_failure:
+            self.report.notes.append(f"some generated inputs were drawn again, narrower: {self._given_up}")
 
     def _meanwhile(self, case: Case) -> None:
         if self.tosa:
@@ -122,8 +124,13 @@ class Session:
         return self._may_extend and count < MOST_EXTRA_SAMPLES and not evidence.any_telling(evidence.computed)
 
     def _can_run(self, case: Case) -> bool:
-        """Generated integers may overflow where the source has 64 bits and TOSA has 32."""
-        return self.tosa is None or not self.tosa.lanes.free(case).error
+        """Wide integers that are generated may overflow TOSA's 32 bits, or index nothing. Any other input
+        that the reference takes, the program must take too."""
+        error = self.tosa.lanes.free(case).error if self.tosa else ""
+        if not error or not any(a.dtype.kind in "iu" and a.itemsize >= 4 for a in case.expected.values()):
+            return True
+        self._given_up = self._given_up or error
+        return False
 
     def _weigh_evidence(self) -> None:
         report, evidence, subject = self.report, self._evidence, self._subject

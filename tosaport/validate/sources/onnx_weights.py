@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -12,7 +14,7 @@ from google.protobuf.message import DecodeError
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.weights import WeightReader
-from tosaport.frontends.onnx.wire import split_model
+from tosaport.frontends.onnx.wire import VARINTS, split_model
 from tosaport.loading import ModelFile
 
 _LARGE_FROM = 1024
@@ -48,27 +50,25 @@ class Weights(WeightReader):
     def locate(self, tensors: Iterable[pb.TensorProto]) -> str:
         """Points the large tensors at their real files, within the folder that it returns, and embeds the
         others. onnxruntime then maps them, and meets none of the links that a download cache has."""
-        entries: dict[str, list[pb.StringStringEntryProto]] = {}
-        files: dict[str, str] = {}
+        locations: dict[str, list[pb.StringStringEntryProto]] = defaultdict(list)
+        real_file = cache(self._real_file)
         for tensor in filter(_is_external, tensors):
-            self.external_bytes(tensor)  # refuses a file that is missing or outside the model's folder
-            named = [entry for entry in tensor.external_data if entry.key == "location"]
-            location = named[-1].value if named else ""
-            if location not in files:
-                files[location] = self._real_file(location)
-            if files[location] and is_large(tensor):
-                entries.setdefault(files[location], []).extend(named)
-            else:
-                self.embed([tensor])
-        folder = os.path.commonpath([Path(file).parent for file in entries] or ["."])
-        for file, named in entries.items():
+            entries = {entry.key: entry for entry in tensor.external_data}
+            if is_large(tensor) and VARINTS not in entries:
+                self.external_bytes(tensor)  # refuses a file that is missing or outside the model's folder
+                if file := real_file(entries["location"].value if "location" in entries else None):
+                    locations[file].append(entries["location"])
+                    continue
+            self.embed([tensor])
+        folder = os.path.commonpath([Path(file).parent for file in locations] or [Path()])
+        for file, named in locations.items():
             for entry in named:
                 entry.value = os.path.relpath(file, folder)
         return folder
 
-    def _real_file(self, location: str) -> str:
+    def _real_file(self, location: str | None) -> str:
         """Empty where onnxruntime could not open it: in memory, in a pipe, or by a name that is not text."""
-        if self._model is None:
+        if self._model is None or location is None:
             return ""
         file = (self._model.parent / location if location else self._model).resolve()
         return str(file) if file.is_file() and str(file).isprintable() else ""
