@@ -1,12 +1,17 @@
 import json
+import os
+import re
 import shlex
 
 import numpy as np
+import onnx
 import pytest
 from click.testing import CliRunner
 
 import tosaport
+from tests.support.cli import start_tosaport
 from tests.support.faults import plant
+from tests.support.onnx_small import parse
 from tests.support.outside import shared, shared_model
 from tosaport.cli import main
 
@@ -99,3 +104,21 @@ def test_bad_usage_exits_2_and_writes_nothing(model, arguments, message, tmp_pat
     result = cli("check", model, *arguments, "--json", tmp_path / "r.json")
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
     assert not (tmp_path / "r.json").exists()
+
+
+def test_a_failure_on_an_extra_sample_is_repeated(tmp_path):
+    """The first three samples leave the output constant, so more are drawn, and of other ranges."""
+    for name, body in {"right": "y = ReduceMin (x)", "wrong": "n = Not (x)  y = ReduceMin (n)"}.items():
+        onnx.save(parse(f"g (bool[99] x) => (bool[1] y) {{ {body} }}"), tmp_path / f"{name}.onnx")
+    tosaport.load(tmp_path / "wrong.onnx").save(tmp_path / "wrong.tosa")
+    first = cli("check", tmp_path / "right.onnx", "--program", tmp_path / "wrong.tosa")
+    for result in (first, cli("check", *repeated(first))):
+        assert "first failure on generated sample 3" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["tiny_kws_int8", "yunet_qop_u8"])
+def test_a_plain_check_imports_no_library_that_it_does_not_need(name):
+    process = start_tosaport("check", shared_model(name), env=os.environ | {"PYTHONVERBOSE": "1"})
+    imported = set(re.findall(r"^import '([\w.]+)'", process.communicate()[1], re.MULTILINE))
+    assert (process.returncode, "numpy" in imported) == (0, True)
+    assert imported.isdisjoint(["onnx", "ai_edge_litert", "jinja2", "networkx", "rich", "PIL"])

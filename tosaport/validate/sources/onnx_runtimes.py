@@ -66,7 +66,10 @@ class OnnxRuntime:
         if folder := model.weights.locate(proto.graph.initializer):
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         with _refusing(self.name):
-            self._session = ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+            # Falling back would print to stdout, and then try the same provider again.
+            self._session = ort.InferenceSession(
+                proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
+            )
         self._names = [entry.name for entry in self._session.get_outputs() if entry.type.startswith("tensor")]
 
     def run(
