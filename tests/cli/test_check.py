@@ -112,7 +112,7 @@ def test_a_failure_on_an_extra_sample_is_repeated(tmp_path):
         onnx.save(parse(f"g (bool[99] x) => (bool[1] y) {{ {body} }}"), tmp_path / f"{name}.onnx")
     tosaport.load(tmp_path / "wrong.onnx").save(tmp_path / "wrong.tosa")
     first = cli("check", tmp_path / "right.onnx", "--program", tmp_path / "wrong.tosa")
-    for result in (first, cli("check", *repeated(first))):
+    for result in (first, cli(*repeated(first))):
         assert "first failure on generated sample 3" in result.stdout
 
 
