@@ -78,6 +78,14 @@ def test_a_zoo_names_its_models_alike_in_any_locale():
     assert 'href="./%C3%BC_models/' in page.read_text()
 
 
+def test_check_turns_off_onnxruntimes_telemetry_before_importing_it():
+    # A stand-in, which `python -m` finds first: the real one would upload if this test were to fail.
+    stand_in = "import os; print(os.getenv('ORT_DISABLE_TELEMETRY'), flush=True); os._exit(0)"
+    Path("onnxruntime.py").write_text(stand_in)
+    unset = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert finished("check", "m.onnx", env=unset)[1] == "1\n"
+
+
 def test_a_name_that_the_locale_lacks_is_escaped():
     model = onnx.load("m.onnx")
     model.graph.output[0].name = model.graph.node[1].output[0] = "\N{GREEK SMALL LETTER ALPHA}"

@@ -83,9 +83,9 @@ class Steps:
         if stage != "spirv":
             options.pop("device", None)
         files: dict[str, Any] = {role: path for role, path in self.task.paths.items() if role != "model"}
-        images = ImageOptions(**self._options(IMAGE_KEYS))
+        options |= {"images": ImageOptions(**self._options(IMAGE_KEYS)), "figures": self.task.wants_pages}
         with _timed(seconds, "check"):
-            report = check(self.task.paths["model"], program=program, images=images, **files, **options)
+            report = check(self.task.paths["model"], program=program, **files, **options)
         result = _stage_result(report, stage)
         result.ops = op_counts(program)
         return StepOutcome(result, report.to_html() if self.task.wants_pages else "")

@@ -24,6 +24,7 @@ from pathlib import Path
 
 import psutil
 
+from tosaport.validate import page
 from tosaport.zoo.results import ModelResult, StageResult
 from tosaport.zoo.steps import StepOutcome, Steps, ending
 from tosaport.zoo.task import Outcome, Task
@@ -121,6 +122,8 @@ class _Child:
 
 def supervise(task: Task) -> Outcome:
     """After a crash or a limit, the steps that remain go on in a new process."""
+    if task.wants_pages:
+        page.template()  # compiled once, and not in each model's process
     stages: dict[str, StageResult] = {}
     result = ModelResult(task.name, stages, task.hashes[task.paths["model"]], versions=task.versions())
     outcome = Outcome(result, {})
