@@ -1,4 +1,4 @@
-"""Vela's estimates for our TOSA of each int8 CNN, against those for the .tflite itself.
+"""Vela's estimates for our TOSA of each quantized CNN, against those for the .tflite itself.
 
 python -m benchmarks.tflite_vela [--for-device] [MODEL ...]
 """
@@ -40,25 +40,24 @@ def compare(name, device, for_device):
         return estimate(source, device), estimate(converted, device)
 
 
+def cells(name, device, for_device):
+    try:
+        (cycles, sram), (our_cycles, our_sram) = compare(name, device, for_device)
+    except (RuntimeError, tosaport.UnsupportedError) as error:
+        return [" ".join(str(error).split()), "", ""]
+    return [f"{our_cycles:,.0f}", f"{our_cycles / cycles:.2f}", f"{our_sram / sram:.2f}"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("models", nargs="*", default=(*MODELS, "tiny_resnet_a16w8"))
     parser.add_argument("--for-device", action="store_true", help="convert with --target DEVICE")
     arguments = parser.parse_args()
-    print("| Model | NPU | Cycles, .tflite | Cycles, TOSA | Ratio | KiB, .tflite | KiB, TOSA | Ratio |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print("| Model |", *(f"Cycles, {device} | Cycle ratio | SRAM ratio |" for device in DEVICES))
+    print("|---|" + "--:|" * 3 * len(DEVICES))
     for name in arguments.models:
-        for device in DEVICES:
-            try:
-                (cycles, sram), (our_cycles, our_sram) = compare(name, device, arguments.for_device)
-            except (RuntimeError, tosaport.UnsupportedError) as error:
-                print(f"| {name} | {device} | {' '.join(str(error).split())} |", flush=True)
-                continue
-            figures = f"{cycles:,.0f} | {our_cycles:,.0f} | {our_cycles / cycles:.2f}"
-            print(
-                f"| {name} | {device} | {figures} | {sram:,.1f} | {our_sram:,.1f} | {our_sram / sram:.2f} |",
-                flush=True,
-            )
+        row = [cell for device in DEVICES for cell in cells(name, device, arguments.for_device)]
+        print(f"| {name} | {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -170,6 +170,15 @@ def test_integer_resize_keeps_to_the_edge_that_the_kernel_overshoots():
     assert "reads past that edge" in program.notes[0]
 
 
+def test_comparison_with_a_scale_of_one_or_more_is_that_of_the_real_values():
+    m, (x, y) = ModelBuilder(), np.mgrid[-128:128, -128:128].astype(np.int8)
+    operands = [m.input(x.shape, "int8", quantization) for quantization in ((1.0, -128), (2.5, 3))]
+    program = tosaport.load(m.build(m.op("LESS", operands, Spec("bool"))))
+    ((found,),) = run_ours(program, [[x, y]])
+    np.testing.assert_array_equal(found, x + 128.0 < (y - 3.0) * 2.5)
+    assert "a scale of 1 or more" in program.notes[0]
+
+
 def test_floor_of_a_quotient_is_that_of_the_exact_one():
     """In float32, 1 / 0.1 rounds up to 10."""
     x, y = np.meshgrid(np.arange(-30, 31, dtype=np.float32), np.float32([0.1, -0.1, 0.2, 0.3, 1 / 3, 7]))

@@ -201,6 +201,8 @@ def compare(b: Builder, op: Node, x: Value, y: Value) -> Value:
     """LiteRT orders int16 by the stored values, whatever the scales."""
     scaled_types = (I8, I16) if op.operator.type in ("EQUAL", "NOT_EQUAL") else (I8,)
     if x.quantization is not None and x.dtype in scaled_types:
+        if max(quantization_of(value).scale for value in (x, y)) >= 1:
+            op.note("compares the real values, where a scale of 1 or more leaves the kernels undefined")
         x, y = (_comparable(b, value) for value in (x, y))
     return _COMPARISONS[op.operator.type](b, x, y)
 
