@@ -1,4 +1,4 @@
-"""Time and peak memory of converting ONNX to .tosa, as the node count and the weights grow.
+"""CPU time and peak memory of converting ONNX to .tosa, as the node count and the weights grow.
 
 python -m benchmarks.onnx_scaling
 """
@@ -42,11 +42,16 @@ def large_weights(folder, megabytes):
     save(folder, nodes, WIDTH, weights)
 
 
+def children_cpu_time():
+    return os.times().children_user + os.times().children_system
+
+
 def measure(build, amount):
     with tempfile.TemporaryDirectory() as folder:
         build(Path(folder), amount)
+        start = children_cpu_time()
         cost = process_cost([TOSAPORT, "convert", "model.onnx", "-o", "model.tosa"], rounds=1, cwd=folder)
-    print(f"{build.__name__} {amount:>7,}: {cost.seconds:5.1f} s, {cost.peak_mb:,.0f} MB")
+    print(f"{build.__name__} {amount:>7,}: {children_cpu_time() - start:5.1f} s, {cost.peak_mb:,.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Models as exporters write them, the load options, and what is said about unsupported models."""
 
+import gc
 import shlex
 
 import numpy as np
@@ -17,6 +18,8 @@ from tests.support.onnx_small import (
 )
 from tosaport import ModelError
 from tosaport.cli import main
+from tosaport.frontends.onnx.nodes import Node
+from tosaport.ir.collector import collector_paused
 
 X = np.array([[1, -2, 3], [-4, 5, 6]], "f4")
 SYMBOLIC = "g (float[batch, n] x, float[n] w) => (float[batch, n] y) { y = Mul(x, w) }"
@@ -269,3 +272,10 @@ def test_a_bug_in_an_operator_is_not_blamed_on_the_model(monkeypatch):
     (problem,) = refusal_of(one_node("Transpose", X)[0]).problems
     assert "tosaport failed on this node (IndexError" in problem.found
     assert "report this as a bug" in problem.todo
+
+
+def test_the_nodes_are_freed_without_the_cycle_collector():
+    with collector_paused():
+        before = sum(type(entry) is Node for entry in gc.get_objects())
+        tosaport.load(parse(CHAIN))
+        assert sum(type(entry) is Node for entry in gc.get_objects()) == before

@@ -25,7 +25,7 @@ def known_integer(x: Value) -> int | None:
     if not ops:
         return None
     # An affine function that is the same at zero and at every unit vector is the same everywhere.
-    results = {_evaluated(x, ops, dict(probe)) for probe in _probes(unknowns)}
+    results = {known_integer(_folded(x, ops, dict(probe))) for probe in _probes(unknowns)}
     return results.pop() if len(results) == 1 else None
 
 
@@ -74,11 +74,9 @@ def _probes(unknowns: list[Value]) -> Iterator[dict[Value, Value]]:
             yield zeros | {unknown: holding(unknown, unit)}
 
 
-def _evaluated(x: Value, ops: Mapping[Value, Op], values: dict[Value, Value]) -> int:
-    def folded(value: Value) -> Value:
-        if value.data is None and value not in values:
-            op = ops[value]
-            values[value] = Builder().op(op.name, *map(folded, op.inputs), **op.attrs)
-        return values.get(value, value)
-
-    return int(np.asarray(folded(x).data).item())
+def _folded(x: Value, ops: Mapping[Value, Op], known: dict[Value, Value]) -> Value:
+    """`x` as a constant, given the `known` constants that stand for the unknowns."""
+    if x.data is None and x not in known:
+        op = ops[x]
+        known[x] = Builder().op(op.name, *(_folded(value, ops, known) for value in op.inputs), **op.attrs)
+    return known.get(x, x)

@@ -22,20 +22,20 @@ def local_function(model: Model, node: Node) -> pb.FunctionProto | None:
 
 def inlined_size(model: Model, nodes: Iterable[Node]) -> int:
     """How many nodes these become once local functions are inlined, without inlining any."""
-    sizes: dict[FunctionKey, int] = {}
+    return _total_size(model, nodes, {}, 0)
 
-    def size_of(key: FunctionKey, depth: int) -> int:
-        if key not in model.functions or depth > MAX_NESTING:
-            return 1
-        if key not in sizes:
+
+def _total_size(
+    model: Model, nodes: Iterable[Node | pb.NodeProto], sizes: dict[FunctionKey, int], depth: int
+) -> int:
+    total = 0
+    for node in nodes:
+        key = node.domain, node.op_type, node.overload
+        if key in model.functions and key not in sizes and depth <= MAX_NESTING:
             sizes[key] = 1  # a function that calls itself is refused for its depth
-            calls = model.functions[key].node
-            sizes[key] += sum(
-                size_of((call.domain, call.op_type, call.overload), depth + 1) for call in calls
-            )
-        return sizes[key]
-
-    return sum(size_of((node.domain, node.op_type, node.overload), 0) for node in nodes)
+            sizes[key] += _total_size(model, model.functions[key].node, sizes, depth + 1)
+        total += sizes.get(key, 1)
+    return total
 
 
 def function_body(model: Model, node: Node, inputs: Sequence[Item]) -> GraphDef:
