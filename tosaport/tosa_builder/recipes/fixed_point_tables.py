@@ -15,7 +15,7 @@ from tosaport.tosa_builder.recipes.fixed_point import NEWTON_STEPS, fixed, one
 
 def multiply(x: Array, y: Array | int, width: int) -> Array:
     """Qm times Qn gives Q(m + n). Halves round up."""
-    return (x * y + (1 << width - 2)) >> width - 1
+    return np.asarray(np.right_shift(x * y + (1 << width - 2), width - 1))
 
 
 def divide_by_power_of_two(x: Array, bits: int) -> Array:
@@ -45,7 +45,7 @@ def _exp_within_quarter(x: Array, width: int) -> Array:
     higher = multiply(divide_by_power_of_two(fourth, 2) + cube, fixed(1 / 3, 0, width), width)
     series = offset + divide_by_power_of_two(higher + square, 1)
     centre = fixed(math.exp(-1 / 8), 0, width)
-    return np.minimum(multiply(series, centre, width) + centre, one(width))
+    return np.asarray(np.minimum(multiply(series, centre, width) + centre, one(width)))
 
 
 def _two_over_one_plus(x: Array, width: int) -> Array:
@@ -62,7 +62,7 @@ def logistic(x: Array, integer_bits: int, width: int = 32) -> Array:
     power = exp_of_negative(-np.abs(x), integer_bits, width)
     upper = np.minimum(_two_over_one_plus(power, width) << 1, one(width))
     upper[x == 0] = fixed(0.5, 0, width)
-    return np.where(x < 0, one(width) - upper, upper)
+    return np.asarray(np.where(x < 0, one(width) - upper, upper))
 
 
 def tanh(x: Array, integer_bits: int, width: int = 32) -> Array:
