@@ -347,3 +347,12 @@ def test_a_long_loop_may_cut_its_last_slices_short():
     }"""
     model = parse(text, constants={"count": np.array(800), "none": np.float32([0]), "three": np.array([3])})
     assert not assert_like_onnxruntime(model, {"x": np.ones(800, "f4")}).notes
+
+
+def test_a_loop_with_no_condition_input_still_obeys_its_body():
+    text = """g (float[3] x) => (y) {
+        y = Loop(count, "", x) <body = b (int64 i, bool c, float[3] s) => (bool d, t) {
+            d = Less(i, one)  t = Add(s, s)
+        }>
+    }"""
+    assert_like_onnxruntime(parse(text, constants={"count": np.array(5), "one": np.array(1)}), {"x": X})
