@@ -8,8 +8,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.axes import axis_index
 from tosaport.frontends.onnx.limits import check_constant, check_parts, check_shape
@@ -107,8 +105,10 @@ def _check_fits(window: Window, spatial: Shape) -> None:
         )
 
 
-def _check_filters(x: Value, w: Value, channels: int, groups: int, kernel_shape: Ints) -> None:
-    if not 3 <= w.rank == x.rank or x.shape[1] != channels or kernel_shape not in ((), w.shape[2:]):
+def _check_filters(x: Value, w: Value, groups: int, kernel_shape: Ints, *, is_transposed: bool) -> None:
+    fits = 3 <= w.rank == x.rank and groups > 0 and w.shape[0] % groups == 0
+    fits = fits and x.shape[1] == (w.shape[0] if is_transposed else w.shape[1] * groups)
+    if not fits or kernel_shape not in ((), w.shape[2:]):
         raise ModelError(
             f"weights of the shape {w.shape} do not fit the attributes and an input of {x.shape}"
         )
@@ -118,7 +118,10 @@ def _check_filters(x: Value, w: Value, channels: int, groups: int, kernel_shape:
 
 def check_broadcasts(name: str, operand: Value | None, shape: Shape) -> None:
     """ONNX's unidirectional broadcasting, which never enlarges the result."""
-    if operand is not None and np.broadcast_shapes(operand.shape, shape) != shape:
+    if operand is None:
+        return
+    pairs = zip(reversed(operand.shape), reversed(shape), strict=False)
+    if operand.rank > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
         raise ModelError(f"{name} of the shape {operand.shape} does not broadcast to {shape}")
 
 
@@ -131,7 +134,7 @@ def conv(b: Builder, x: Value, w: Value, bias: Value | None, attrs: dict[str, An
     """`attrs` are Conv's, and `integer` has the recipe's zero points and `finish`."""
     geometry = dict(attrs)
     groups = geometry.pop("group", 1)
-    _check_filters(x, w, w.shape[1] * groups, groups, geometry.pop("kernel_shape", ()))
+    _check_filters(x, w, groups, geometry.pop("kernel_shape", ()), is_transposed=False)
     check_bias(bias, w.shape[0])
     window = conv_window(x.shape[2:], kernel_shape=w.shape[2:], **geometry)
     return to_first(b, convolve(b, to_last(b, x), to_last(b, w), bias, window, **integer))
@@ -143,7 +146,7 @@ def conv_transpose(
     """As `conv`. The weights are (C, O / groups, *kernel)."""
     geometry = dict(attrs)
     groups = geometry.pop("group", 1)
-    _check_filters(x, w, w.shape[0], groups, geometry.pop("kernel_shape", ()))
+    _check_filters(x, w, groups, geometry.pop("kernel_shape", ()), is_transposed=True)
     check_bias(bias, groups * w.shape[1])
     kernel = w.shape[2:]
     grouped = b.move_axis(b.reshape(w, (groups, w.shape[0] // groups, w.shape[1], -1)), 1, -1)

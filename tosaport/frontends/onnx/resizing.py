@@ -150,6 +150,8 @@ class Resizing(NamedTuple):
         chosen = axis_indices(axes, len(shape)) or list(range(len(shape)))
         extents = _extents([shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
         crops = coordinate_transformation_mode == "tf_crop_and_resize" and roi is not None and roi.size
+        if crops and roi is not None and (roi.size != 2 * len(chosen) or not np.isfinite(roi).all()):
+            raise ModelError(f"roi needs {2 * len(chosen)} finite numbers; found {roi}")
         bounds = roi.reshape(2, -1).T.tolist() if crops and roi is not None else [(0.0, 1.0)] * len(chosen)
         resized = [ResizedAxis(size, size, Fraction(1), "asymmetric") for size in shape]
         for axis, (size, scale), (low, high) in zip(chosen, extents, bounds, strict=True):

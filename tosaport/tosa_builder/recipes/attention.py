@@ -18,6 +18,8 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 def split_heads(b: Builder, x: Value, heads: int) -> Value:
     """From (batch, length, heads * head size)."""
+    if x.rank != 3 or heads < 1 or x.shape[2] % heads:
+        raise ModelError(f"the shape {x.shape} is not (batch, length, features) with {heads} heads")
     batch, length, width = x.shape
     return b.transpose(b.reshape(x, (batch, length, heads, width // heads)), (0, 2, 1, 3))
 
@@ -47,6 +49,8 @@ def weighted_values(b: Builder, scores: Value, values: Value, sinks: Value | Non
 
 def _grouped_matmul(b: Builder, left: Value, right: Value) -> Value:
     """Neighbouring heads of `left` that share one of `right` become its rows, so `right` is not copied."""
+    if (left.rank, right.rank) != (4, 4) or left.shape[0] != right.shape[0]:
+        raise ModelError(f"heads of the shapes {left.shape} and {right.shape} do not belong together")
     (batch, heads, length, size), groups = left.shape, right.shape[1]
     if heads % groups:
         raise ModelError(f"{heads} heads cannot share {groups} heads of keys and values")

@@ -176,6 +176,7 @@ def test_an_impossible_sequence_length_fails_when_run(length):
         ("RNN", [ones(2, 3, 4), ones(1, 5, 4), ones(1, 5, 5), None, np.int32([3, 1, 1])], "from 0 to 2"),
         ("RNN", [ones(2, 3, 4), ones(1, 5, 4), ones(1, 5, 5), None, np.int32([1])], "3 sequence lengths"),
         ("RNN", [ones(2, 3, 4), ones(1, 5, 4), ones(1, 5, 5), None, None, ones(1, 1, 5)], "initial state"),
+        ("LayerNormalization", [ones(1, 3), ones(2)], "does not broadcast"),
         ("Gemm", [ones(1, 3), ones(3, 1), ones(4, 5)], "does not broadcast"),
         ("LayerNormalization", [ones(1, 3), ones(4, 3)], "does not broadcast"),
     ],

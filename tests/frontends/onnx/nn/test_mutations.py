@@ -99,7 +99,8 @@ def test_a_mutated_layer_converts_or_is_refused(name, net):
     mutate(net)
     try:
         program = tosaport.load(net.model(output))
-    except (tosaport.ModelError, tosaport.UnsupportedError):
+    except (tosaport.ModelError, tosaport.UnsupportedError) as error:
+        assert "tosaport failed" not in str(error)
         program = None
     if program and max(value.size for op in program.module.graph.ops for value in op.outputs) < 10**5:
         assert program.run(net.feed)[output].shape == program.outputs[0].shape

@@ -90,6 +90,8 @@ def multi_head_attention(
 ) -> list[Value]:
     if key is None or value is None or any(item is not None for item in shared_buffer):
         raise Refusal("packed queries, keys and values, or a cache that shares its buffer", UNFUSE)
+    if query.rank != 3 or not {key.rank, value.rank} <= {3, 4}:
+        raise ModelError(f"{query.shape}, {key.shape} and {value.shape} are not queries, keys and values")
     parts = [query, key, value]
     if bias is not None:
         width = query.shape[2]
@@ -117,6 +119,8 @@ def rotary_embedding(
     is_packed_batching: int = 0,
 ) -> Value:
     """onnxruntime's kernel does not read `scale`."""
+    if x.rank not in (3, 4) or cos.rank != 2 or cos.shape != sin.shape or not cos.size:
+        raise ModelError(f"tables of the shapes {cos.shape} and {sin.shape} do not fit an input of {x.shape}")
     heads = x
     if x.rank == 3:
         heads = split_heads(b, x, num_heads if rotary_embedding_dim else x.shape[2] // (2 * cos.shape[1]))

@@ -43,6 +43,8 @@ def _attend(
     """`projected` has the queries, keys and values side by side, and `past` the keys on top of the values."""
     if do_rotary or past_present_share_buffer:
         raise Refusal("a rotary embedding, or a cache that shares its buffer", UNFUSE)
+    if projected.rank != 3:
+        raise ModelError(f"needs (batch, length, features); its projection has the shape {projected.shape}")
     parts = split(b, projected, 2, qkv_hidden_sizes or [projected.shape[2] // 3] * 3)
     queries, keys, values = (split_heads(b, part, num_heads) for part in parts)
     if past is not None:
@@ -87,6 +89,12 @@ def quantized_attention(
     return _attend(b, projected, mask, None, past, **attrs)
 
 
+def _positions_of(b: Builder, words: Value) -> Value:
+    if words.rank != 2:
+        raise ModelError(f"needs a batch of sequences of words; found the shape {words.shape}")
+    return b.const(np.arange(words.shape[1]), I32)
+
+
 def _embedded(
     b: Builder, parts: list[Value], gamma: Value, beta: Value, mask: Value | None, epsilon: float
 ) -> list[Value | Tensor]:
@@ -116,7 +124,7 @@ def embed_layer_normalization(
 ) -> list[Value | Tensor]:
     if word_table is None or position_table is None or gamma is None or beta is None:
         raise ModelError("needs the word and position tables, gamma and beta")
-    positions = positions or b.const(np.arange(words.shape[1]), I32)
+    positions = positions or _positions_of(b, words)
     lookups = (word_table, words), (position_table, positions), (segment_table, segments)
     parts = [gather(b, table, indices, 0, wrap=False) for table, indices in lookups if table and indices]
     return _embedded(b, parts, gamma, beta, mask, epsilon)
@@ -143,6 +151,6 @@ def quantized_embed_layer_normalization(
             b, gather(b, stored, indices, 0, wrap=False) if indices else stored, scale, zero_point
         )
 
-    lookups = words, b.const(np.arange(words.shape[1]), I32), segments
+    lookups = words, _positions_of(b, words), segments
     parts = [real(number, indices) for number, indices in enumerate(lookups) if indices]
     return _embedded(b, parts, real(3), real(4), values[5], epsilon)[:2]

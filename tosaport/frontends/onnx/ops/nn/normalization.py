@@ -150,7 +150,6 @@ def lrn(
 ) -> Value:
     if size < 1:
         raise ModelError(f"size must be positive; found {size}")
-    reach = (size - 1) // 2, size // 2
-    return to_first(
-        b, local_response(b, b.move_axis(x, 1, -1), reach, bias=bias, alpha=alpha / size, beta=beta)
-    )
+    channels = b.move_axis(x, axis_index(1, x.rank), -1)
+    reach = min((size - 1) // 2, x.shape[1]), min(size // 2, x.shape[1])
+    return to_first(b, local_response(b, channels, reach, bias=bias, alpha=alpha / size, beta=beta))

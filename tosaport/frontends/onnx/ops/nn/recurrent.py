@@ -58,8 +58,12 @@ class Recurrence(NamedTuple):
     output_sequence: int = 1
 
     @classmethod
-    def decode(cls, scope: Scope, recurrent: Shape, hidden_axis: int, attrs: dict[str, Any]) -> Recurrence:
-        """`recurrent` is the shape of the state's weights."""
+    def decode(
+        cls, scope: Scope, weights: Shape, recurrent: Shape, hidden_axis: int, attrs: dict[str, Any]
+    ) -> Recurrence:
+        """`weights` and `recurrent` are the shapes of the input's weights and of the state's."""
+        if len(recurrent) != 3 or len(weights) != 3:
+            raise ModelError(f"needs weights of rank 3; found the shapes {weights} and {recurrent}")
         layer = cls(scope, **{"hidden_size": recurrent[hidden_axis], **attrs})
         if layer.direction not in _REVERSALS:
             raise ModelError(
@@ -164,6 +168,8 @@ def biases(b: Builder, bias: Value | None, index: int, size: int, like: Value) -
     """A direction's biases for the input and for the state, of `size` each."""
     if bias is None:
         return [b.full((size,), 0, like.dtype)] * 2
+    if bias.shape[1:] != (2 * size,):
+        raise ModelError(f"needs {2 * size} biases for each direction; found the shape {bias.shape}")
     return split(b, of_direction(b, bias, index), 0, [size, size])
 
 
@@ -180,7 +186,7 @@ def rnn(
     scope: Scope,
     **attrs: Any,
 ) -> list[Value]:
-    layer = Recurrence.decode(scope, r.shape, -1, attrs)
+    layer = Recurrence.decode(scope, w.shape, r.shape, -1, attrs)
 
     def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:
         total = b.add(*biases(b, bias, index, layer.hidden_size, x))
@@ -204,7 +210,7 @@ def gru(
     linear_before_reset: int = 0,
     **attrs: Any,
 ) -> list[Value]:
-    layer = Recurrence.decode(scope, r.shape, -1, attrs)
+    layer = Recurrence.decode(scope, w.shape, r.shape, -1, attrs)
     sizes = [2 * layer.hidden_size, layer.hidden_size]
 
     def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:
@@ -262,7 +268,7 @@ def lstm(
     input_forget: int = 0,
     **attrs: Any,
 ) -> list[Value]:
-    layer = Recurrence.decode(scope, r.shape, -1, attrs)
+    layer = Recurrence.decode(scope, w.shape, r.shape, -1, attrs)
 
     def direction(index: int, x: Value, functions: Sequence[Activation]) -> tuple[Value, Step]:
         total = b.add(*biases(b, bias, index, 4 * layer.hidden_size, x))

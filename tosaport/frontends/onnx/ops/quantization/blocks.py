@@ -24,10 +24,16 @@ _NF4 = (
 _BNB4_LEVELS = {0: (*_FP4, *(-level for level in _FP4)), 1: _NF4}
 
 
+def _check_bits(bits: int) -> None:
+    if bits not in (2, 4, 8):
+        raise Refusal(f"weights of {bits} bits")
+
+
 def _unpacked(packed: Array, bits: int) -> Array:
     """The fields of each byte along the last axis, lowest first."""
-    if bits not in (2, 4, 8) or packed.dtype != np.uint8:
-        raise Refusal(f"weights of {bits} bits, packed in {packed.dtype}")
+    _check_bits(bits)
+    if packed.dtype != np.uint8:
+        raise ModelError(f"packed weights must be uint8; found {packed.dtype}")
     fields = (packed[..., np.newaxis] >> np.arange(0, 8, bits, dtype=np.uint8)) & (1 << bits) - 1
     return np.asarray(fields.reshape(*packed.shape[:-1], -1))
 
@@ -53,19 +59,17 @@ def mat_mul_n_bits(
     if weight_prepacked:
         raise Refusal("weights that are packed for one GPU kernel", "convert the model as it was before that")
     scope.conversion.quantized.is_quantized = True
+    _check_bits(bits)
+    count = N * -(-K // block_size) if min(K, N, block_size) > 0 else -1
+    if scales.size != count or 8 * packed.size != count * block_size * bits:
+        raise ModelError(
+            f"weights of {packed.shape} and {scales.size} scales are not {N} x {K} in blocks of {block_size}"
+        )
     scales = scales.reshape(N, -1).astype(np.float32)
     if zero_points is None:
         zero_points = np.full_like(scales, 1 << bits - 1)
     elif zero_points.dtype == np.uint8:
         zero_points = _unpacked(zero_points.reshape(N, -1), bits)
-    if (
-        min(K, block_size) < 1
-        or scales.shape[1] != -(-K // block_size)
-        or 8 * packed.size != scales.size * block_size * bits
-    ):
-        raise ModelError(
-            f"weights of {packed.shape} and {scales.size} scales are not {N} x {K} in blocks of {block_size}"
-        )
     blocks = np.arange(K) // block_size if g_idx is None else g_idx[:K]
     weights = _unpacked(packed.reshape(N, -1), bits)[:, :K].astype(np.float32)
     weights -= zero_points.reshape(N, -1)[:, blocks]

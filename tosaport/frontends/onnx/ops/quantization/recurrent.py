@@ -42,7 +42,7 @@ def dynamic_quantize_lstm(
     **attrs: Any,
 ) -> list[Value]:
     """`parameters` are the scale and zero point of `w`, and those of `r`."""
-    layer = Recurrence.decode(scope, r.shape, 1, attrs)
+    layer = Recurrence.decode(scope, w.shape, r.shape, 1, attrs)
 
     def weights_of(index: int, weights: Tensor, scales: Tensor, zero_points: Tensor) -> tuple[Value, Dense]:
         def own(stacked: Tensor) -> Tensor:
