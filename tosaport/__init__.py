@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tosaport.errors import ModelError, RunError, TosaportError, UnsupportedError
 
 if TYPE_CHECKING:
+    from tosaport import onnx_backend as onnx_backend
     from tosaport.loading import load
     from tosaport.program import Program
     from tosaport.validate import check
@@ -21,9 +22,13 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__", "onnx_backend"]
 
 
-def __getattr__(name: str) -> Any:
+def _load_name(name: str) -> Any:
     if name == "onnx_backend":
         return import_module("tosaport.onnx_backend")
     if name not in _HOMES:
         raise AttributeError(f"module 'tosaport' has no attribute {name!r}")
     return getattr(import_module(f"tosaport.{_HOMES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name, however mistyped
+    __getattr__ = _load_name
