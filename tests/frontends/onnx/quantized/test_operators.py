@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from hypothesis import given
+from onnx import TensorProto
 
 import tosaport
 from tests.support.onnx_layers import MICROSOFT, Net, nets, window_attributes
+from tests.support.onnx_small import Const, assert_like_onnxruntime, one_node
 
 BYTES = (np.int8, np.uint8)
 
@@ -190,6 +192,24 @@ def test_quantize_and_dequantize_by_axis_and_block(net):
     parameters = [net.pick(np.asarray, net.input)(array) for array in parameters]
     stored = net.QuantizeLinear(net.input(3 * net.normal(*shape)), *parameters, axis=axis, block_size=block)
     net.assert_matches(stored, net.DequantizeLinear(stored, *parameters, axis=axis, block_size=block))
+
+
+@pytest.mark.parametrize("place", [np.asarray, Const])
+@pytest.mark.parametrize("stored", [np.int8, np.int16])
+@pytest.mark.parametrize(
+    ("opset", "real", "scale", "attrs"),
+    [
+        (21, np.float16, np.float16, {}),
+        (23, np.float16, np.float16, {}),
+        (23, np.float32, np.float16, {}),
+        (23, np.float32, np.float32, {"precision": TensorProto.FLOAT16}),
+        (23, np.float16, np.float16, {"precision": TensorProto.FLOAT}),
+    ],
+)
+def test_quantize_divides_in_the_precision_of_its_opset(opset, real, scale, attrs, stored, place):
+    x = place(np.linspace(0, np.iinfo(stored).max / 10, 999).astype(real))
+    parameters = Const(scale(0.1)), Const(stored(0))
+    assert_like_onnxruntime(*one_node("QuantizeLinear", x, *parameters, opset=opset, **attrs))
 
 
 def test_quantize_takes_ties_infinities_and_nans():

@@ -8,14 +8,14 @@ import numpy as np
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.casting import cast_tensor
-from tosaport.frontends.onnx.elements import UINT8, Element, Tensor, element_coded
+from tosaport.frontends.onnx.elements import BFLOAT16, FLOAT16, UINT8, Element, Tensor, element_coded
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized.conversion import spread, steps_of, to_floats, to_integers
 from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
 from tosaport.frontends.onnx.quantized.layers import Layer
 from tosaport.frontends.onnx.registry import Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
-from tosaport.ir import F32, I32, Shape, Value
+from tosaport.ir import F32, I32, DType, Shape, Value
 from tosaport.tosa_builder import Builder
 
 MICROSOFT = "com.microsoft"
@@ -47,6 +47,12 @@ def _usable(scale: Tensor, element: Element, *, divides: bool, blocked: bool = F
     return scale.value
 
 
+def _division_type(node: Node, scale: Tensor, precision: int) -> DType:
+    """From opset 23 that is the scale's own, unless `precision` names another."""
+    named = element_coded(precision) if precision else scale.element
+    return named.held if node.opset >= 23 and named in (FLOAT16, BFLOAT16) else F32
+
+
 @onnx_op("QuantizeLinear", since=10)
 @onnx_op("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
@@ -70,16 +76,18 @@ def quantize_linear(
         raise ModelError(f"cannot quantize to {element}")
     divisor = spread(b, _usable(scale, element, divides=True), x.shape, axis, block_size)
     shift = _held_zero_point(b, zero_point, element, x.shape, axis, block_size)
+    division = _division_type(node, scale, precision)
     grid = None
     with suppress(StaysFloat):
         grid = Grid.decode(element, x.shape, scale, zero_point, axis)
-        if not precision and x.array is not None:
+        if division is F32 and x.array is not None:
             return Tensor(b.const(grid.rounded(x.array), grid.dtype), element)
-        if not precision and x.element.is_float:
+        # A narrow division moves a byte no further than the narrow floats of the layer before it do.
+        may_fuse = element.bits <= 8 and x.array is None and node.inputs[0] in scope.producers
+        if x.element.is_float and (division is F32 or may_fuse):
             return Quantized(Layer(scope, grid.per_tensor()).rounded(node.inputs[0]), grid).tensor
-    steps = steps_of(b, x.value, divisor)
-    if precision:
-        steps = b.cast(b.cast(steps, element_coded(precision).held), F32)
+    steps = steps_of(b, b.cast(x.value, division), b.cast(divisor, division))
+    steps = b.cast(b.cast(steps, division), F32)
     if element.is_float:
         return cast_tensor(
             b, Tensor.native(b.add(steps, b.cast(shift, F32))), element, saturate=bool(saturate)
