@@ -6,11 +6,14 @@ The length of `x[p : p + 4]` is one: `p` cancels out.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 import numpy as np
 
 from tosaport.ir import I32, Array, Op, Value, constant
+from tosaport.tosa import OPS
 from tosaport.tosa_builder import Builder
+from tosaport.tosa_builder.recipes.slicing import split
 
 _AFFINE = ("add", "concat", "mul", "negate", "reshape", "slice", "sub")
 _MOST_OPS = 32
@@ -27,6 +30,31 @@ def known_integer(x: Value) -> int | None:
     # An affine function that is the same at zero and at every unit vector is the same everywhere.
     results = {known_integer(_folded(x, ops, dict(probe))) for probe in _probes(unknowns)}
     return results.pop() if len(results) == 1 else None
+
+
+def elements(b: Builder, x: Value) -> list[Value]:
+    """Those of a list of integers. One that no run-time value reaches is a constant."""
+
+    @cache
+    def constant_at(value: Value, index: int, depth: int) -> Value | None:
+        if value.data is not None:
+            return constant(value.data.reshape(-1)[[index]], value.dtype)
+        op = value.producer
+        if op is None or value.rank > 1 or depth > _MOST_OPS:
+            return None
+        if op.name == "concat":
+            for part in op.inputs:
+                if index < part.size:
+                    return constant_at(part, index, depth + 1)
+                index -= part.size
+        if not OPS[op.name].elementwise:
+            return None
+        operands = [constant_at(operand, index % operand.size, depth + 1) for operand in op.inputs]
+        known = [operand for operand in operands if operand is not None]
+        return Builder().op(op.name, *known, **op.attrs) if known == operands else None
+
+    parts = split(b, b.reshape(x, (x.size,)), 0, [1] * x.size)
+    return [constant_at(x, index, 0) or part for index, part in enumerate(parts)]
 
 
 def known_difference(b: Builder, end: Value, start: Value) -> int | None:

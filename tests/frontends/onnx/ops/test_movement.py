@@ -252,6 +252,28 @@ def test_a_slice_from_a_run_time_start_is_right_or_reported(distance, step):
     assert_strict_tosa(program)
 
 
+def test_a_run_time_index_as_tf2onnx_slices_it():
+    text = """g (float[2, 7] x, int64[1] p) => (y) {
+        next = Add(p, one)  starts = Concat<axis=0>(zero, p)  bounds = Concat<axis=0>(zero, next)
+        real = Cast<to=1>(bounds)  masked = Max(real, mask)  ends = Cast<to=7>(masked)
+        y = Slice(x, starts, ends, axes, steps)
+    }"""
+    constants = {"zero": [0], "one": [1], "mask": np.float32([1e9, 1e9]), "axes": [0, 1], "steps": [1, 10**9]}
+    model = parse(text, constants={name: np.asarray(value) for name, value in constants.items()})
+    x = np.arange(14, dtype="f4").reshape(2, 7)
+    for p in (-9, -7, -1, 0, 6):
+        program = assert_like_onnxruntime(model, {"x": x, "p": np.array([p])})
+    assert_strict_tosa(program)
+    with pytest.raises(tosaport.RunError):
+        program.run({"x": x, "p": [7]})
+
+
+@pytest.mark.parametrize("delta", [[], [Const(np.int32(3))]])
+def test_onnxruntimes_own_range(delta):
+    bounds = Const(np.int32(2)), Const(np.int32(9))
+    assert_like_onnxruntime(*one_node("Range", *bounds, *delta, domain="com.microsoft", opset=1))
+
+
 @pytest.mark.parametrize("end", ["Mul(p, p)", "Add(p, p)", "Add(q, one)", "Sub(p, one)", "Identity(one)"])
 def test_a_slice_whose_length_varies_is_refused(end):
     text = f"g (float[7] x, int64[1] p, int64[1] q) => (y) {{ end = {end}  y = Slice(x, p, end) }}"

@@ -19,6 +19,8 @@ from tosaport.ir import Array, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.slicing import expand, take
 
+_ONE = np.array(1)
+
 
 @onnx_op("ConstantOfShape", since=9)
 def constant_of_shape(b: Builder, shape: Ints, *, value: Tensor | None = None) -> Tensor:
@@ -38,6 +40,13 @@ def number_range(
     if distance is None:
         raise not_constant(node.inputs, start=start, limit=limit)
     return b.add(b.reshape(start, ()), _multiples(step, distance))
+
+
+@onnx_op("Range", domain="com.microsoft", limits="as Range")
+def range_with_optional_delta(
+    b: Builder, start: Value, limit: Value, delta: Array = _ONE, *, node: Node
+) -> Value:
+    return number_range(b, start, limit, delta, node=node)
 
 
 def _multiples(step: float, distance: float) -> Array:

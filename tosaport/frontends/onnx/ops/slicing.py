@@ -9,7 +9,7 @@ import numpy as np
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_index, axis_indices
 from tosaport.frontends.onnx.binding import not_constant
-from tosaport.frontends.onnx.cancelling import known_difference, known_integer
+from tosaport.frontends.onnx.cancelling import elements, known_difference, known_integer
 from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.limits import check_constant, check_shape
 from tosaport.frontends.onnx.nodes import Node
@@ -18,7 +18,7 @@ from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import I32, I64, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import slicing
-from tosaport.tosa_builder.recipes.indexing import slice_from
+from tosaport.tosa_builder.recipes.indexing import NOWHERE, gather, slice_from
 
 _EDGE_MODES: dict[str, slicing.EdgeMode] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
 _NO_END = (I32.max, I64.max)
@@ -33,27 +33,40 @@ def slice_tensor(
     if starts.data is not None and ends.data is not None:
         return _slice(b, data, starts.data.ravel().tolist(), ends.data.ravel().tolist(), axes, steps)
     sliced = axis_indices(range(starts.size) if axes is None else axes, data.rank)
-    bounds = _elements(b, starts), _elements(b, ends)
+    bounds = elements(b, starts), elements(b, ends)
     for axis, start, end, step in zip(sliced, *bounds, steps or [1] * len(sliced), strict=True):
         first, last = known_integer(start), known_integer(end)
         if first is not None and last is not None:
             data = _slice(b, data, [first], [last], [axis], [step])
-            continue
-        distance = known_difference(b, end, start)
-        if distance is None or distance * step <= 0 or abs(distance) > data.shape[axis]:
+        elif window := _window(b, data, axis, start, end, step):
+            data = window
+            scope.conversion.sliding_slices += 1
+        else:
             raise not_constant(node.inputs[1:], starts=starts, ends=ends)
-        data = slice_from(b, data, axis, start, range(0, distance, step))
-        scope.conversion.sliding_slices += 1
     return data
+
+
+def _window(b: Builder, x: Value, axis: int, start: Value, end: Value, step: int) -> Value | None:
+    """A slice between run-time bounds, if its length is fixed. It fails where the axis cuts it short."""
+    size = x.shape[axis]
+    if step > size > 0:  # as tf2onnx writes x[i]
+        first, last = (_position(b, bound, size) for bound in (start, end))
+        return gather(b, x, b.select(b.greater(last, first), first, NOWHERE), axis, wrap=False)
+    distance = known_difference(b, end, start)
+    if distance is None or distance * step <= 0 or abs(distance) > size:
+        return None
+    return slice_from(b, x, axis, start, range(0, distance, step))
+
+
+def _position(b: Builder, bound: Value, size: int) -> Value:
+    """Where a forward slice's bound lies, from 0 to `size`."""
+    inside = b.cast(b.clamp(bound, -size, size), I32)
+    return b.select(b.greater(0, inside), b.add(inside, size), inside)
 
 
 @onnx_op("Slice")
 def slice_1(b: Builder, data: Stored, *, starts: Ints, ends: Ints, axes: Ints | None = None) -> Value:
     return _slice(b, data, starts, ends, axes, None)
-
-
-def _elements(b: Builder, x: Value) -> list[Value]:
-    return slicing.split(b, b.reshape(x, (x.size,)), 0, [1] * x.size)
 
 
 def _slice(
