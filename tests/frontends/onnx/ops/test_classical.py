@@ -36,6 +36,11 @@ def test_operators(op, inputs, attrs):
     assert_like_onnxruntime(*one_node(op, *inputs, **attrs, **ML))
 
 
+def test_the_first_of_repeated_keys_wins_before_opset_4():
+    attrs = {"keys_int64s": [7, 3, 7], "values_int64s": [1, 2, 4]}
+    assert_like_onnxruntime(*one_node("LabelEncoder", INTEGERS, **attrs, domain="ai.onnx.ml", opset=2))
+
+
 def test_feature_preprocessing():
     model = parse("""
         g (float[2, 3] x, int64[2] i) => (float[2, 2] y, float[2, 3] z) {

@@ -9,6 +9,7 @@ import numpy as np
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.elements import FLOAT, Tensor
 from tosaport.frontends.onnx.limits import check_constant, check_parts
+from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import ML_DOMAIN, Floats, Ints, Stored, onnx_op
 from tosaport.ir import F32, I32, I64, Array, Value
 from tosaport.tosa_builder import Builder
@@ -87,17 +88,17 @@ def label_encoder(
     keys_floats: Floats = (), keys_int64s: Ints = (), keys_tensor: Tensor | None = None,
     values_floats: Floats = (), values_int64s: Ints = (), values_tensor: Tensor | None = None,
     default_float: float = -0.0, default_int64: int = -1, default_tensor: Tensor | None = None,
-    default_string: str = "",
+    default_string: str = "_Unused", node: Node,
 ) -> Tensor:  # fmt: skip
-    keys, values = (
-        _listed(keys_tensor, keys_floats, keys_int64s),
-        _listed(values_tensor, values_floats, values_int64s),
-    )
+    keys = _listed(keys_tensor, keys_floats, keys_int64s)
+    values = _listed(values_tensor, values_floats, values_int64s)
     if keys.shape != values.shape:
         raise ModelError(f"it has {keys.value.size} keys and {values.value.size} values")
+    if node.opset < 4:  # of repeated keys the last wins, but before that was said onnxruntime took the first
+        keys, values = (listed.holding(b.op("reverse", listed.value, axis=0)) for listed in (keys, values))
     fallback = b.const([default_float if values.element.is_float else default_int64], values.element.held)
     table = b.concat([b.reshape(default_tensor.value, (1,)) if default_tensor else fallback, values.value], 0)
-    # Counting from 1 leaves 0 for no match, and lets the last of repeated keys win.
+    # Counting from 1 leaves 0 for no match.
     places = b.select(_matches(b, x, keys.value), b.const(np.arange(1, table.size), I32), 0)
     return values.holding(gather(b, table, reduce_max(b, places, [-1], keepdims=False), 0, wrap=False))
 
