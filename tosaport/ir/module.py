@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tosaport.ir.graph import Graph, Value
-from tosaport.ir.origins import Quantization, SourceTensor
+from tosaport.ir.origins import Quantization, SourceTensor, as_text
 from tosaport.ir.types import Array, Shape, TensorType, numpy_dtype
 
 
@@ -30,6 +30,9 @@ class Port:
     quantization: Quantization | None = None
     source: SourceTensor | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", as_text(self.name))
+
     @classmethod
     def of(cls, name: str, value: Value) -> Port:
         return cls(name, value.shape, value.dtype.numpy, value.quantization)
@@ -45,7 +48,7 @@ class Port:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Port:
         return cls(
-            str(data["name"]),
+            data["name"],
             tuple(map(int, data["shape"])),
             numpy_dtype(data["dtype"]),
             Quantization.from_json(data["quantization"]) if data.get("quantization") else None,

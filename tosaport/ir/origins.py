@@ -64,11 +64,21 @@ class Quantization:
         return cls.of(data["scale"], data["zero_point"], data.get("axis"))
 
 
+def as_text(name: object) -> str:
+    """A name from a file, in which bytes that are not UTF-8 and JSON's lone surrogates become escapes."""
+    return str(name).encode(errors="backslashreplace").decode()
+
+
 class SourceNode(NamedTuple):
     """The node of the source model that an op was built for."""
 
     name: str
     op_type: str = ""
+
+    @classmethod
+    def of(cls, name: object, op_type: object = "") -> SourceNode:
+        """From what a saved file holds."""
+        return cls(as_text(name), as_text(op_type))
 
     def __str__(self) -> str:
         return f'node "{self.name}"' + (f" ({self.op_type})" if self.op_type else "")
@@ -128,7 +138,7 @@ class SourceTensor:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> SourceTensor:
         return cls(
-            str(data["name"]),
+            as_text(data["name"]),
             tuple(map(int, data["shape"])),
             numpy_dtype(data["dtype"]).name,
             Quantization.from_json(data["quantization"]) if "quantization" in data else None,

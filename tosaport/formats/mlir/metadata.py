@@ -156,7 +156,7 @@ def _record(text: str | None) -> Mapping[str, Any]:
 def origin_of(location: Location | None) -> SourceNode | None:
     if location is None or location.name is None:
         return None
-    return SourceNode(location.name, str(_record(location.record).get("node_type", "")))
+    return SourceNode.of(location.name, _record(location.record).get("node_type", ""))
 
 
 class Holders:

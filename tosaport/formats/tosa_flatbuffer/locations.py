@@ -30,7 +30,7 @@ def describe_op(origin: SourceNode | None, results: Iterable[Value]) -> Record:
 
 
 def origin_of(record: Record) -> SourceNode | None:
-    return SourceNode(*map(str, record["node"])) if "node" in record else None
+    return SourceNode.of(*record["node"]) if "node" in record else None
 
 
 def to_text(record: Record) -> str:

@@ -48,6 +48,6 @@ class Metadata:
                 raise ModelError(f"the graph has {found}; upgrade tosaport to read it")
             return cls(
                 Interface.from_json(content["interface"]),
-                {int(id): SourceNode(str(name), str(kind)) for id, (name, kind) in content["nodes"].items()},
+                {int(id): SourceNode.of(name, kind) for id, (name, kind) in content["nodes"].items()},
                 {int(id): dict(annotation) for id, annotation in content["values"].items()},
             )
