@@ -265,6 +265,18 @@ BEYOND_THE_U55 = {
     "depthwise": lambda b: convolution(b, "depthwise_conv2d", (1, 11, 13, 2), (3, 3), stride=(4, 5)),
     "max pool": lambda b: pool(b, "max_pool2d", (1, 7, 7, 2), (5, 5), (4, 4), (1, 1, 1, 1)),
     "average pool": lambda b: pool(b, "avg_pool2d", (1, 11, 7, 2), (5, 5), (4, 4), (1, 1, 1, 1)),
+    "large average pool": lambda b: pool(b, "avg_pool2d", (1, 14, 12, 2), (9, 10), (2, 1), (3, 2, 1, 2)),
+    "average pool above its input": lambda b: pool(
+        b, "avg_pool2d", (1, 5, 14, 2), (9, 9), (1, 5), (4, 4, 0, 0)
+    ),
+    "logical right shift": lambda b: [
+        b.op(
+            "logical_right_shift",
+            b.input((dtype.bits, 8), dtype),
+            b.const(np.arange(dtype.bits)[:, None], dtype),
+        )
+        for dtype in (I8, I16, I32)
+    ],
     "long argmax": lambda b: b.op("argmax", b.input((3, 1000), I8), axis=1),
     "argmax of i16": lambda b: b.op("argmax", b.input((2, 9, 3), I16), axis=1),
     "others": lambda b: [

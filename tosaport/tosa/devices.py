@@ -11,6 +11,7 @@ from tosaport.tosa.resize import AxisSampling, samplings
 LONGEST_AXIS = 1 << 16
 LONGEST_STRIDE = 3
 LONGEST_ARGMAX = 127
+LARGEST_PADDED_AVERAGE = 8
 REPEATS = (2, 4, 8)
 
 _CONVOLUTIONS = ("conv2d", "conv3d", "depthwise_conv2d", "transpose_conv2d")
@@ -55,8 +56,8 @@ def _u55_window_limits(op: Op) -> Iterator[str]:
     is_padded_pool = "kernel" in op.attrs and any(op.attrs["pad"])
     if max(stride) > LONGEST_STRIDE and (is_padded_pool or op.name == "depthwise_conv2d"):
         yield f"{name} with stride {stride}" + " and padding" * is_padded_pool
-    if op.name == "avg_pool2d" and is_padded_pool and max(op.attrs["kernel"]) > 8:
-        yield f"{name} with padding and the kernel {op.attrs['kernel']}, above 8"
+    if op.name == "avg_pool2d" and is_padded_pool and max(op.attrs["kernel"]) > LARGEST_PADDED_AVERAGE:
+        yield f"{name} with padding and the kernel {op.attrs['kernel']}, above {LARGEST_PADDED_AVERAGE}"
     if op.name == "conv3d" and (op.inputs[1].shape[1] > 1 or op.inputs[0].dtype is I16):
         yield f"{name} of {op.inputs[0].dtype} with a kernel depth of {op.inputs[1].shape[1]}"
     if op.name == "transpose_conv2d" and stride not in ((1, 1), (2, 2)):

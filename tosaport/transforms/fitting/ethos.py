@@ -11,14 +11,21 @@ import numpy as np
 from tosaport.errors import Refusal
 from tosaport.ir import I8, I32, I48, Array, Op, Value
 from tosaport.ir.rewrite import Declined
-from tosaport.tosa.devices import LONGEST_ARGMAX, LONGEST_STRIDE, REPEATS, device_limits, repeating
+from tosaport.tosa.devices import (
+    LARGEST_PADDED_AVERAGE,
+    LONGEST_ARGMAX,
+    LONGEST_STRIDE,
+    REPEATS,
+    device_limits,
+    repeating,
+)
 from tosaport.tosa.resize import AxisSampling, samplings
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import spread_out
 from tosaport.tosa_builder.recipes.slicing import strided_slice, with_size
 from tosaport.transforms.fitting.driver import RULES
 from tosaport.transforms.fitting.extensions import argmax_by_arithmetic
-from tosaport.transforms.fitting.windows import MOST_PIECES, again, spatial_sides
+from tosaport.transforms.fitting.windows import MOST_PIECES, again, at_positions, spatial_sides
 from tosaport.transforms.rules import Outcome, Rewriter
 
 _Rule = Callable[[Rewriter, Op], Outcome]
@@ -43,6 +50,16 @@ def _for_device(*names: str) -> Callable[[_Rule], _Rule]:
 @_for_device("arithmetic_right_shift", "logical_left_shift")
 def shift_as_i32(b: Rewriter, op: Op) -> Outcome:
     return b.cast(b.op(op.name, *(b.cast(x, I32) for x in op.inputs), **op.attrs), op.output.dtype)
+
+
+@_for_device("logical_right_shift")
+def shift_right_and_drop_sign(b: Rewriter, op: Op) -> Outcome:
+    """An arithmetic shift, less the copies of the sign that it brings in."""
+    x, amount = (b.cast(value, I32) for value in op.inputs)
+    # Doubling stands for one more bit of shift, which by the whole width is not defined.
+    twice_sign = b.mul(b.binary("arithmetic_right_shift", x, I32.bits - 1), 2)
+    copies = b.binary("logical_left_shift", twice_sign, b.sub(op.output.dtype.bits - 1, amount))
+    return b.cast(b.sub(b.binary("arithmetic_right_shift", x, amount), copies), op.output.dtype)
 
 
 @_for_device("reduce_max", "reduce_min")
@@ -76,6 +93,30 @@ def argmax_as_channels(b: Rewriter, op: Op) -> Outcome:
 def pad_before_max_pool(b: Rewriter, op: Op) -> Outcome:
     x = op.inputs[0]
     return again(b, op, b.pad(x, spatial_sides(op.attrs["pad"]), x.dtype.min), pad=(0, 0, 0, 0))
+
+
+@_for_device("avg_pool2d")
+def average_edges_apart(b: Rewriter, op: Op) -> Outcome:
+    """Along one axis a pass, each window that reaches into the padding becomes a smaller pool."""
+    kernel, stride, pad = (op.attrs[name] for name in ("kernel", "stride", "pad"))
+    if max(kernel) <= LARGEST_PADDED_AVERAGE or not any(pad):
+        return Declined("the kernel is small enough, or there is no padding")
+    runs = [
+        _window_runs(op.inputs[0].shape[1 + axis], kernel[axis], stride[axis], *pad[2 * axis : 2 * axis + 2])
+        for axis in (0, 1)
+    ]
+    if len(runs[0]) * len(runs[1]) > MOST_PIECES:
+        return Declined(f"it would take more than {MOST_PIECES} pools")
+    axis = 0 if any(pad[:2]) else 1
+    return b.concat([at_positions(b, op, axis, *run) for run in runs[axis]], 1 + axis)
+
+
+def _window_runs(size: int, taps: int, step: int, before: int, after: int) -> list[tuple[int, int]]:
+    """Runs as (position, count): one for the windows that see no padding, and one for each other."""
+    starts = range(-before, size + after - taps + 1, step)
+    inside = [position for position, start in enumerate(starts) if 0 <= start <= size - taps]
+    edges = [(position, 1) for position, start in enumerate(starts) if not 0 <= start <= size - taps]
+    return sorted([*edges, (inside[0], len(inside))] if inside else edges)
 
 
 @_for_device("depthwise_conv2d", "avg_pool2d")

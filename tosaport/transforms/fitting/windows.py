@@ -48,14 +48,20 @@ def pad_beforehand(b: Rewriter, op: Op) -> Outcome:
     return again(b, op, b.pad(op.inputs[0], spatial_sides(pad), op.inputs[3]), pad=(0,) * len(pad))
 
 
-def _one_position(b: Rewriter, op: Op, axis: int, position: int) -> Value:
-    """The outputs at `position` of a spatial axis, from just the inputs that their windows see."""
+def at_positions(b: Rewriter, op: Op, axis: int, position: int, count: int = 1) -> Value:
+    """The outputs from `position` of a spatial axis on, from just the inputs that their windows see.
+
+    With a `count` above 1, no window may reach into the padding.
+    """
     x, attrs = op.inputs[0], op.attrs
     reach = (kernel_shape(op)[axis] - 1) * attrs.get("dilation", (1, 1))[axis] + 1
-    start = position * attrs["stride"][axis] - attrs["pad"][2 * axis]
-    first, end = max(start, 0), min(start + reach, x.shape[1 + axis])
-    changes = {"stride": replaced(attrs["stride"], axis, 1), "pad": replaced(attrs["pad"], 2 * axis, 0, 0)}
-    if op.name in POOLS:  # a pool leaves its padding out, so a shorter kernel is the same
+    step = attrs["stride"][axis]
+    start = position * step - attrs["pad"][2 * axis]
+    first, end = max(start, 0), min(start + (count - 1) * step + reach, x.shape[1 + axis])
+    changes = {"pad": replaced(attrs["pad"], 2 * axis, 0, 0)}
+    if count == 1:
+        changes["stride"] = replaced(attrs["stride"], axis, 1)
+    if count == 1 and op.name in POOLS:  # a pool leaves its padding out, so a shorter kernel is the same
         changes["kernel"] = replaced(attrs["kernel"], axis, end - first)
     return again(b, op, b.slice_axis(x, 1 + axis, first, end - first), **changes)
 
@@ -70,7 +76,7 @@ def split_positions(b: Rewriter, op: Op) -> Outcome:
         return Declined("the strides are within the level")
     if math.prod(counts[axis] for axis in axes) > MOST_PIECES:
         return Declined(f"it would take more than {MOST_PIECES} ops")
-    return b.concat([_one_position(b, op, axes[0], at) for at in range(counts[axes[0]])], 1 + axes[0])
+    return b.concat([at_positions(b, op, axes[0], at) for at in range(counts[axes[0]])], 1 + axes[0])
 
 
 @RULES(*POOLS)
