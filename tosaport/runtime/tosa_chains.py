@@ -151,7 +151,7 @@ def _convolution(members: list[Op]) -> Chain | None:
     bounds = [np.array(clamp.attrs[name], dtype.numpy) for clamp in rest for name in ("min_val", "max_val")]
 
     def compute(input: Array) -> Array:
-        total = with_bias(sums(input), bias, dtype).astype(dtype.numpy, copy=False)
+        total = with_bias(sums(input), bias, dtype, conv.attrs["acc_type"]).astype(dtype.numpy, copy=False)
         return total.clip(*bounds, out=total) if bounds else total
 
     return Chain(members, [x], compute)

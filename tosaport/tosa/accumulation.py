@@ -75,9 +75,15 @@ def multiply_matrices(left: Array, right: Array, largest: int | None) -> Array:
     return np.matmul(left, right) if largest is None else exact_matmul(left, right, largest)
 
 
-def with_bias(total: Array, bias: Array, dtype: DType) -> Array:
+def as_accumulated(total: Array, acc_type: DType) -> Array:
+    """A float sum with only the precision and range of its accumulator."""
+    return widened(total.astype(np.float16)) if acc_type is F16 else total
+
+
+def with_bias(total: Array, bias: Array, dtype: DType, acc_type: DType) -> Array:
     """Adds `bias` to sums of products, which it may overwrite. Integer sums may be held as floats."""
     if dtype.is_float:
+        total = as_accumulated(total, acc_type)
         total += widened(bias)
         return total
     if total.itemsize == 4 and np.abs(bias, dtype=np.int64).max() <= I32.max - F32_EXACT_INTEGERS:

@@ -73,7 +73,8 @@ def _conv_shape(
 @tosa_op("conv2d", _operands(RANK4), _attrs(2), shape=_conv_shape, **_CONVOLUTION)
 @tosa_op("conv3d", _operands(RANK5), _attrs(3), shape=_conv_shape, **_CONVOLUTION)
 def conv(input: Array, weight: Array, bias: Array, *zero_points: Array, dtype: DType, **attrs: Any) -> Any:
-    return with_bias(DenseSums(input.shape, input.dtype, weight, *zero_points, **attrs)(input), bias, dtype)
+    sums = DenseSums(input.shape, input.dtype, weight, *zero_points, **attrs)
+    return with_bias(sums(input), bias, dtype, attrs["acc_type"])
 
 
 def _depthwise_shape(
@@ -90,9 +91,8 @@ def _depthwise_shape(
 def depthwise_conv(
     input: Array, weight: Array, bias: Array, *zero_points: Array, dtype: DType, **attrs: Any
 ) -> Any:
-    return with_bias(
-        DepthwiseSums(input.shape, input.dtype, weight, *zero_points, **attrs)(input), bias, dtype
-    )
+    sums = DepthwiseSums(input.shape, input.dtype, weight, *zero_points, **attrs)
+    return with_bias(sums(input), bias, dtype, attrs["acc_type"])
 
 
 def _transpose_conv_shape(
@@ -121,7 +121,7 @@ def _transpose_conv_shape(
 )
 def transpose_conv(
     input: Array, weight: Array, bias: Array, input_zp: Array, weight_zp: Array,
-    *, out_pad: Shape, stride: Shape, dtype: DType, **_: Any,
+    *, out_pad: Shape, stride: Shape, acc_type: DType, dtype: DType, **_: Any,
 ) -> Any:  # fmt: skip
     batch, height, width, channels = input.shape
     filters = centered(weight, weight_zp).transpose(1, 2, 0, 3)
@@ -136,7 +136,7 @@ def transpose_conv(
         total[:, y : y + rows : stride[0], x : x + columns : stride[1]] += taps[:, :, :, y, x]
     total = padded(total, (0, 0, *(max(side, 0) for side in out_pad), 0, 0), 0)
     top, bottom, left, right = (max(-side, 0) for side in out_pad)
-    return with_bias(total[:, top : -bottom or None, left : -right or None], bias, dtype)
+    return with_bias(total[:, top : -bottom or None, left : -right or None], bias, dtype, acc_type)
 
 
 def _matmul_shape(a: TensorType, b: TensorType, *_: TensorType) -> Shape:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tosaport.errors import VerifyError
-from tosaport.ir import I32, Array, Op, Shape, TensorType, dtype_of
-from tosaport.tosa.accumulation import POOL_ACCUMULATORS, check_acc_type
+from tosaport.ir import I32, Array, DType, Op, Shape, TensorType, dtype_of
+from tosaport.tosa.accumulation import POOL_ACCUMULATORS, as_accumulated, check_acc_type
 from tosaport.tosa.movement import padded
 from tosaport.tosa.numerics import Scaling, extremum, is_integer, reciprocal_scale, require_fits, widened
 from tosaport.tosa.rules import check_at_least, check_zero_points
@@ -71,12 +71,19 @@ def _check_avg_pool(op: Op) -> None:
     check=_check_avg_pool,
 )
 def avg_pool(
-    input: Array, input_zp: Array, output_zp: Array, *, kernel: Shape, stride: Shape, pad: Shape, **_: Any
+    input: Array,
+    input_zp: Array,
+    output_zp: Array,
+    *,
+    kernel: Shape,
+    stride: Shape,
+    pad: Shape,
+    acc_type: DType,
 ) -> Any:
     counts, division = _divisors(input.shape[1:3], kernel, stride, pad)
     if not is_integer(input):
         total = _reduce_windows(np.add, widened(input), 0, kernel, stride, pad)
-        return total / counts.astype(total.dtype)
+        return as_accumulated(total, acc_type) / counts.astype(total.dtype)
     total = _reduce_windows(np.add, input.astype(np.int64) - input_zp.item(), 0, kernel, stride, pad)
     mean = division(require_fits(total, I32, "the sum")) + output_zp.item()
     dtype = dtype_of(input.dtype)

@@ -1,5 +1,6 @@
 """Every op and type: TOSA's own generated graphs, and random graphs, through the lowering."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 
@@ -16,10 +17,11 @@ from tests.support.linalg_judges import (
 from tests.support.tosa_accuracy import judge_results
 from tests.support.tosa_generated import OPERATORS, cases
 from tests.support.tosa_strategies import random_graph, random_graphs
-from tosaport.ir import BOOL, F32, I8, I16, I32
+from tosaport.ir import BOOL, F16, F32, I8, I16, I32, Module
 from tosaport.lowering.linalg import generalize, lower_to_linalg, specialize
 from tosaport.runtime.linalg import LinalgExecutor
 from tosaport.runtime.tosa import TosaExecutor
+from tosaport.tosa_builder import Builder
 
 DIALECTS = ("linalg", "arith", "math", "tensor", "scf", "ml_program")
 
@@ -48,6 +50,21 @@ def test_a_random_graph_keeps_its_result_through_every_form(graph):
         step(module)
         module = from_text(to_text(module))
         assert_same(LinalgExecutor(module).run(graph.inputs), expected, step.__name__)
+
+
+@pytest.mark.parametrize("acc_type", [F16, F32])
+def test_both_stages_hold_a_sum_in_its_acc_type(acc_type):
+    """2048 + 1 is no f16, and 2 * 40000 is beyond them all."""
+    b = Builder()
+    x, zero = b.input((2, 1, 2, 1), F16), b.const([0], F16)
+    window = {"pad": (0, 0, 0, 0), "stride": (1, 1), "acc_type": acc_type}
+    weight, bias = b.full((1, 1, 2, 1), 1, F16), b.const([-2048], F16)
+    conv = b.op("conv2d", x, weight, bias, zero, zero, dilation=(1, 1), **window)
+    module = Module.of(b.finish(conv, b.op("avg_pool2d", x, zero, zero, kernel=(1, 2), **window)))
+    inputs = [np.float16([2048, 1, 40000, 40000]).reshape(x.shape)]
+    expected = [[0, np.inf], [1024, np.inf]] if acc_type is F16 else [[1, np.inf], [1024, 40000]]
+    for executor in (TosaExecutor(module), LinalgExecutor(lower_to_linalg(module))):
+        assert [output.ravel().tolist() for output in executor.run(inputs)] == expected
 
 
 def stateless_graphs(count, **options):
