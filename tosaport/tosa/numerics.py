@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tosaport.errors import RunError
-from tosaport.ir import I32, Array, DType
+from tosaport.ir import BF16, I32, Array, DType
 
 TILE_ELEMENTS = 1 << 15
 """Small enough that a tile's 64-bit copies stay in the level 2 cache between passes."""
@@ -23,6 +23,20 @@ def is_integer(array: Array) -> bool:
 def widened(array: Array) -> Array:
     """Narrow floats are computed in f32 and rounded once. Anything else stays as it is."""
     return array if array.itemsize >= 4 or is_integer(array) else array.astype(np.float32)
+
+
+def rounded_once(numbers: Array, dtype: DType) -> Array:
+    """The nearest floats of `dtype`. ml_dtypes goes by way of f32, whose rounding can make a false tie."""
+    if dtype is BF16 or dtype.bits == 8:
+        exact = numbers.astype(np.float64)
+        single = np.array(exact, np.float32)
+        # Toward zero, with the last bit set if any were lost: then the second rounding is the only one.
+        bits = unsigned(single)
+        is_inexact = single != exact
+        bits -= np.abs(single) > np.abs(exact)
+        bits |= is_inexact
+        numbers = single
+    return np.asarray(numbers.astype(dtype.numpy))
 
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}

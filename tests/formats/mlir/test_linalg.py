@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import tosaport
-from tests.support.linalg_judges import assert_same, functions_from_text
+from tests.support.linalg_judges import assert_same, functions_from_text, random_inputs
 from tests.support.mlir_text import parsed, reprinted, structure, written
 from tests.support.outside import judge, run_tool, shared_model
 from tests.support.tosa_generated import cases
 from tests.support.tosa_strategies import random_graph
 from tosaport.errors import ModelError, UnsupportedError
-from tosaport.ir import F32, I8, I32, Module, Variable
+from tosaport.ir import F32, I8, I32, U8, Module, Variable
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.runtime.linalg import LinalgExecutor
 from tosaport.runtime.tosa import TosaExecutor
@@ -195,6 +195,32 @@ HANDWRITTEN = {
             %0 = tensor.extract_slice %padded[%c1, 0] [2, 3] [1, %c1] : tensor<3x4xf32> to {T}""",
         np.pad(X, ((0, 1), (1, 0)), constant_values=9)[1:, :3],
     ),
+    "unknown sizes that static operands give": (
+        f"""%nine = arith.constant 9.0 : f32
+            %row = tensor.splat %nine[%c1] : tensor<?x3xf32>
+            %all = tensor.concat dim(0) %row, %x : (tensor<?x3xf32>, {T}) -> {DYNAMIC}
+            %flat = tensor.collapse_shape %all [[0, 1]] : {DYNAMIC} into tensor<?xf32>
+            %negated = arith.negf %flat : tensor<?xf32>
+            %any = tensor.cast %negated : tensor<?xf32> to tensor<* x f32>
+            %known = tensor.cast %any : tensor<*xf32> to tensor<9xf32>
+            %six = tensor.extract_slice %known[0] [6] [1] : tensor<9xf32> to tensor<6xf32>
+            %0 = tensor.expand_shape %six [[0, 1]] output_shape [2, 3] : tensor<6xf32> into {T}""",
+        -np.float32([[9, 9, 9], X[0]]),
+    ),
+    "an index in a reduce": (
+        f"""%init = arith.constant dense<0.0> : tensor<2xf32>
+            %sum = linalg.reduce ins(%x : {T}) outs(%init : tensor<2xf32>) dimensions = [1]
+            (%a: f32, %s: f32) {{
+              %i = linalg.index 1 : index
+              %n = arith.index_cast %i : index to i32
+              %f = arith.sitofp %n : i32 to f32
+              %term = arith.mulf %a, %f : f32
+              %next = arith.addf %s, %term : f32
+              linalg.yield %next : f32
+            }}
+            %0 = linalg.broadcast ins(%sum : tensor<2xf32>) outs(%e : {T}) dimensions = [1]""",
+        np.broadcast_to(X @ np.float32([[0], [1], [2]]), (2, 3)),
+    ),
     "loop": (
         f"""%c0 = arith.constant 0 : index
             %c3 = arith.constant 3 : index
@@ -249,6 +275,8 @@ def test_handwritten_linalg_runs_in_every_spelling(name):
             "%x: tensor<?x3xf32>",
             "it needs static shapes",
         ),
+        (f"%0 = tensor.extract_slice %x[0, 2] [2, 3] [1, -1] : {T} to {T}", f"%x: {T}", "only positive ones"),
+        (f"%0 = arith.constant sparse<[[0, 1]], [2.0]> : {T}", "", "only dense and dense_resource"),
         (f"%0 = math.clampf %x to [%x, %x] : {T}", f"%x: {T}", "math.clampf at line 7"),
         (
             "scf.for unsigned %i = %c1 to %c1 step %c1 {}\n" + f"%0 = tensor.empty() : {T}",
@@ -277,3 +305,86 @@ def test_an_elementwise_op_computes_the_body_that_it_spells_out():
 def test_a_map_that_is_not_affine_is_reported():
     with pytest.raises(ModelError, match=r"line 1, column 31: .* is not affine"):
         parsed("#map = affine_map<(a, b) -> (a* b)>")
+
+
+def structured(name, attributes, *shapes):
+    """A function that is one named op, from i8 to i32 unless it is elementwise."""
+    a, b = (f"tensor<{shape}xi8>" for shape in shapes[:2])
+    c = f"tensor<{shapes[2]}x{'i8' if name == 'add' else 'i32'}>"
+    return f"""func.func @main(%a: {a}, %b: {b}, %c: {c}) -> {c} {{
+        %0 = linalg.{name} {{{attributes}}} ins(%a, %b : {a}, {b}) outs(%c : {c}) -> {c}
+        return %0 : {c} }}"""
+
+
+def maps(*results):
+    return f"indexing_maps = [{', '.join(f'affine_map<(m, k) -> ({axes})>' for axes in results)}]"
+
+
+UNSIGNED = "cast = #linalg.type_fn<cast_unsigned>"
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        ("matmul", UNSIGNED, "4x4", "4x4", "4x4"),
+        ("matvec", UNSIGNED, "4x4", "4", "4"),
+        ("conv_1d", UNSIGNED, "7", "4", "4"),
+        ("matvec", maps("k, m", "k", "m"), "4x4", "4", "4"),
+        ("add", maps("k, m", "m, k", "m, k"), "4x4", "4x4", "4x4"),
+    ],
+    ids=lambda op: f"{op[0]} {op[1][:4]}",
+)
+def test_an_attribute_counts_only_where_it_does_in_mlir(op):
+    text = structured(*op)
+    ours, theirs = parsed(text), parsed(reprinted(text, 22, "--linalg-generalize-named-ops"))
+    inputs = random_inputs(ours)
+    assert_same(LinalgExecutor(ours).run(inputs), LinalgExecutor(theirs).run(inputs))
+
+
+def test_an_unsigned_cast_that_mlir_would_drop_is_refused():
+    text = structured("batch_reduce_matmul", UNSIGNED, "1x2x2", "1x2x2", "2x2")
+    assert "arith.extui" not in reprinted(text, 22, "--linalg-generalize-named-ops")
+    with pytest.raises(UnsupportedError, match="computes as signed"):
+        parsed(text)
+
+
+def test_a_fill_that_casts_is_written_as_mlir_now_takes_it():
+    body = f"%half = arith.constant 0.5 : f64 %0 = linalg.fill ins(%half : f64) outs(%e : {T}) -> {T}"
+    program = tosaport.load(reprinted(written(parsed(function(body))), 22).encode())
+    np.testing.assert_array_equal(program.run({"input0": X})["output0"], np.full((2, 3), 0.5))
+
+
+def test_mlirs_own_lowering_of_an_unsigned_rescale_runs():
+    b = Builder()
+    halve = b.const([1 << 30], I32), b.const([31], I8)
+    middle, zero = b.const([128], U8), b.const([0], I8)
+    signed = b.op("rescale", b.input((4,), U8), *halve, middle, zero, input_unsigned=True)
+    module = Module.of(b.finish(b.op("rescale", signed, *halve, zero, middle, output_unsigned=True)))
+    text = reprinted(written(module), 22, "--pass-pipeline=builtin.module(func.func(tosa-to-linalg))")
+    assert "unrealized_conversion_cast" in text
+    for version in (text, reprinted(written(parsed(text)), 22)):
+        outputs = tosaport.load(version.encode()).run({"input0": np.uint8([0, 100, 128, 252])})
+        np.testing.assert_array_equal(outputs["output0"], np.uint8([96, 121, 128, 159]), strict=True)
+
+
+@pytest.mark.parametrize("value", ["(5.0 : f32) : f32", f"(#ml_program.extern<{T}>) : {T}"])
+def test_a_global_that_the_stage_cannot_hold_is_refused(value):
+    text = f"ml_program.global private mutable @g{value}" + function(f"%0 = tensor.empty() : {T}")
+    with pytest.raises(UnsupportedError, match="a variable must be a tensor"):
+        parsed(text)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f8E4M3FN", "f8E5M2"])
+def test_a_number_just_past_a_tie_is_rounded_once(dtype):
+    ties = 1 + np.array([1, 3]) / {"bf16": 256, "f8E4M3FN": 16, "f8E5M2": 8}[dtype]
+    numbers = [
+        sign * (tie + nudge) for sign in (1, -1) for tie in ties.tolist() for nudge in (-1e-9, 0, 1e-9)
+    ]
+    narrow, wide = f"tensor<12x{dtype}>", "tensor<12xf64>"
+    text = f"""func.func @main() -> ({narrow}, {narrow}) {{
+        %literal = arith.constant dense<{numbers}> : {narrow}
+        %wide = arith.constant dense<{numbers}> : {wide}
+        %cast = arith.truncf %wide : {wide} to {narrow}
+        return %literal, %cast : {narrow}, {narrow} }}"""
+    expected, _ = LinalgExecutor(parsed(reprinted(text, 22))).run([])
+    assert_same(LinalgExecutor(parsed(text)).run([]), [expected] * 2, slack=0)

@@ -17,6 +17,7 @@ from tests.support.linalg_judges import (
 from tests.support.work import assert_linear, calls_made
 from tosaport.errors import UnsupportedError
 from tosaport.ir import (
+    BOOL,
     F16,
     F32,
     I4,
@@ -305,3 +306,10 @@ def test_iree_compiles_a_transposed_operand_and_int4_weights():
     inputs = random_inputs(module)
     (outputs,) = run_on_iree(to_text(lower_to_linalg(module)), [("main", inputs)])
     assert_same(outputs, TosaExecutor(module).run(inputs))
+
+
+def test_any_byte_but_zero_is_true():
+    b = Builder()
+    module = lower_to_linalg(Module.of(b.finish(b.cast(b.input((4,), BOOL), I32))))
+    (numbers,) = LinalgExecutor(module).run([np.uint8([0, 1, 2, 255]).view(bool)])
+    assert numbers.tolist() == [0, 1, 1, 1]

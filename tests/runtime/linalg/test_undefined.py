@@ -24,6 +24,10 @@ def binary(name, other):
     return lambda b, x: b.op(name, x, b.const([other], I32))
 
 
+def scatter_in_two_batches(b, x):
+    return b.op("scatter", b.full((2, 2, 1), 0, I8), b.reshape(x, (2, 1)), b.full((2, 1, 1), 1, I8))
+
+
 # How to build the op, the input's type, the last input that is defined, and the first that is not.
 EDGES = {
     "add": (binary("add", 1), I32, [GREATEST - 1], [GREATEST]),
@@ -41,6 +45,7 @@ EDGES = {
     "cast to i8": (lambda b, x: b.op("cast", x, dtype=I8), F32, [np.inf], [np.nan]),
     "left shift": (lambda b, x: b.op("logical_left_shift", x, x), I32, [31], [32]),
     "right shift": (lambda b, x: b.op("arithmetic_right_shift", x, x), I8, [0], [-1]),
+    "scatter": (scatter_in_two_batches, I32, [1, 0], [2, 1]),
     "division": (lambda b, x: b.op("intdiv", x, x), I32, [1], [0]),
     "division by -1": (binary("intdiv", -1), I32, [LEAST + 1], [LEAST]),
 }

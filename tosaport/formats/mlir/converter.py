@@ -10,7 +10,7 @@ import numpy as np
 from tosaport.errors import Problem, Refusal, TosaportError, UnsupportedError
 from tosaport.formats.mlir import elements, metadata
 from tosaport.formats.mlir.parser import Parser
-from tosaport.formats.mlir.syntax import Elements, Location, Number, Operation, Region, Type
+from tosaport.formats.mlir.syntax import Elements, Location, Number, Opaque, Operation, Region, Type
 from tosaport.ir import DTYPES, Array, Graph, SourceNode, TensorType, Value, Variable
 from tosaport.ir.rewrite import inherit
 
@@ -148,6 +148,8 @@ class Converter:
 
     def data(self, op: Operation, name: str, expected: TensorType | None = None) -> Array:
         """A dense attribute. Under a quantized unsigned type, MLIR stores signless integers."""
+        if isinstance(op.attrs.get(name), Opaque):
+            raise Refusal(f"its {name} is {op.attrs[name].text}, and only dense and dense_resource are read")
         attribute = self.attribute(op, name, Elements)
         refuse_foreign([attribute.type])
         type, data = attribute.type.tensor, attribute.data
@@ -190,6 +192,8 @@ class Converter:
     def declare_variable(self, op: Operation, type: TensorType, initial_name: str) -> None:
         refuse_foreign([self.attribute(op, "type", Type)])
         name = self.attribute(op, "sym_name", str)
+        if type.scalar or isinstance(op.attrs.get(initial_name), str):
+            raise Refusal("a variable must be a tensor, with its initial value in the file or with none")
         if name in self.variables:
             raise self.error(op, f'the variable "{name}" is declared twice')
         self.variables[name] = Variable(

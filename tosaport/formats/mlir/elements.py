@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tosaport.ir import BOOL, I48, Array, DType, Shape, TensorType
+from tosaport.tosa.numerics import rounded_once
 
 _INTEGER = re.compile(r"-?(?:[0-9]{1,20}|0x[0-9a-fA-F]{1,16})")
 _FLOAT = re.compile(r"-?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?")
@@ -36,7 +37,7 @@ def parse_number(literal: str, dtype: DType) -> Any:
 
 def _rounded(numbers: Array | np.float64, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
-        return np.asarray(numbers.astype(dtype.numpy))
+        return rounded_once(np.asarray(numbers), dtype)
 
 
 def _check_range(least: int, most: int, dtype: DType) -> None:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from tosaport.formats.mlir.parser import Argument, CustomForm, Parser
-from tosaport.formats.mlir.syntax import Elements, FunctionType, Number, Operation, Region, Type
+from tosaport.formats.mlir.syntax import Elements, FunctionType, Number, Opaque, Operation, Region, Type
 from tosaport.ir import BOOL, F64, I64, TensorType
 
 VISIBILITY = re.compile(r"(?:private|public|nested)\b")
@@ -99,6 +99,10 @@ def _constant(parser: Parser, op: Operation) -> None:
     elif isinstance(value, Number):
         dtype = value.dtype or (F64 if isinstance(value.value, float) else I64)
         op.result_types = (Type(TensorType((), dtype, scalar=True)),)
+    elif isinstance(value, Opaque):
+        raise parser.unsupported(
+            op.name, op.position, f"{value.text}; only dense and dense_resource are read"
+        )
     else:
         raise parser.error("a constant must be a number or a dense tensor", op.position)
 

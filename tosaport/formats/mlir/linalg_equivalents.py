@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tosaport.errors import Refusal
 from tosaport.formats.mlir.converter import can_be, types_of
+from tosaport.formats.mlir.linalg_sizes import fold_sizes, refine, result_shape
 from tosaport.formats.mlir.syntax import Operation
 from tosaport.ir import I32, INDEX, UNKNOWN, Graph, Op, Value
 from tosaport.lowering.linalg.affine import AffineExpr, AffineMap, Division
 from tosaport.lowering.linalg.body import Body, Term
 from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES, STATIC_SHAPES
 from tosaport.lowering.linalg.emitter import LinalgEmitter
+from tosaport.lowering.linalg.from_tosa.driver import signless
 from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale
 from tosaport.lowering.linalg.scalars import SCALAR_OPS, scalar, scalar_type
 from tosaport.lowering.linalg.structured import arithmetic_name, named_body
@@ -67,8 +69,11 @@ def _body_of(name: str, operands: Sequence[Value], attrs: dict[str, Any]) -> Gra
 
 def on_tensors(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
     """For a scalar op whose result is a tensor."""
+    if SCALAR_OPS[op.name].results > 1:
+        raise Refusal("it has two tensor results", "run mlir-opt --convert-elementwise-to-linalg first")
     converter.check_counts(op, SCALAR_OPS[op.name].arity, 1)
     (result,) = op.results
+    refine(result, op.operands[-1].shape)
     operands = [*op.operands, emitter.empty(result.shape, result.dtype)]
     attrs = converter.attributes(op, SIGNATURES[op.name].attrs)
     _generic(emitter, operands, result, _body_of(op.name, operands, attrs))
@@ -105,7 +110,9 @@ def _structured(converter: LinalgConverter, op: Operation, emitter: LinalgEmitte
     body = converter.regions(op)[0] if op.regions else _implied_body(converter, op)
     if len(body.inputs) < len(op.operands):  # before LLVM 22, the init of a map has no argument
         body.inputs.append(Value(scalar_type(op.results[0].dtype)))
-    has_maps = "indexing_maps" in op.attrs or op.name == "linalg.contract"
+    has_maps = op.name == "linalg.contract" or (
+        op.name == "linalg.elementwise" and "indexing_maps" in op.attrs
+    )
     maps = converter.stage_attribute(op, "indexing_maps") if has_maps else ()
     _generic(emitter, op.operands, op.results[0], body, maps)
 
@@ -113,10 +120,8 @@ def _structured(converter: LinalgConverter, op: Operation, emitter: LinalgEmitte
 def _retype(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
     converter.check_counts(op, 1, 1)
     (source,), (result,) = op.operands, op.results
-    is_same_integer = (
-        source.dtype.is_integer and result.dtype.is_integer and source.dtype.bits == result.dtype.bits
-    )
-    if not can_be(source, result.type.with_dtype(source.dtype if is_same_integer else result.dtype)):
+    is_same_storage = signless(source.dtype) is signless(result.dtype)
+    if not (is_same_storage and can_be(source, result.type.with_dtype(source.dtype))):
         raise Refusal(f"it changes {source.type} to {result.type}, and only a tensor's signedness may change")
     converter.replace(op, emitter.bitcast(source, result.dtype))
 
@@ -160,6 +165,8 @@ def _apply_scale(converter: LinalgConverter, op: Operation, emitter: LinalgEmitt
 def _splat(converter: LinalgConverter, op: Operation, emitter: LinalgEmitter) -> None:
     converter.check_counts(op, None, 1)
     (result,) = op.results
+    fold_sizes(converter, op)
+    refine(result, result_shape(op, {}))
     if len(op.operands) != 1:
         raise Refusal(f"it builds a tensor from {len(op.operands)} values, and only one is supported")
     emitter.append(Op("linalg.fill", [*op.operands, emitter.empty(result.shape, result.dtype)], [result]))

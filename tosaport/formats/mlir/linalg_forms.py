@@ -11,9 +11,8 @@ from typing import Any
 from tosaport.errors import ModelError, UnsupportedError
 from tosaport.formats.mlir import forms
 from tosaport.formats.mlir.linalg_reader import is_known, lacking
-from tosaport.formats.mlir.linalg_writer import MLIR_DYNAMIC
 from tosaport.formats.mlir.parser import Argument, CustomForm, Parser
-from tosaport.formats.mlir.syntax import Number, Operation, Region, Type
+from tosaport.formats.mlir.syntax import MLIR_DYNAMIC, Number, Operation, Region, Type
 from tosaport.ir import BOOL, I64, INDEX, TensorType, Value
 from tosaport.lowering.linalg.scalars import PREDICATES
 
@@ -169,6 +168,7 @@ def _empty(parser: Parser, op: Operation) -> None:
 
 def _from_scalars(parser: Parser, op: Operation) -> None:
     op.operands = parser.operands()
+    op.operands += parser.enclosed("[]", parser.operand) if parser.sees("[") else []
     _result_type(parser, op)
 
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from tosaport.errors import Refusal
 from tosaport.formats.mlir.linalg_equivalents import EQUIVALENTS, on_tensors
-from tosaport.formats.mlir.linalg_writer import MLIR_DYNAMIC
-from tosaport.formats.mlir.syntax import Number, Operation, Type
+from tosaport.formats.mlir.linalg_sizes import fold_sizes, refine, result_shape
+from tosaport.formats.mlir.syntax import MLIR_DYNAMIC, Number, Operation, Type
 from tosaport.formats.mlir.tosa_reader import TosaConverter
-from tosaport.formats.mlir.type_parser import MAX_ELEMENTS
-from tosaport.ir import I32, INDEX, UNKNOWN, Graph, Interface, Module, Op, Shape, SourceNode, Value
+from tosaport.ir import I32, Graph, Interface, Module, Op, SourceNode, Value
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.affine import AffineMap
-from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES, STATIC_SHAPES
+from tosaport.lowering.linalg.dialect import DYNAMIC, SIGNATURES
 from tosaport.lowering.linalg.emitter import LinalgEmitter
-from tosaport.lowering.linalg.named import NAMED_OPS
+from tosaport.lowering.linalg.from_tosa.driver import signless, signless_type
+from tosaport.lowering.linalg.named import NAMED_OPS, TAKES_MAPS
 from tosaport.lowering.linalg.outline import outline
-from tosaport.lowering.linalg.scalars import PREDICATES, SCALAR_OPS, scalar_type
+from tosaport.lowering.linalg.scalars import PREDICATES, SCALAR_OPS
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
 from tosaport.lowering.linalg.undefined import MAY_OVERFLOW, NO_OVERFLOW
 from tosaport.tosa.verifier import verify
@@ -41,14 +40,7 @@ _SYNONYMS = {
     },
 }
 
-_SIZE_LISTS = {
-    "tensor.empty": ("sizes",),
-    "tensor.pad": ("static_low", "static_high"),
-    "tensor.expand_shape": ("static_output_shape",),
-    "tensor.extract_slice": ("static_sizes", "static_strides"),
-    "tensor.insert_slice": ("static_sizes", "static_strides"),
-}
-_STATES_ITS_SHAPE = ("tensor.empty", "tensor.expand_shape", "tensor.extract_slice")
+_TAKES_CAST = ("linalg.copy", "linalg.matmul", "linalg.batch_matmul")
 _NEAREST_EVEN = ("to_nearest_even", Number(0, I32))
 
 
@@ -66,6 +58,25 @@ class LinalgConverter(TosaConverter):
 
     def convert(self, op: Operation, origin: SourceNode | None, graph: Graph) -> None:
         op.name = _SYNONYMS.get(op.name, op.name)
+        if _casts_in_body(op):
+            self._convert_as_signless(op, origin, graph)
+        else:
+            self._convert_by_name(op, origin, graph)
+
+    def _convert_as_signless(self, op: Operation, origin: SourceNode | None, graph: Graph) -> None:
+        """MLIR's RESCALE changes the signedness of each element, and this stage that of whole tensors."""
+        emitter, declared = LinalgEmitter(graph, origin), op.results
+        cast_elements = [value for cast in _casts_in_body(op) for value in cast.results]
+        for value in (*op.regions[0].arguments, *cast_elements):
+            value.type = signless_type(value.type)
+        op.operands = [emitter.bitcast(value, signless(value.dtype)) for value in op.operands]
+        op.results = [Value(signless_type(value.type)) for value in declared]
+        self._convert_by_name(op, origin, graph)
+        results = [emitter.bitcast(new, old.dtype) for new, old in zip(op.results, declared, strict=True)]
+        op.results = declared
+        self.replace(op, *results)
+
+    def _convert_by_name(self, op: Operation, origin: SourceNode | None, graph: Graph) -> None:
         if op.name in EQUIVALENTS:
             EQUIVALENTS[op.name](self, op, LinalgEmitter(graph, origin))
         elif op.name in SCALAR_OPS and op.results and not op.results[0].type.scalar:
@@ -101,50 +112,30 @@ class LinalgConverter(TosaConverter):
             raise Refusal("its bounds are unsigned")
         if name in STRUCTURED_OPS:
             self.check_inits(op)
-        if name in _SIZE_LISTS:
-            self._fold_sizes(op, _SIZE_LISTS[name])
+        fold_sizes(self, op)
         spells_out_body = name in STRUCTURED_OPS and not signature.regions and bool(op.regions)
         operands = None if signature.variadic else signature.operands
         self.check_counts(op, operands, signature.results, signature.regions + spells_out_body)
         attrs = self.attributes(op, signature.attrs) | self._optional_attributes(op)
         if len(op.results) == 1 and not op.results[0].type.is_static:
-            _refine(op.results[0], _result_shape(op, attrs))
+            refine(op.results[0], result_shape(op, attrs))
         has_effect = name.startswith(("ml_program.", "cf."))
         converted = Op(name, op.operands, op.results, attrs, self.regions(op), origin, has_effect)
-        return self._by_its_body(op, converted) if spells_out_body else converted
+        is_casting_fill = name == "linalg.fill" and op.operands[0].dtype is not op.operands[1].dtype
+        return self._by_its_body(op, converted) if spells_out_body or is_casting_fill else converted
 
     def _by_its_body(self, op: Operation, named: Op) -> Op:
         """The generic form gives a named op's body, and MLIR computes what that says, whatever the name."""
-        (body,), named.regions = named.regions, ()
+        spelled, named.regions = named.regions, ()
         try:
             view = generic_view(named)
         except ValueError:
             raise self.error(op, f"its attributes do not fit its operands: {named.attrs}") from None
-        if outline(body) == outline(view.body):
+        body = spelled[0] if spelled else view.body
+        is_obsolete = named.name == "linalg.fill" and body.ops  # since LLVM 22, a fill may not cast
+        if outline(body) == outline(view.body) and not is_obsolete:
             return named
         return Op("linalg.generic", named.inputs, named.outputs, view.attrs, (body,), named.origin)
-
-    def _fold_sizes(self, op: Operation, names: tuple[str, ...]) -> None:
-        """Moves the sizes that the last operands give, which must be constants, into the attributes."""
-        folded, tensors = {}, int(op.name != "tensor.empty")
-        if not tensors:
-            self.check_counts(op, None, 1)
-            op.attrs = {
-                "sizes": tuple(MLIR_DYNAMIC if size == UNKNOWN else size for size in op.results[0].shape)
-            }
-        for name in reversed(names):
-            sizes = list(self.integers(op, name))
-            for axis in reversed(range(len(sizes))):
-                if sizes[axis] != MLIR_DYNAMIC:
-                    continue
-                if len(op.operands) <= tensors or op.operands[-1].type != scalar_type(INDEX):
-                    raise self.error(op, f"{name} needs more operands of type index")
-                size = op.operands.pop().data
-                if size is None:
-                    raise Refusal("a size is known only at run time", STATIC_SHAPES)
-                sizes[axis] = int(size)
-            folded[name] = tuple(sizes)
-        op.attrs = op.attrs | folded
 
     def check_inits(self, op: Operation) -> None:
         """The results take from the inits any sizes that they leave unknown."""
@@ -152,8 +143,7 @@ class LinalgConverter(TosaConverter):
         if not op.results or counts not in (None, (len(op.operands) - len(op.results), len(op.results))):
             raise self.error(op, f"needs one result for each of its outs; found {len(op.results)}")
         for result, init in zip(reversed(op.results), reversed(op.operands), strict=False):
-            if not result.type.is_static:
-                _refine(result, init.shape)
+            refine(result, init.shape)
 
     def attributes(self, op: Operation, names: tuple[str, ...]) -> dict[str, Any]:
         if op.attrs.get("roundingmode", _NEAREST_EVEN[0]) not in _NEAREST_EVEN:
@@ -163,14 +153,19 @@ class LinalgConverter(TosaConverter):
         return {name: self.stage_attribute(op, name) for name in names} | (NO_OVERFLOW if is_checked else {})
 
     def _optional_attributes(self, op: Operation) -> dict[str, Any]:
-        """Only those that differ from the default, as the lowering leaves them."""
+        """Only those that differ from the default, as the lowering leaves them.
+
+        MLIR lets any op carry these names, and ignores them where the op's definition does not have them.
+        """
         attrs: dict[str, Any] = {}
         if op.attrs.get("cast") == "cast_unsigned":
-            attrs["cast"] = "cast_unsigned"
+            if op.name == "linalg.batch_reduce_matmul" and not op.regions:
+                raise Refusal("it asks for cast_unsigned, which MLIR accepts and then computes as signed")
+            attrs |= {"cast": "cast_unsigned"} if op.name in _TAKES_CAST else {}
         named = NAMED_OPS.get(op.name)
         if named is not None and named.has_strides:
             attrs |= {name: self.integers(op, name) for name in ("strides", "dilations") if name in op.attrs}
-        elif named is not None and "indexing_maps" in op.attrs:
+        elif named is not None and op.name in TAKES_MAPS and "indexing_maps" in op.attrs:
             maps = self.stage_attribute(op, "indexing_maps")
             attrs |= {} if maps == named.maps() else {"indexing_maps": maps}
         return attrs
@@ -208,19 +203,7 @@ class LinalgConverter(TosaConverter):
         return self.integers(op, name)
 
 
-def _refine(result: Value, shape: Shape | None) -> None:
-    if shape is not None and min(shape, default=0) >= 0 and math.prod(shape) <= MAX_ELEMENTS:
-        exact = result.type.with_shape(shape)
-        result.type = exact if result.type.admits_shape_of(exact) else result.type
-
-
-def _result_shape(op: Operation, attrs: dict[str, Any]) -> Shape | None:
-    """MLIR writes `?` for a size that an operand gives, even a constant one."""
-    if op.name == "tensor.insert_slice":
-        return op.operands[1].shape if len(op.operands) > 1 else None
-    if op.name == "tensor.pad" and op.operands[0].type.is_static:
-        return tuple(
-            map(sum, zip(op.operands[0].shape, attrs["static_low"], attrs["static_high"], strict=False))
-        )
-    given: Shape | None = op.attrs[_SIZE_LISTS[op.name][0]] if op.name in _STATES_ITS_SHAPE else None
-    return given
+def _casts_in_body(op: Operation) -> list[Operation]:
+    is_structured = op.name.startswith("linalg.") and len(op.regions) == 1
+    operations = op.regions[0].operations if is_structured else []
+    return [inner for inner in operations if inner.name == "builtin.unrealized_conversion_cast"]

@@ -2,38 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tosaport.formats.mlir import literals, metadata
 from tosaport.formats.mlir.printer import Named, Printer
-from tosaport.ir import I32, I64, Graph, Module, Op, Value
+from tosaport.formats.mlir.syntax import MLIR_DYNAMIC
+from tosaport.ir import I32, I64, Graph, Op, Value, Variable
 from tosaport.lowering.linalg.dialect import DYNAMIC
-from tosaport.lowering.linalg.named import NAMED_OPS
+from tosaport.lowering.linalg.named import NAMED_OPS, TAKES_MAPS
 from tosaport.lowering.linalg.scalars import PREDICATES
 from tosaport.lowering.linalg.structured import STRUCTURED_OPS, generic_view
-
-MLIR_DYNAMIC = I64.min
-"""How MLIR marks an offset or size that an operand gives."""
 
 UNSEGMENTED_OPS = ("linalg.reduce", "linalg.transpose", "linalg.broadcast")
 """The structured ops that have as many inputs as inits, and so need not count them."""
 
-# MLIR fills in their default maps only from the custom form, and IREE crashes where they have none.
-_OPS_WITH_OWN_MAPS = ("linalg.matmul", "linalg.batch_matmul", "linalg.batch_reduce_matmul")
-
 
 class LinalgPrinter(Printer):
-    def print_variables(self, functions: Mapping[str, Module]) -> None:
-        variables = {name: v for module in functions.values() for name, v in module.variables.items()}
-        for name, variable in variables.items():
-            properties = f'sym_name = {literals.string(name)}, sym_visibility = "private", is_mutable'
-            start = f'"ml_program.global"() <{{{properties}, type = {variable.type}'
-            if variable.initial is None:
-                self.line(f"{start}}}> : () -> ()")
-            else:
-                data = literals.dense(variable.initial, variable.type.dtype)
-                self.line_with_data(f"{start}, value = ", data, f" : {variable.type}}}> : () -> ()")
+    def print_variable(self, name: str, variable: Variable) -> None:
+        properties = f'sym_name = {literals.string(name)}, sym_visibility = "private", is_mutable'
+        self.declaration("ml_program.global", f"{properties}, type = {variable.type}", "value", variable)
 
     def print_constant(self, value: Value) -> Named:
         assert value.data is not None
@@ -80,7 +68,8 @@ def _properties(op: Op) -> Iterator[tuple[str, str]]:
     if op.name in NAMED_OPS and NAMED_OPS[op.name].has_strides:
         ones = (1,) * len(NAMED_OPS[op.name].windows)
         attrs = attrs | {name: attrs.get(name) or ones for name in ("strides", "dilations")}
-    if op.name in _OPS_WITH_OWN_MAPS:
+    # MLIR fills in their default maps only from the custom form, and IREE crashes where they have none.
+    if op.name in TAKES_MAPS:
         attrs = attrs | {"indexing_maps": generic_view(op).maps}
     for name, value in attrs.items():
         yield "global" if name == "name" else name, _attribute(op, name, value)

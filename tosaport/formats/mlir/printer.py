@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
+from tosaport.errors import Refusal
 from tosaport.formats.mlir import literals, metadata
-from tosaport.ir import Graph, Module, Op, Value
+from tosaport.ir import Graph, Module, Op, Value, Variable
 
 _SHARED_CONSTANT_BYTES = 64
 """Equal constants up to this size, such as zero points, are written once."""
@@ -36,7 +37,7 @@ class Printer:
     def print_constant(self, value: Value) -> Named:
         raise NotImplementedError
 
-    def print_variables(self, functions: Mapping[str, Module]) -> None:
+    def print_variable(self, name: str, variable: Variable) -> None:
         raise NotImplementedError
 
     def begin_function(self, module: Module) -> None:
@@ -48,7 +49,11 @@ class Printer:
     def print_module(self, functions: Mapping[str, Module]) -> None:
         self.line('"builtin.module"() ({')
         self._depth += 1
-        self.print_variables(functions)
+        variables = {name: v for module in functions.values() for name, v in module.variables.items()}
+        for name, variable in variables.items():
+            if name in functions:
+                raise Refusal(f'a variable named "{name}", as the function is', "rename the variable")
+            self.print_variable(name, variable)
         for name, module in functions.items():
             self._print_function(name, module)
         self._depth -= 1
@@ -77,6 +82,14 @@ class Printer:
         self._stream.write(f"{'  ' * self._depth}{before}".encode())
         self._stream.writelines(data)
         self._stream.write(f"{after}\n".encode())
+
+    def declaration(self, op: str, properties: str, initial_name: str, variable: Variable) -> None:
+        start, end = f'"{op}"() <{{{properties}', "}> : () -> ()"
+        if variable.initial is None:
+            self.line(start + end)
+        else:
+            data = literals.dense(variable.initial, variable.type.dtype)
+            self.line_with_data(f"{start}, {initial_name} = ", data, f" : {variable.type}{end}")
 
     def fresh(self, type: str) -> Named:
         self._count += 1

@@ -8,7 +8,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from tosaport.ir import Array, DType, Quantization, TensorType, Value
+from tosaport.ir import I64, Array, DType, Quantization, TensorType, Value
+
+MLIR_DYNAMIC = I64.min
+"""How MLIR marks an offset or size that an operand gives."""
 
 
 @dataclass(frozen=True, slots=True)

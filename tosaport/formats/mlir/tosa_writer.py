@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from tosaport.formats.mlir import literals, metadata
 from tosaport.formats.mlir.printer import Named, Printer
 from tosaport.formats.mlir.quant_types import quantized_types
-from tosaport.ir import BOOL, I32, I64, INDEX, Module, Op, Shape, Value
+from tosaport.ir import BOOL, I32, I64, INDEX, Module, Op, Shape, Value, Variable
 from tosaport.tosa import OPS, Attr, AttrKind
 
 _ENUM_NAMES = {"mode": "resize_mode"}
@@ -34,17 +34,10 @@ class TosaPrinter(Printer):
     def type_of(self, value: Value) -> str:
         return self._quantized.get(value) or repr(value.type)
 
-    def print_variables(self, functions: Mapping[str, Module]) -> None:
-        variables = {name: v for module in functions.values() for name, v in module.variables.items()}
-        for name, variable in variables.items():
-            shape, dtype = literals.small_dense(variable.type.shape, INDEX), variable.type.dtype
-            properties = f"sym_name = {literals.string(name)}, var_shape = {shape}, type = {dtype}"
-            start = f'"tosa.variable"() <{{{properties}'
-            if variable.initial is None:
-                self.line(f"{start}}}> : () -> ()")
-            else:
-                data = literals.dense(variable.initial, dtype)
-                self.line_with_data(f"{start}, initial_value = ", data, f" : {variable.type}}}> : () -> ()")
+    def print_variable(self, name: str, variable: Variable) -> None:
+        shape, dtype = literals.small_dense(variable.type.shape, INDEX), variable.type.dtype
+        properties = f"sym_name = {literals.string(name)}, var_shape = {shape}, type = {dtype}"
+        self.declaration("tosa.variable", properties, "initial_value", variable)
 
     def print_constant(self, value: Value) -> Named:
         assert value.data is not None

@@ -25,6 +25,7 @@ _PLAIN_TENSOR = r"tensor<[\w?*]++>"
 _PLAIN_TYPE = re.compile(_PLAIN_TENSOR)
 _PLAIN_SIGNATURE = re.compile(rf"\([^()\n]*+\) -> (?:{_PLAIN_TENSOR}|\([^()\n]*+\)|[if][0-9]++(?=\s))")
 _DIMENSION = re.compile(r"([0-9]{1,18}|\?)[ ]*+x")
+_ANY_RANK = re.compile(r"\*[ ]*+x")
 _SCALE = re.compile(r"0x[0-9A-Fa-f]{16}|-?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?")
 
 
@@ -75,7 +76,7 @@ class TypeParser(Scanner):
     def tensor_type(self, start: int) -> Type:
         """What follows the keyword."""
         self.expect("<")
-        ranked, shape = not self.accept("*x"), []
+        ranked, shape = not self.match(_ANY_RANK), []
         elements = 1
         while ranked and (dimension := self.match(_DIMENSION)):
             shape.append(UNKNOWN if dimension[1] == "?" else int(dimension[1]))

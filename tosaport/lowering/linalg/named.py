@@ -127,3 +127,6 @@ def _entries() -> Iterator[NamedOp]:
 
 
 NAMED_OPS: dict[str, NamedOp] = {op.name: op for op in _entries()}
+
+TAKES_MAPS = ("linalg.matmul", "linalg.batch_matmul", "linalg.batch_reduce_matmul")
+"""The named ops whose attribute `indexing_maps` may transpose or broadcast an operand."""

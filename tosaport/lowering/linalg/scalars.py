@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from operator import methodcaller
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tosaport.ir import BOOL, Array, DType, TensorType, Value
-from tosaport.tosa.numerics import erf, widened
+from tosaport.ir import BOOL, F32, Array, DType, TensorType, Value
+from tosaport.tosa.numerics import erf, rounded_once, widened
 
 CMPI_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 CMPF_PREDICATES = (
@@ -168,8 +168,8 @@ def _reader(dtype: DType, unsigned: bool) -> Callable[[Array], Array] | None:
     """From how arrays store `dtype` to numbers that numpy computes on rightly. None if they are the same."""
     if dtype.is_float:
         return widened if dtype.bits < 32 else None
-    if dtype is BOOL:
-        return lambda array: array.view(np.uint8) if unsigned else -array.view(np.int8)
+    if dtype is BOOL:  # not a view, since any byte but 0 is true
+        return lambda array: array.astype(np.uint8) if unsigned else -array.astype(np.int8)
     if not unsigned:
         return None
     view, mask = np.dtype(f"u{dtype.numpy.itemsize}"), (1 << dtype.bits) - 1
@@ -205,6 +205,8 @@ def scalar_function(name: str, operand: DType, result: DType, predicate: str = "
     elif name == "arith.cmpf":
         compute = _float_comparison(predicate)
     read, write = _reader(operand, unsigned), _writer(result)
+    if op.is_cast and result.is_float and operand.bits > 16 and operand is not F32:
+        write = partial(rounded_once, dtype=result)
     if read is not None:
         return lambda *arrays: write(compute(*map(read, arrays)))
     if op.is_cast and compute is _unchanged:

@@ -91,8 +91,13 @@ def _verify_signature(op: Op, owner: Op | None) -> None:
     for name in signature.attrs:
         _require(name in op.attrs, f'needs the attribute "{name}"', sorted(op.attrs))
     if op.name == "linalg.index":
-        loop_count = len(owner.attrs.get("iterator_types", ())) if owner else 0
-        _require(0 <= op.attrs["dim"] < loop_count, "must name a loop of a generic", op.attrs["dim"])
+        _require(0 <= op.attrs["dim"] < _loop_count(owner), "must name a loop around it", op.attrs["dim"])
+
+
+def _loop_count(op: Op | None) -> int:
+    if op is None:
+        return 0
+    return op.inputs[0].rank if op.name == "linalg.reduce" else len(op.attrs.get("iterator_types", ()))
 
 
 def _verify_op(module: Module, op: Op) -> None:
@@ -161,6 +166,7 @@ def _verify_named(op: Op) -> None:
     if op.name in ("linalg.broadcast", "linalg.reduce"):
         axes, limit = op.attrs["dimensions"], max(rank, op.outputs[0].rank)
         _require(len(set(axes) & set(range(limit))) == len(axes), "dimensions must be distinct axes", axes)
+        _require(op.name == "linalg.broadcast" or [*axes] == sorted(axes), "dimensions must increase", axes)
     if op.name in NAMED_OPS:
         named = NAMED_OPS[op.name]
         for name in {"strides", "dilations"} & op.attrs.keys():
@@ -228,8 +234,9 @@ def _verify_reshape(op: Op) -> None:
 def _verify_pad(op: Op) -> None:
     (source,), (region,) = op.inputs, op.regions
     low, high = op.attrs["static_low"], op.attrs["static_high"]
-    is_valid = len(low) == len(high) == source.rank and min((*low, *high), default=0) >= 0
-    _require(is_valid, "needs padding of 0 or more on both sides of each axis", f"{low} and {high}")
+    _require(len(low) == len(high) == source.rank, "must pad both sides of each axis", f"{low} and {high}")
+    if min((*low, *high), default=0) < 0:
+        raise Refusal(f"it pads by {low} and {high}, and padding must not be negative", "slice instead")
     padded = source.type.with_shape(map(sum, zip(source.shape, low, high, strict=True)))
     _require_types("the result", op.outputs, [padded])
     _require_types("the region's arguments", region.inputs, [_INDEX] * source.rank)
@@ -262,10 +269,10 @@ def _verify_slice(op: Op) -> None:
     found = f"offsets {offsets}, sizes {sizes}, strides {steps}"
     _require(len(offsets) == len(sizes) == len(steps) == whole.rank, "needs a span for each axis", found)
     _require_types("the dynamic offsets", op.inputs[1 + inserts :], [_INDEX] * offsets.count(DYNAMIC))
+    if min(steps, default=1) < 1:
+        raise Refusal(f"it has the strides {steps}, and only positive ones are supported")
     for offset, size, step, limit in zip(offsets, sizes, steps, whole.shape, strict=True):
-        is_inside = (
-            offset >= DYNAMIC and size >= 0 and step > 0 and max(offset, 0) + (size - 1) * step < limit
-        )
+        is_inside = offset >= DYNAMIC and size >= 0 and max(offset, 0) + (size - 1) * step < limit
         _require(is_inside, f"the slice must lie inside {whole.type}", found)
     same_sizes = [size for size in sizes if size != 1] == [size for size in part.shape if size != 1]
     _require(same_sizes and part.dtype is whole.dtype, f"the slice must be {part.type}", found)

@@ -72,8 +72,13 @@ def scatter(b: Lowering, values_in: Value, indices: Value, input: Value) -> Valu
     batch, height, channels = values_in.shape
     if indices.size == 0:
         return values_in
+
+    def among_all_rows(index: Term) -> Term:
+        """An index out of range stays so, and never lands in another batch."""
+        return index.compare("ult", height).select(index + index.body.index(0).to(index.dtype) * height, -1)
+
     if batch > 1:
-        indices = b.map(lambda index: index + index.body.index(0).to(index.dtype) * height, indices)
+        indices = b.map(among_all_rows, indices)
     destination = b.reshape(values_in, (batch * height, channels))
     rows = b.reshape(input, (indices.size, channels))
     (result,) = b.append(scatter_loop(Scatter(destination, b.reshape(indices, (indices.size,)), rows)))
