@@ -138,15 +138,31 @@ def divide(d):
 
 @case("DIV", types=QUANTIZED, variant="quantized")
 def divide_quantized(d):
-    """No quotient is below two steps, since the kernel's result is undefined for small ones."""
     first, second, limits = d.spec(), d.spec(), np.iinfo(d.type)
-    span, values = limits.max - limits.min, d.values((200, 1))
-    dividends = values[np.abs(values.astype(int) - first.quantization[1]) >= span // 8].reshape(-1, 1)
-    scale = first.quantization[0] / second.quantization[0] / d.rng.uniform(16, span / 4)
+    span, dividends = limits.max - limits.min, d.values((200, 1))
+    scale = (
+        first.quantization[0]
+        / second.quantization[0]
+        / d.choice(d.rng.uniform(0.01, 16), d.rng.uniform(16, span))
+    )
     inputs = [d.given(dividends, first), d.either(divisors(d, (200,), second.quantization[1]), second)]
     return d.apply(
         inputs, Spec(d.type, (scale, d.quantization()[1])), fused_activation_function=d.activation()
     )
+
+
+@case("SUB", types=QUANTIZED, variant="dead")
+def dead_difference(d):
+    """As in TensorFlow's IsFinite. The kernel's loop is vectorized, and its scalar tail shifts otherwise."""
+    spec = d.spec(0.01, 0.2)
+    x, y = d.data((64,), spec), d.data((64,), spec)
+    return d.apply([x, d.choice(x, y)], d.spec(4e-9, 1e-8), pot_scale_int16=False)
+
+
+@case("MUL", types=QUANTIZED, variant="dead")
+def dead_product(d):
+    """As for an attention mask that was all zeros when it was calibrated."""
+    return d.apply(operands(d), d.spec(4e-9, 1e-8))
 
 
 @case("FLOOR_DIV", types=(*FLOAT, *SIGNED, "int32"))
@@ -189,8 +205,8 @@ def power(d):
 
 @case("ADD_N", types=(*FLOAT, "int32"))
 def add_n(d):
-    shape = d.shape()
-    return d.apply([d.data(shape) for _ in range(d.number(2, 5))], d.spec())
+    shape, spec = d.shape(), d.spec(0.01, 0.05)
+    return d.apply([d.data(shape, spec) for _ in range(d.number(2, 5))], d.spec(0.05, 0.2))
 
 
 @case(
@@ -206,6 +222,11 @@ def add_n(d):
 def compare(d):
     spec = d.spec(0.002, 0.4)
     return d.apply(operands(d, spec, d.choice(spec, d.spec(0.002, 0.4))), Spec("bool"))
+
+
+@case("LESS", "GREATER_EQUAL", "EQUAL", types=["int8", "uint8"], variant="coarse")
+def compare_coarse(d):
+    return d.apply(operands(d, d.spec(1.5, 300), d.choice(d.spec(1.5, 300), d.spec())), Spec("bool"))
 
 
 @case("QUANTIZE", types=(*FLOAT, "float16", *QUANTIZED, "int32"))

@@ -169,6 +169,26 @@ def with_run_time_weights(d):
     return d.apply([x, weight, bias_for(d, x, scale, units)], layer_output(d, x, depth), **options)
 
 
+@case("FULLY_CONNECTED", types=["int16"], variant="int16 weights")
+def fully_connected_with_int16_weights(d):
+    (units, depth), size = d.shape(2, 30), 1 << d.choice(20, 33)
+    scales = np.array([d.scale(0.002, 0.02) for _ in range(d.choice(1, units))])
+    x, weight = d.data((20, depth)), d.constant(d.values((units, depth)), quantization=(scales, 0))
+    bias = d.constant(
+        d.values((units,), "int64", -size, size), quantization=(d.like(x).quantization[0] * scales, 0)
+    )
+    return d.apply(
+        [x, weight, d.choice(bias, bias, None)], layer_output(d, x, 9 * depth), quantized_bias_type=INT64
+    )
+
+
+@case("CONV_2D", types=["int8", "uint8"], variant="dead")
+def dead_convolution(d):
+    """A layer that gave only zeros when it was calibrated has an output scale of about 1e-8."""
+    x, (weight, scales) = image(d, 9), weights(d, (6, 3, 3, 9))
+    return d.apply([x, weight, bias_for(d, x, scales, 6)], d.spec(4e-9, 1e-7), **window_options(d))
+
+
 @case("FULLY_CONNECTED", types=["uint8"], variant="to int16")
 def fully_connected_to_int16(d):
     x, (weight, scale) = d.data((50, 20)), weights(d, (7, 20))
@@ -346,7 +366,23 @@ def rnn(d, hybrid=False):
         "fused_activation_function": d.choice(2, 3, 4),
         "asymmetric_quantize_inputs": hybrid and d.flag(),
     }
-    return d.apply(inputs + [None] * 3 * (count - 1), outputs, **options)
+    if count == 2:
+        may_differ = not (hybrid or options["time_major"])
+        second, width = auxiliary_input(d, x, may_differ)
+        inputs += [second, *(width and matrix(width) for _ in range(2))]
+    return d.apply(inputs, outputs, **options)
+
+
+def auxiliary_input(d, x, may_differ=True):
+    """None or a second sequence, and its width if it is to have weights of its own."""
+    *leading, depth = d.graph.tensors[x].shape
+    width = d.number(1, 5) if may_differ else depth
+    match d.number(0, 2):
+        case 0:
+            return None, None
+        case 1:
+            return d.data((*leading, depth)), None
+    return d.data((*leading, width)), width
 
 
 def lstm_weights(d, depth, cells, outputs, hybrid=False, diagonal=False):
@@ -406,12 +442,32 @@ def lstm(d, hybrid=False, diagonal=False):
     if diagonal:
         options["diagonal_recurrent_tensors"] = True
     activation = 4 if d.micro else d.choice(4, 4, 3)
-    return d.apply(
-        inputs + (scales if count == 1 else [None] * 9),
-        outputs,
-        fused_activation_function=activation,
-        **options,
-    )
+    if count == 1:
+        inputs += scales
+    else:
+        second, width = auxiliary_input(d, x)
+        shape, gates = (cells, width), [*inputs[1:5], *inputs[18:22]]
+        inputs += [
+            second,
+            *(width and w and weights(d, shape, hybrid=hybrid, per_channel=False)[0] for w in gates),
+        ]
+    return d.apply(inputs, outputs, fused_activation_function=activation, **options)
+
+
+@case("LSTM", types=(*FLOAT, "uint8"), variant="basic")
+def basic_lstm(d):
+    (batch, depth, cells), d.calls = d.shape(3, 12), 5
+    data, cell, sums = Spec(), Spec(), Spec()
+    if d.type == "uint8":
+        data, cell, sums = (
+            Spec("uint8", (1 / 128, 128)),
+            Spec("int16", (2**-11, 0)),
+            Spec("int16", (2**-12, 0)),
+        )
+    x, (weight, scale) = d.data((batch, depth), data), weights(d, (4 * cells, depth + cells))
+    hidden, memory = (d.variable((batch, cells), *spec[:2]) for spec in (data, cell))
+    inputs = [x, hidden, weight, bias_for(d, x, scale, 4 * cells), memory]
+    return d.apply(inputs, [data, cell, data, sums], kernel_type=1, fused_activation_function=4)
 
 
 case(*RNNS, types=FLOAT, variant="hybrid")(lambda d: rnn(d, hybrid=True))

@@ -137,18 +137,13 @@ def test_quotient_that_leaves_a_subgraph_for_a_floor_is_correctly_rounded():
 
 
 @pytest.mark.parametrize("type", ["int8", "uint8"])
-def test_quantized_quotient_is_the_kernels_from_half_a_step_and_zero_below(type):
+def test_every_quantized_quotient_is_the_kernels(type):
     m, limits = ModelBuilder(), np.iinfo(type)
     middle, values = limits.min + 128, np.arange(limits.min, limits.max + 1).astype(type)
     x, y = np.meshgrid(values, values[values != middle])
     operands = [m.input(x.shape, type, (scale, middle)) for scale in (0.03, 0.02)]
     data = m.build(m.op("DIV", operands, Spec(type, (0.2, middle))))
-    program = tosaport.load(data)
-    ((found,),), ((expected,),) = run_ours(program, [[x, y]]), run_litert(data, [x, y])
-    steps = (x.astype(int) - middle) * 0.03 / ((y.astype(int) - middle) * 0.02) / 0.2
-    np.testing.assert_array_equal(found[abs(steps) >= 0.5], expected[abs(steps) >= 0.5])
-    assert (found[abs(steps) < 0.49] == middle).all()
-    assert "below half a step" in program.notes[0]
+    assert "below half a step" in assert_matches_litert(data, [x, y]).notes[0]
 
 
 @pytest.mark.parametrize("options", [{}, {"align_corners": True}, {"half_pixel_centers": True}], ids=str)
@@ -170,13 +165,13 @@ def test_integer_resize_keeps_to_the_edge_that_the_kernel_overshoots():
     assert "reads past that edge" in program.notes[0]
 
 
-def test_comparison_with_a_scale_of_one_or_more_is_that_of_the_real_values():
+def test_comparison_with_a_scale_of_one_is_that_of_the_real_values():
+    """The runtimes abort on it."""
     m, (x, y) = ModelBuilder(), np.mgrid[-128:128, -128:128].astype(np.int8)
-    operands = [m.input(x.shape, "int8", quantization) for quantization in ((1.0, -128), (2.5, 3))]
+    operands = [m.input(x.shape, "int8", quantization) for quantization in ((1.0, -128), (0.5, 3))]
     program = tosaport.load(m.build(m.op("LESS", operands, Spec("bool"))))
     ((found,),) = run_ours(program, [[x, y]])
-    np.testing.assert_array_equal(found, x + 128.0 < (y - 3.0) * 2.5)
-    assert "a scale of 1 or more" in program.notes[0]
+    np.testing.assert_array_equal(found, x + 128.0 < (y - 3.0) * 0.5)
 
 
 def test_floor_of_a_quotient_is_that_of_the_exact_one():
@@ -301,3 +296,26 @@ def test_mediapipe_transposed_convolution_matches_xnnpack(padding, kernel, strid
     interpreter.set_tensor(inputs[0], x)
     interpreter.invoke()
     np.testing.assert_allclose(found, interpreter.get_tensor(output), rtol=1e-4, atol=1e-5)
+
+
+def test_fully_connected_with_a_tiny_output_scale_saturates():
+    """Its results lie between 2^29, past which RESCALE is undefined, and 2^31, past which the kernel is."""
+    assert_matches_litert(*every_accumulator((0.0501, [0.0073], 7.8e-9)))
+
+
+@pytest.mark.parametrize("limit", [0.5, 1, 2.5, 3, 5, 6, 7, 9, 10, 11, 13, 20, 100])
+def test_hybrid_layer_on_a_symmetric_range_has_the_kernels_zero_point(limit):
+    m, x = ModelBuilder(), np.float32([[-limit, limit, 0.3]])
+    weights = m.constant(np.eye(3, dtype=np.int8), quantization=(1.0, 0))
+    y = m.op("FULLY_CONNECTED", [m.input(x.shape), weights, None], asymmetric_quantize_inputs=True)
+    assert_matches_litert(m.build(y), [x])
+
+
+def test_int16_depthwise_convolution_with_an_int32_bias_is_refused():
+    """No runtime has a kernel for it, though TensorFlow's converter can write one."""
+    m, scaled = ModelBuilder(), (0.01, 0)
+    x, bias = m.input((1, 2, 2, 1), "int16", scaled), m.constant([5], "int32", (1e-4, 0))
+    inputs = [x, m.constant([[[[3]]]], "int8", scaled), bias]
+    data = m.build(m.op("DEPTHWISE_CONV_2D", inputs, Spec("int16", scaled), stride_h=1, stride_w=1))
+    with pytest.raises(tosaport.UnsupportedError, match="int64 biases"):
+        tosaport.load(data)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tosaport
-from tests.frontends.tflite.cases import assert_matches_litert
+from tests.frontends.tflite.cases import Draw, assert_matches_litert
+from tests.frontends.tflite.layer_cases import lstm_weights
 from tests.support.tflite_models import ModelBuilder, Spec, run_litert
 from tests.support.tosa_judges import assert_strict_tosa
 
@@ -115,6 +116,29 @@ def test_resource_variable_keeps_every_bit(type):
     program.reset()
     (first,) = program.run({program.inputs[0].name: later[0]}).values()
     np.testing.assert_array_equal(first, start)
+
+
+def lstm_with_states(make_state):
+    d = Draw(0, "UNIDIRECTIONAL_SEQUENCE_LSTM", match="tflite-micro")
+    x, states = d.data((1, 4, 3)), [make_state(d), make_state(d)]
+    for state in states:
+        d.graph.tensors[state].isVariable = True
+    d.calls, weights = 3, lstm_weights(d, 3, 5, None)
+    return d.complete(d.apply([x, *weights, *states], Spec(), fused_activation_function=4, time_major=False))
+
+
+def test_float16_lstm_keeps_the_states_that_it_dequantized_once():
+    def state(d):
+        return d.op("DEQUANTIZE", [d.constant(d.values((1, 5), "float16"))], Spec(shape=(1, 5)))
+
+    data, calls = lstm_with_states(state)
+    assert_matches_litert(data, *calls)
+
+
+def test_lstm_starts_every_call_from_states_that_an_operator_computes():
+    data, calls = lstm_with_states(lambda d: d.op("TANH", [d.data((1, 5))], Spec(shape=(1, 5))))
+    assert_matches_litert(data, *calls)
+    assert tosaport.check(data).ok
 
 
 def test_variable_read_before_it_is_set_is_refused():

@@ -10,9 +10,7 @@ from tosaport.frontends.tflite import boundary
 from tosaport.frontends.tflite.decoding import read_model
 from tosaport.frontends.tflite.scope import Conversion, Scope
 from tosaport.frontends.tflite.selection import Selection, select
-from tosaport.frontends.tflite.tensors import (
-    hold_array,
-)
+from tosaport.frontends.tflite.tensors import hold_array
 from tosaport.ir import Interface, Module, Port, SourceNode
 from tosaport.tosa_builder import Builder
 

@@ -125,7 +125,11 @@ class Scope:
         if len(results) != len(operator.outputs):
             raise ModelError(f"it gives {len(results)} outputs, and the file lists {len(operator.outputs)}")
         for tensor, result in zip(operator.outputs, results, strict=True):
-            if tensor not in self.given:
+            if tensor in self.given:
+                continue
+            if tensor.is_variable and operator.type == "DEQUANTIZE" and node.input(0).data is not None:
+                self._declared(tensor, result)  # the kernel runs only once, as for a float16 LSTM's states
+            else:
                 self._bind(b, tensor, result, node.max_steps)
         if node.max_steps:
             node.note(f"may differ from the reference kernel by {node.max_steps} in its last place")
@@ -149,15 +153,16 @@ class Scope:
         """Sets a variable tensor, for the rest of this call and for the next."""
         if tensor.is_variable and tensor not in self.values:
             self.state.write(b, self._declared(tensor), b.reshape(value, tensor.shape))
+        elif tensor.is_variable and tensor not in self.given and _is_computed(self.values[tensor]):
+            # An encoder's last state, say, which its operator sets anew on every call.
+            self._bind(b, tensor, b.reshape(value, tensor.shape))
         elif tensor not in self.given:
             raise ModelError(f'its state "{tensor.name}" is not a variable tensor')
 
-    def _declared(self, tensor: Tensor) -> str:
+    def _declared(self, tensor: Tensor, initial: Held | None = None) -> str:
         name = f"{self.subgraph.number}:{tensor.name}" if self.depth else tensor.name
         if name not in self.state:
-            # The runtimes reset int8 state to its zero point, and any other to zero bytes.
-            fill = tensor.quantization.zero_point if tensor.quantization and tensor.type == "int8" else 0
-            initial = hold_array(tensor, np.broadcast_to(np.array(fill, source_dtype(tensor)), tensor.shape))
+            initial = initial or _reset_value(tensor)
             if not isinstance(initial, Value):
                 raise Refusal(f'variable "{tensor.name}" is complex')
             self.state.declare(name, initial)
@@ -177,9 +182,20 @@ class Scope:
                 held = b.op("identity", held)
             held.quantization = quantization
             self._bound.add(held)
-            if held.data is None and not self.depth:
+            # A variable is overwritten, so the runtime has no one value of it to compare with.
+            if held.data is None and not self.depth and not tensor.is_variable:
                 held.origins += (origin_of(tensor, held.shape, held_offset(tensor), max_steps),)
         self.values[tensor] = held
+
+
+def _is_computed(held: Held) -> bool:
+    return isinstance(held, Value) and held.data is None
+
+
+def _reset_value(tensor: Tensor) -> Held:
+    """The runtimes reset int8 state to its zero point, and any other to zero bytes."""
+    fill = tensor.quantization.zero_point if tensor.quantization and tensor.type == "int8" else 0
+    return hold_array(tensor, np.broadcast_to(np.array(fill, source_dtype(tensor)), tensor.shape))
 
 
 def _check_type(tensor: Tensor, held: Held) -> None:

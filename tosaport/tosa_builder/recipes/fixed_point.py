@@ -93,8 +93,18 @@ def inverse_square_root(b: Builder, x: Value) -> tuple[Value, Value]:
 def scale_by(b: Builder, x: Value, multiplier: Operand, exponent: Value) -> Value:
     """x * multiplier * 2^exponent with two roundings, as RESCALE would give if its scale could vary."""
     product = multiply(b, shift_left(b, x, b.clamp(exponent, 0, 31)), multiplier)
-    result = divide_by_power_of_two(b, product, b.clamp(b.negate(exponent), 0, 31))
-    return b.mul(result, b.clamp(b.add(exponent, 32), 0, 1))
+    return divide_by_power_of_two(b, product, b.clamp(b.negate(exponent), 0, 31))
+
+
+def scale_down(b: Builder, x: Value, multiplier: Operand, bits: Value) -> Value:
+    """x * multiplier / 2^bits, as the kernels' 64-bit builds compute it even for `bits` outside 0 to 31.
+
+    Their shift then wraps around, and they round every product up but a negative one.
+    """
+    product, within = multiply(b, x, multiplier), b.binary("bitwise_and", bits, 31)
+    stray = b.add(shift_right(b, product, within), b.add(shift_right(b, product, 31), 1))
+    is_stray = b.greater(b.binary("bitwise_and", bits, 32), 0)
+    return b.select(is_stray, stray, divide_by_power_of_two(b, product, within))
 
 
 def logarithm(b: Builder, x: Value, integer_bits: int, result_bits: int) -> Value:

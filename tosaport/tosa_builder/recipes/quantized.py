@@ -11,7 +11,7 @@ import numpy as np
 from tosaport.ir import I8, I32, Array, DType, Quantization, Value
 from tosaport.tosa_builder.builder import Builder
 from tosaport.tosa_builder.recipes.pooling import MAX_KERNEL, sum_pool
-from tosaport.tosa_builder.recipes.rescale import FixedScale, centered, rescale
+from tosaport.tosa_builder.recipes.rescale import UNIT_SCALE, FixedScale, centered, requantize, rescale
 from tosaport.tosa_builder.recipes.tables import every_value
 from tosaport.tosa_builder.recipes.window import Window
 
@@ -75,7 +75,10 @@ def add(
     first, second = lifts or (first, second)
     terms = first.build(b, x, in_one_step=bool(lifts)), second.build(b, y, in_one_step=bool(lifts))
     total = b.sub(*terms) if subtract else b.add(*terms)
-    return rescale(b, total, scale, x.dtype, output_zp=output.zero_point, rounding="DOUBLE_ROUND")
+    if subtract and scale.shift[0] < 31:
+        # SUB alone accepts so fine an output, as x - x has. Its shift then leaves only the sign.
+        total, scale = b.select(b.greater(0, total), b.const(-1, I32), 1), UNIT_SCALE
+    return requantize(b, total, scale, x.dtype, output_zp=output.zero_point)
 
 
 def _one_step_lifts(
@@ -120,7 +123,7 @@ def multiply(
 ) -> Value:
     if x_zp or y_zp or x.dtype is not y.dtype:
         x, y = centered(b, x, x_zp), centered(b, y, y_zp)
-    return rescale(b, b.mul(x, y), scale, dtype, output_zp=output_zp, rounding="DOUBLE_ROUND")
+    return requantize(b, b.mul(x, y), scale, dtype, output_zp=output_zp)
 
 
 def total(b: Builder, x: Value, zero_point: int, axes: Sequence[int]) -> Value:

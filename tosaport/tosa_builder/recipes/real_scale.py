@@ -41,6 +41,9 @@ def scale_exactly(
     else:
         narrow, fits = FixedScale.nearest(scales), np.zeros(scales.size, bool)
     if fits.all() or not saturates_in_time(scales, reach, dtype, zero_point):
+        if narrow.shift.min() < LIMB_BITS:  # RESCALE takes no larger input, and these saturate anyway
+            limit = np.minimum((1 << narrow.in_range().shift - 1) - 1, I32.max)
+            total = b.minimum(b.maximum(total, -limit), limit)
         return rescale(b, total, narrow, dtype, output_zp=zero_point), bool(fits.all())
     multipliers, shifts = narrow.multiplier << LIMB_BITS - 1, narrow.shift + LIMB_BITS - 1
     is_exact = True

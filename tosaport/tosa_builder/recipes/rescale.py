@@ -11,6 +11,7 @@ from tosaport.errors import Refusal
 from tosaport.ir import I8, I16, I32, I48, Array, DType, Value
 from tosaport.tosa.numerics import apply_scale
 from tosaport.tosa_builder.builder import Builder
+from tosaport.tosa_builder.recipes.fixed_point import scale_by
 
 MIN_SHIFT, MAX_SHIFT = 2, 62
 UINT8_OFFSET = 128
@@ -91,6 +92,21 @@ def rescale(
         rounding_mode=rounding if scale32 and shift.max() > 31 else "SINGLE_ROUND",
         per_channel=multiplier.size > 1,
     )
+
+
+def requantize(
+    b: Builder, x: Value, scale: FixedScale, dtype: DType, *, input_zp: int = 0, output_zp: int = 0
+) -> Value:
+    """`rescale` with TFLite's two roundings, into a layer's output.
+
+    A layer that gave only zeros when it was calibrated has so fine an output scale that its results pass
+    2^29. RESCALE is undefined there, while the kernels go on and let their shift to the left wrap.
+    """
+    is_safe = scale.shift.min() >= min(x.dtype.bits + 1, 30)
+    if is_safe or x.dtype is I48 or dtype is I32:
+        return rescale(b, x, scale, dtype, input_zp=input_zp, output_zp=output_zp, rounding="DOUBLE_ROUND")
+    scaled = scale_by(b, centered(b, x, input_zp), scale.multiplier, b.const(31 - scale.shift, I32))
+    return rescale(b, b.clamp(scaled, -(1 << 16), 1 << 16), UNIT_SCALE, dtype, output_zp=output_zp)
 
 
 def centered(b: Builder, x: Value, zero_point: int = 0) -> Value:

@@ -7,14 +7,16 @@ from functools import reduce
 
 import numpy as np
 
-from tosaport.errors import Refusal
+from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.tflite.ops.common import (
+    MICRO_SUM_NOTE,
     NONE,
     exact_log2,
     flipped,
     fused,
     is_quantized,
     kernel_scale,
+    micro_sum,
     requantized,
 )
 from tosaport.frontends.tflite.ops.infinities import saturated
@@ -97,7 +99,7 @@ def _quantized_product(b: Builder, op: Node, x: Value, y: Value) -> Value:
     )
 
 
-_SMALL_QUOTIENTS = "gives 0 for a quotient below half a step, where the kernels' result is undefined"
+_SMALL_QUOTIENTS = "repeats the kernels' fault, which can make anything of a quotient below half a step"
 
 
 @tflite_op("DIV", types=(*FLOAT, *QUANTIZED, "int32"), note=f"quantized: {_SMALL_QUOTIENTS}")
@@ -116,8 +118,8 @@ def divide(b: Builder, op: Node, x: Value, y: Value, *, fused_activation_functio
     magnitude = b.select(b.greater(0, dividend), b.op("bitwise_not", dividend), dividend)
     headroom = b.sub(b.op("clz", magnitude), 1)
     quotient = fixed_point.multiply(b, fixed_point.shift_left(b, dividend, headroom), inverse)
-    exponent = b.sub(b.sub(zeros, int(scale.shift[0])), headroom)
-    result = fixed_point.scale_by(b, quotient, scale.multiplier, exponent)
+    bits = b.sub(b.add(headroom, int(scale.shift[0])), zeros)
+    result = fixed_point.scale_down(b, quotient, scale.multiplier, bits)
     result = requantized(b, op, b.clamp(result, I16.min, I16.max), UNIT_SCALE)
     return fused(b, op, result, fused_activation_function)
 
@@ -157,9 +159,14 @@ def plain_arithmetic(b: Builder, op: Node, x: Value, y: Value) -> Value:
     return b.add(x, y) if op.operator.type == "STABLEHLO_ADD" else arithmetic.multiply(b, x, y)
 
 
-@tflite_op("ADD_N", types=(*FLOAT, "int32"))
+@tflite_op("ADD_N", types=(*FLOAT, "int8", "int32"), note=MICRO_SUM_NOTE)
 def add_n(b: Builder, op: Node, x: Value, *others: Value) -> Value:
-    return reduce(b.add, others, x)
+    if not is_quantized(x):
+        return reduce(b.add, others, x)
+    source = quantization_of(x)
+    if any(other.quantization != source for other in others):
+        raise ModelError("its inputs must share one scale and zero point")
+    return micro_sum(b, op, source, reduce(b.add, (centered(b, v, source.zero_point) for v in (x, *others))))
 
 
 @tflite_op("FLOOR_DIV", types=(*FLOAT, "int8", "int16", "int32"))
@@ -201,16 +208,19 @@ def compare(b: Builder, op: Node, x: Value, y: Value) -> Value:
     """LiteRT orders int16 by the stored values, whatever the scales."""
     scaled_types = (I8, I16) if op.operator.type in ("EQUAL", "NOT_EQUAL") else (I8,)
     if x.quantization is not None and x.dtype in scaled_types:
-        if max(quantization_of(value).scale for value in (x, y)) >= 1:
-            op.note("compares the real values, where a scale of 1 or more leaves the kernels undefined")
-        x, y = (_comparable(b, value) for value in (x, y))
+        x, y = (_comparable(b, op, value) for value in (x, y))
     return _COMPARISONS[op.operator.type](b, x, y)
 
 
-def _comparable(b: Builder, x: Value) -> Value:
+def _comparable(b: Builder, op: Node, x: Value) -> Value:
     """The real value in 256ths: the kernels take anything closer than that to be equal."""
-    quantization = quantization_of(x)
-    return quantized.Lift(quantization.zero_point, 8, kernel_scale(quantization.scale)).build(b, x)
+    source = quantization_of(x)
+    scale = kernel_scale(source.scale)
+    if source.scale <= 1 or op.micro:  # LiteRT aborts at exactly 1, and TFLite Micro from there up
+        return quantized.Lift(source.zero_point, 8, scale).build(b, x)
+    op.note("repeats LiteRT's fault, which keeps only the sign of an operand whose scale is above 1")
+    shifted = fixed_point.shift_left(b, centered(b, x, source.zero_point), 8)
+    return fixed_point.scale_down(b, shifted, scale.multiplier, b.const(scale.shift[0] - 31, I32))
 
 
 @tflite_op("LOGICAL_AND", "LOGICAL_OR", types=("bool",))

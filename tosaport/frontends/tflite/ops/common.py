@@ -13,7 +13,7 @@ from tosaport.frontends.tflite.registry import Node
 from tosaport.frontends.tflite.tensors import held_offset
 from tosaport.ir import I8, I16, Array, DType, Quantization, Shape, Value
 from tosaport.tosa_builder import Builder
-from tosaport.tosa_builder.recipes.rescale import MAX_SHIFT, FixedScale, rescale
+from tosaport.tosa_builder.recipes.rescale import MAX_SHIFT, FixedScale, requantize
 from tosaport.tosa_builder.recipes.window import Window
 
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
@@ -45,8 +45,18 @@ def kernel_scale(scales: ArrayLike) -> FixedScale:
 
 def requantized(b: Builder, op: Node, x: Value, scale: FixedScale, input_zp: int = 0) -> Value:
     """`x` scaled with the kernels' two roundings, as the operator's output."""
-    output_zp = op.quantization.zero_point
-    return rescale(b, x, scale, op.dtype, input_zp=input_zp, output_zp=output_zp, rounding="DOUBLE_ROUND")
+    return requantize(b, x, scale, op.dtype, input_zp=input_zp, output_zp=op.quantization.zero_point)
+
+
+MICRO_SUM_NOTE = "int8 is TFLite Micro's, which takes the input's zero point off once too often"
+
+
+def micro_sum(b: Builder, op: Node, source: Quantization, total: Value) -> Value:
+    """The output for `total`, a sum of int8 elements that are each less their zero point."""
+    if source.zero_point:
+        op.note(MICRO_SUM_NOTE)
+    lifted = b.binary("logical_left_shift", b.sub(total, source.zero_point), 19)
+    return requantized(b, op, lifted, kernel_scale(math.ldexp(source.scale, -19) / op.quantization.scale))
 
 
 def is_quantized(x: Value) -> bool:

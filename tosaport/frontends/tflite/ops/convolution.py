@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tosaport.errors import ModelError
+from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.tflite.ops import weighted
 from tosaport.frontends.tflite.ops.common import SAME, fused, window_over
 from tosaport.frontends.tflite.registry import FLOAT, QUANTIZED, Ints, Node, not_constant, tflite_op
-from tosaport.ir import Shape, Value
+from tosaport.ir import I16, I32, Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import convolve, convolve_transposed
 from tosaport.tosa_builder.recipes.window import Window
@@ -93,6 +93,11 @@ def depthwise_conv_2d(
 ) -> Value:
     """The shapes give the depth multiplier: converters have often written the option wrongly."""
     _check_ranks(4, x, weight)
+    if x.dtype is I16 and bias is not None and bias.dtype is I32:
+        raise Refusal(
+            "an int32 bias for an int16 input, which LiteRT rejects and TFLite Micro misreads",
+            "quantize the model with int64 biases, the default for int16 activations",
+        )
     dilation = dilation_h_factor, dilation_w_factor
     window = window_over(x.shape[1:-1], weight.shape[1:-1], (stride_h, stride_w), dilation, padding)
 

@@ -18,6 +18,8 @@ from tosaport.tosa_builder.recipes.convolution import Finish, fully_connected
 from tosaport.tosa_builder.recipes.fixed_point import shift_left, shift_right
 from tosaport.tosa_builder.recipes.matmul import matmul
 
+_MOST_BIAS_COLUMNS = 1025
+
 _FULLY_CONNECTED_NOTE = (
     "also hybrid, with blockwise weights too. Within 1 step, and `convert` says so, where float64 rounds "
     "exact ties both ways, or where its sums can pass 2^30 before its output saturates"
@@ -39,7 +41,7 @@ def fully_connected_op(
 ) -> Value:
     if weight.rank != 2 or x.size % weight.shape[1] or (keep_num_dims and x.shape[-1] != weight.shape[1]):
         raise ModelError(f"weights of shape {weight.shape} do not fit an input of shape {x.shape}")
-    weighted.check_operands(x, weight, bias, weight.shape[0])
+    weighted.check_operands(x, weight, bias, weight.shape[0], any_width=True)
     if x.size == 0:
         return b.full((*(x.shape[:-1] if keep_num_dims else (0,)), weight.shape[0]), 0, op.dtype)
     rows = b.reshape(x, (-1, weight.shape[1]))
@@ -48,6 +50,8 @@ def fully_connected_op(
         result = fully_connected(b, rows, weight, bias and b.reshape(bias, (-1,)))
     elif x.dtype.is_float:
         result = _hybrid_product(b, op, rows, weight, bias, asymmetric_quantize_inputs)
+    elif weight.dtype is I16:
+        result = _product_of_words(b, op, rows, weight, bias)
     else:
         result = _integer_product(b, op, rows, weight, bias, quantized_bias_type)
     result = fused(b, op, result, fused_activation_function)
@@ -95,6 +99,29 @@ def _integer_product(
         return exactly(_saturated_sums(b, x, weight, weight_zp, bias))
     op.max_steps = 1
     return product(weighted.requantizer(b, op, scale))
+
+
+def _product_of_words(b: Builder, op: Node, x: Value, weight: Value, bias: Value | None) -> Value:
+    """Only MATMUL takes int16 weights, and nothing adds to its i48 result. So the bias becomes more
+    weights, for inputs that are constant."""
+    scale = kernel_scale(weighted.output_scales(op, x, weighted.weight_scales(weight)))
+    if weighted.input_zero_point(x) or weighted.weight_zero_point(op, weight, int8_has_one=True):
+        raise Refusal("int16 weights with a zero point")
+    if bias is not None:
+        factors, columns = _as_products(_data(weighted.integer_bias(b, x, bias) or bias))
+        x = b.concat([x, b.const(np.tile(factors, (x.shape[0], 1)), I16)], 1)
+        weight = b.concat([weight, b.const(columns, I16)], 1)
+    return matmul(b, x, b.transpose(weight, (1, 0)), finish=weighted.requantizer(b, op, scale))
+
+
+def _as_products(bias: Array) -> tuple[Array, Array]:
+    """Int16 `factors` and `columns`, with columns @ factors = bias."""
+    high, low = np.divmod(bias, I16.max)
+    count = int(np.abs(high).max()) // I16.max + 1
+    if count > _MOST_BIAS_COLUMNS:
+        raise Refusal("a bias beyond 2^40 for int16 weights")
+    shares = (high[:, None] + np.arange(count)) // count
+    return np.array([*[I16.max] * count, 1]), np.column_stack([shares, low])
 
 
 def _reach(x: Value, weight: Value, weight_zp: int, bias: Value | None) -> int:

@@ -38,9 +38,11 @@ def _quantize_on_the_fly(
         return stored, divide(b, span, I8.max, exact=True), None
     low = b.minimum(b.reduce("reduce_min", x, axes), 0)
     high = b.maximum(b.reduce("reduce_max", x, axes), 0)
-    span = b.sub(high, low)
-    scale = divide(b, b.select(b.equal(span, 0), _LEVELS, span), _LEVELS, exact=True)
-    zero_point = rounded_within(b, b.sub(I8.min, divide(b, low, scale, exact=True)), I8.min, I8.max)
+    span = b.select(b.equal(high, low), _LEVELS, b.sub(high, low))
+    scale = divide(b, span, _LEVELS, exact=True)
+    # Dividing by the span, not by the rounded scale, keeps the tie of a symmetric range, as float64 does.
+    below_zero = b.mul(divide(b, low, span, exact=True), _LEVELS)
+    zero_point = rounded_within(b, b.sub(I8.min, below_zero), I8.min, I8.max)
     steps = round_half_away(b, b.mul(x, divide(b, 1, scale, exact=True)))
     stored = b.op(
         "clamp", b.add(steps, zero_point), min_val=float(I8.min), max_val=float(I8.max), nan_mode="IGNORE"

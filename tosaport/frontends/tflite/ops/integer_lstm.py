@@ -95,12 +95,12 @@ class IntegerLstm:
 
     def __call__(self, b: Builder, x: Value, states: list[Value]) -> list[Value]:
         (hidden, cell), operands = states, self.operands
-        total = _saturating_sum(b, x, self.recurrent(b, hidden, I16 if self.micro else I32))
+        total = saturating_sum(b, x, self.recurrent(b, hidden, I16 if self.micro else I32))
         totals = split(b, total, 1, [cell.shape[1]] * len(operands.gates))
         kept = self._gate(b, _FORGET, totals, cell)
         admitted = self._gate(b, _INPUT, totals, cell) if operands.input else b.sub(I16.max, kept)
         fresh = self._gate(b, _CANDIDATE, totals, cell)
-        cell = _saturating_sum(
+        cell = saturating_sum(
             b,
             self._product(b, kept, cell, 2.0**-15),
             self._product(b, admitted, fresh, 2.0**-30 / self.cell_scale),
@@ -114,7 +114,7 @@ class IntegerLstm:
         if gate.peephole is not None:
             unit = np.float32(2.0 ** (self.cell_bits - 15) * quantization_of(gate.peephole).scale)
             scale = kernel_scale(unit / self.gate_scales[place])
-            total = _saturating_sum(b, total, quantized.multiply(b, cell, 0, gate.peephole, 0, scale, 0, I32))
+            total = saturating_sum(b, total, quantized.multiply(b, cell, 0, gate.peephole, 0, scale, 0, I32))
         if gate.norm_scale is not None:
             total = _normalized(b, total, gate.norm_scale, gate.bias)
         return self._squashed(b, total, is_tanh=place == _CANDIDATE)
@@ -190,7 +190,7 @@ def _variance(b: Builder, x: Value, mean: Value) -> Value:
     return b.add(top, shift_right(b, b.add(middle, shift_right(b, bottom, 10)), 10))
 
 
-def _saturating_sum(b: Builder, x: Value, y: Value) -> Value:
+def saturating_sum(b: Builder, x: Value, y: Value) -> Value:
     return rescale(b, b.add(centered(b, x), centered(b, y)), UNIT_SCALE, I16)
 
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.tflite.ops.common import NONE
-from tosaport.frontends.tflite.ops.hybrid import float_product, float_weight, signed_weight
+from tosaport.frontends.tflite.ops.hybrid import float_product, float_weight
 from tosaport.frontends.tflite.ops.integer_lstm import IntegerLstm
 from tosaport.frontends.tflite.ops.lstm_operands import Gate, LstmOperands
 from tosaport.frontends.tflite.ops.recurrent import (
     activation_function,
     both_directions,
-    refuse_auxiliary,
+    recurrent_operands,
     run_with_state,
+    sequences_of,
     time_first,
 )
 from tosaport.frontends.tflite.ops.weighted import weight_scales
@@ -26,16 +27,7 @@ from tosaport.tosa_builder.recipes.recurrent import Activation, LstmCell, LstmGa
 
 _WEIGHTS = 17
 """How many inputs hold one direction's weights and biases."""
-_MOST_INPUTS = 48
-
-
-def _operands(b: Builder, op: Node, rest: Sequence[Value | None]) -> list[Value | None]:
-    """Every input but the first, by its place. An empty one counts as omitted."""
-    operands: list[Value | None] = [None] * max(len(op.inputs), _MOST_INPUTS)
-    for place, value in enumerate(rest, start=1):
-        if value is not None and value.size:
-            operands[place] = signed_weight(b, op.input(place), value)
-    return operands
+_BASIC_KERNEL = 1
 
 
 def _states(inputs: Sequence[Value | None], first: int) -> dict[int, Value]:
@@ -94,8 +86,8 @@ def _float_lstm(
 @tflite_op(
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
     "LSTM",
-    types=("float32", "int8", "int16"),
-    note="also hybrid; not the basic kernel; int16 needs `--match tflite-micro`",
+    types=("float32", "int8", "uint8", "int16"),
+    note="also hybrid; uint8 is the basic kernel; int16 needs `--match tflite-micro`",
 )
 def lstm(
     b: Builder,
@@ -108,9 +100,16 @@ def lstm(
     time_major: bool = True,
     asymmetric_quantize_inputs: bool = False,
     diagonal_recurrent_tensors: bool = False,
-) -> Value:
+    kernel_type: int = 0,
+) -> Value | list[Value]:
     """The kernel tells diagonal weights by their rank, not by the option."""
-    inputs = _operands(b, op, rest)
+    if kernel_type == _BASIC_KERNEL:
+        from tosaport.frontends.tflite.ops.basic_lstm import basic_lstm
+
+        return basic_lstm(b, op, x, rest)
+    if op.input(0).type == "uint8":
+        raise Refusal("a uint8 input, which only the basic kernel takes")
+    inputs = recurrent_operands(b, op, rest)
     operands = LstmOperands.of(inputs[1 : 1 + _WEIGHTS], inputs[20:24], cell_clip, proj_clip)
     time_major = time_major or x.rank == 2
     sequence, states = time_first(b, b.with_rank(x, 3), time_major), _states(inputs, 18)
@@ -129,7 +128,7 @@ def lstm(
     return b.reshape(outputs, (*x.shape[:-1], -1))
 
 
-@tflite_op("BIDIRECTIONAL_SEQUENCE_LSTM", types=("float32",), note="also hybrid; no auxiliary input")
+@tflite_op("BIDIRECTIONAL_SEQUENCE_LSTM", types=("float32",), note="also hybrid")
 def bidirectional_lstm(
     b: Builder,
     op: Node,
@@ -142,15 +141,21 @@ def bidirectional_lstm(
     time_major: bool = True,
     asymmetric_quantize_inputs: bool = False,
 ) -> list[Value]:
-    inputs, sequence = _operands(b, op, rest), time_first(b, x, time_major)
-    refuse_auxiliary(inputs[39:])
+    inputs = recurrent_operands(b, op, rest)
+    sequence, backward_sequence, added = sequences_of(b, x, inputs[39], any(inputs[40:]), time_major)
 
-    def direction(first_weight: int, first_state: int, reverse: bool) -> Value:
-        operands = LstmOperands.of(inputs[first_weight:][:_WEIGHTS], [None] * 4, cell_clip, proj_clip)
+    def direction(index: int, sequence: Value) -> Value:
+        weights = inputs[1 + index * _WEIGHTS :][:_WEIGHTS]
+        operands = LstmOperands.of(weights, [None] * 4, cell_clip, proj_clip)
         shares, step = _float_lstm(
             b, sequence, operands, fused_activation_function, asymmetric_quantize_inputs
         )
-        return run_with_state(b, op, shares, _states(inputs, first_state), step, reverse=reverse)
+        if added is not None:
+            weight = _stacked(b, list(filter(None, inputs[40 + 4 * index :][:4])))
+            shares = b.add(
+                shares, float_product(b, added, weight, None, asymmetric=asymmetric_quantize_inputs)
+            )
+        return run_with_state(b, op, shares, _states(inputs, 35 + 2 * index), step, reverse=index == 1)
 
-    forward, backward = direction(1, 35, reverse=False), direction(1 + _WEIGHTS, 37, reverse=True)
+    forward, backward = direction(0, sequence), direction(1, backward_sequence)
     return both_directions(b, forward, backward, time_major, merge_outputs)

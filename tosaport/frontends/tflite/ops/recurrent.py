@@ -16,6 +16,17 @@ from tosaport.tosa_builder.recipes.fixed_point import shift_left, split_bits
 from tosaport.tosa_builder.recipes.recurrent import Activation, RnnCell, Step, run_sequence, tanh
 from tosaport.tosa_builder.recipes.rescale import centered, rescale
 
+_MOST_INPUTS = 48
+
+
+def recurrent_operands(b: Builder, op: Node, rest: Sequence[Value | None]) -> list[Value | None]:
+    """Every input but the first, by its place. An empty one counts as omitted."""
+    operands: list[Value | None] = [None] * max(len(op.inputs), _MOST_INPUTS)
+    for place, value in enumerate(rest, start=1):
+        if value is not None and value.size:
+            operands[place] = signed_weight(b, op.input(place), value)
+    return operands
+
 
 def activation_function(activation: int) -> Activation:
     if activation == TANH:
@@ -106,18 +117,24 @@ def _rnn(
     op: Node,
     sequence: Value,
     operands: Sequence[Value],
-    first: int,
     activation: int,
     asymmetric: bool,
+    state_place: int,
     *,
     reverse: bool = False,
+    auxiliary: tuple[Value, Value] | None = None,
 ) -> Value:
-    """`operands` are the input weights, recurrent weights, bias and state, from input `first` on."""
-    weight, recurrent = (signed_weight(b, op.input(first + i), operands[i]) for i in (0, 1))
+    """`operands` are the input weights, recurrent weights, bias and state.
+
+    `auxiliary` is a second sequence and its weights.
+    """
+    weight, recurrent, bias, state = operands
     product = partial(float_product, asymmetric=asymmetric)
     cell = RnnCell(recurrent, activation_function(activation), product=product)
-    inputs = product(b, sequence, weight, operands[2])
-    return run_with_state(b, op, inputs, {first + 3: operands[3]}, cell, reverse=reverse)
+    inputs = product(b, sequence, weight, bias)
+    if auxiliary is not None:
+        inputs = b.add(inputs, product(b, *auxiliary, None))
+    return run_with_state(b, op, inputs, {state_place: state}, cell, reverse=reverse)
 
 
 @tflite_op("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", types=("float32",), note="also hybrid")
@@ -135,14 +152,12 @@ def rnn(
     asymmetric_quantize_inputs: bool = False,
 ) -> Value:
     sequence = time_first(b, b.with_rank(x, 3), time_major)
-    operands = weight, recurrent, bias, state
-    outputs = _rnn(b, op, sequence, operands, 1, fused_activation_function, asymmetric_quantize_inputs)
+    operands = signed_weight(b, op.input(1), weight), signed_weight(b, op.input(2), recurrent), bias, state
+    outputs = _rnn(b, op, sequence, operands, fused_activation_function, asymmetric_quantize_inputs, 4)
     return b.reshape(time_first(b, outputs, time_major), (*x.shape[:-1], -1))
 
 
-@tflite_op(
-    "BIDIRECTIONAL_SEQUENCE_RNN", types=("float32",), note="also hybrid, if batch-major; no auxiliary input"
-)
+@tflite_op("BIDIRECTIONAL_SEQUENCE_RNN", types=("float32",), note="also hybrid, if batch-major")
 def bidirectional_rnn(
     b: Builder,
     op: Node,
@@ -153,21 +168,34 @@ def bidirectional_rnn(
     merge_outputs: bool = False,
     asymmetric_quantize_inputs: bool = False,
 ) -> list[Value]:
-    operands = [operand for operand in rest[:8] if operand is not None]
-    refuse_auxiliary(rest[8:])
+    inputs = recurrent_operands(b, op, rest)
+    operands, second, weights = list(filter(None, inputs[1:9])), inputs[9], list(filter(None, inputs[10:12]))
     if len(operands) != 8:
         raise ModelError("a weight, a bias or a state is missing")
-    if time_major and not operands[0].dtype.is_float:
+    if not (weights or time_major):
+        second = None  # this kernel's backward direction reads the first input all the same
+    is_hybrid = not operands[0].dtype.is_float
+    if time_major and is_hybrid:
         raise Refusal("a hybrid layer in time-major order, which LiteRT's kernel runs once for every step")
-    sequence, options = time_first(b, x, time_major), (fused_activation_function, asymmetric_quantize_inputs)
-    forward = _rnn(b, op, sequence, operands[:4], 1, *options)
-    backward = _rnn(b, op, sequence, operands[4:], 5, *options, reverse=True)
+    if second and second.shape != x.shape and (time_major or is_hybrid):
+        raise Refusal("an auxiliary input of another width than the first, which LiteRT's kernel misreads")
+    sequence, backward_sequence, added = sequences_of(b, x, second, bool(weights), time_major)
+    options = fused_activation_function, asymmetric_quantize_inputs
+    first, last = [(added, weight) for weight in weights] if added else (None, None)
+    forward = _rnn(b, op, sequence, operands[:4], *options, 4, auxiliary=first)
+    backward = _rnn(b, op, backward_sequence, operands[4:], *options, 8, auxiliary=last, reverse=True)
     return both_directions(b, forward, backward, time_major, merge_outputs)
 
 
-def refuse_auxiliary(operands: Sequence[Value | None]) -> None:
-    if any(operand is not None and operand.size for operand in operands):
-        raise Refusal("an auxiliary input, as stacked bidirectional layers have")
+def sequences_of(
+    b: Builder, x: Value, second: Value | None, is_weighted: bool, time_major: bool
+) -> tuple[Value, Value, Value | None]:
+    """What the forward direction reads, what the backward one does, and what both add through weights of
+    its own. Without those weights, an auxiliary input is the backward direction's."""
+    sequence, second = time_first(b, x, time_major), second and time_first(b, second, time_major)
+    if is_weighted and second is None:
+        raise ModelError("it has auxiliary weights and no auxiliary input")
+    return (sequence, sequence, second) if is_weighted else (sequence, second or sequence, None)
 
 
 def both_directions(

@@ -5,7 +5,13 @@ from __future__ import annotations
 import math
 
 from tosaport.errors import Refusal
-from tosaport.frontends.tflite.ops.common import is_quantized, kernel_scale, requantized
+from tosaport.frontends.tflite.ops.common import (
+    MICRO_SUM_NOTE,
+    is_quantized,
+    kernel_scale,
+    micro_sum,
+    requantized,
+)
 from tosaport.frontends.tflite.ops.infinities import LARGEST
 from tosaport.frontends.tflite.registry import (
     FLOAT,
@@ -108,11 +114,14 @@ def arg_extreme(b: Builder, op: Node, x: Value, axis: int, *, output_type: int =
     return reductions.arg_extreme(b, x, axis, largest=largest)
 
 
-@tflite_op("CUMSUM", types=(*FLOAT, *INTEGER))
+@tflite_op("CUMSUM", types=(*FLOAT, "int8", *INTEGER), note=MICRO_SUM_NOTE)
 def cumsum(
     b: Builder, op: Node, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False
 ) -> Value:
-    return cumulative(b, x, checked_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
+    source = quantization_of(x) if is_quantized(x) else None
+    terms = centered(b, x, source.zero_point) if source else x
+    totals = cumulative(b, terms, checked_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
+    return micro_sum(b, op, source, totals) if source else totals
 
 
 @tflite_op("TOPK_V2", types=NUMERIC, note="a NaN ranks with minus infinity")

@@ -35,10 +35,13 @@ class Layer(Protocol):
     ) -> Value: ...
 
 
-def check_operands(x: Value, weight: Value, bias: Value | None, channels: int) -> None:
+def check_operands(
+    x: Value, weight: Value, bias: Value | None, channels: int, *, any_width: bool = False
+) -> None:
+    """With `any_width`, integer weights may be as wide as the input."""
     if bias is not None and bias.size != channels:
         raise ModelError(f"the bias has {bias.size} elements for {channels} output channels")
-    if weight.dtype is not I8 and not (weight.dtype is x.dtype and x.dtype.is_float):
+    if weight.dtype is not I8 and not (weight.dtype is x.dtype and (x.dtype.is_float or any_width)):
         raise Refusal(f"{weight.dtype} weights for an {x.dtype} input, which TOSA's convolutions do not take")
     if bias is not None and bias.dtype.is_float != x.dtype.is_float:
         raise Refusal(f"an {bias.dtype} bias for an {x.dtype} input")
