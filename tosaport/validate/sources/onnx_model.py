@@ -20,7 +20,7 @@ from tosaport.loading import ModelFile
 from tosaport.validate.sources import onnx_protos as protos
 from tosaport.validate.sources import onnx_quantization as quantized
 from tosaport.validate.sources.model import Cut, Node, Runtime, SourceModel, Tensors, Weighted, frozen_value
-from tosaport.validate.sources.onnx_departures import amended, take_no_liberties
+from tosaport.validate.sources.onnx_amendments import amend_at_any_depth, amended
 from tosaport.validate.sources.onnx_runtimes import OnnxEvaluator, OnnxRuntime, override_name
 from tosaport.validate.sources.onnx_weights import Weights, is_large, without_weights
 
@@ -60,6 +60,14 @@ class OnnxModel(SourceModel):
         for name, given in self._frozen.items():
             value = frozen_value(given, self.dtype(name), self.shape(name))
             self._initializers[name] = protos.make_tensor(value, name)
+
+    def proto_of(self, node: Node) -> pb.NodeProto:
+        return self._protos[node.index]
+
+    def opset(self, domain: str) -> int:
+        """`domain` is "" for ONNX's own operators."""
+        spellings = (domain,) if domain else ("", "ai.onnx")
+        return next((entry.version for entry in self.proto.opset_import if entry.domain in spellings), 0)
 
     def attribute(self, node: Node, name: str, default: Any = None) -> Any:
         found = (entry for entry in self._protos[node.index].attribute if entry.name == name)
@@ -178,7 +186,7 @@ class OnnxModel(SourceModel):
         for holder in (model.graph, *model.functions):
             self.weights.embed(protos.tensors_in(holder.node))
             if exposed:
-                take_no_liberties(holder.node)
+                amend_at_any_depth(holder)
         if cut.edit is not None:
             cut.edit(model.graph)
         return model

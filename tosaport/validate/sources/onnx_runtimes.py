@@ -6,6 +6,7 @@ import ctypes
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tosaport.frontends.onnx.messages import pb
 from tosaport.ir import Array
 from tosaport.validate.sources.model import Cut, RuntimeRefusal, Tensors
 from tosaport.validate.sources.onnx_departures import departure, may_trap
+from tosaport.validate.sources.onnx_nans import float_choices, has_nan, let_nans_win
 from tosaport.validate.sources.onnx_protos import dtype_coded, is_numpys_own, make_tensor
 
 if TYPE_CHECKING:
@@ -50,7 +52,9 @@ class OnnxRuntime:
 
         self.name = f"onnxruntime {ort.__version__}, optimizations {'on' if optimized else 'off'}"
         self.is_exact = not optimized
+        self._model, self._cut = model, cut
         self._nodes = model.between(cut.inputs, cut.outputs)
+        self._nan_keeper: OnnxRuntime | None = None
         if not optimized and (wrong := departure(model, self._nodes)):
             raise RuntimeRefusal(f"{self.name}: {wrong}")
         options = ort.SessionOptions()
@@ -75,6 +79,16 @@ class OnnxRuntime:
     def run(
         self, inputs: Tensors, overrides: Tensors | None = None, meanwhile: Callable[[], object] | None = None
     ) -> dict[str, Array]:
+        tensors = self._run(inputs, overrides)
+        is_plain_reference = self.is_exact and self._cut.edit is None
+        if not is_plain_reference or not has_nan(choices := float_choices(self._model, self._nodes, tensors)):
+            return tensors
+        if self._nan_keeper is None:
+            cut = self._cut._replace(edit=partial(let_nans_win, choices=choices))
+            self._nan_keeper = OnnxRuntime(self._model, cut)
+        return self._nan_keeper._run(inputs, overrides)
+
+    def _run(self, inputs: Tensors, overrides: Tensors | None) -> dict[str, Array]:
         if may_trap(self._nodes, inputs):
             raise RuntimeRefusal(f"{self.name}: it may crash as it divides the least integer")
         with _refusing(self.name):
