@@ -52,6 +52,18 @@ def test_each_version_takes_every_input_and_attribute_of_its_schema():
     }
 
 
+@pytest.mark.parametrize(
+    ("op", "attrs", "message"),
+    [
+        ("Gelu", {"approximate": "fast"}, 'approximate must be one of none, tanh; found "fast"'),
+        ("DepthToSpace", {"blocksize": 1, "mode": "RCD"}, 'mode must be one of DCR, CRD; found "RCD"'),
+    ],
+)
+def test_a_string_that_is_none_of_the_choices_is_an_error(op, attrs, message):
+    with pytest.raises(tosaport.ModelError, match=message):
+        tosaport.load(one_node(op, np.ones((1, 1, 1, 1), "f4"), **attrs)[0])
+
+
 IMAGE, STEPS = (1, 2, 4, 6), (3, 2, 2)
 SCALES = Const(np.float32([1, 1, 0.6, 1.5]))
 BYTES = np.arange(48, dtype=np.uint8).reshape(IMAGE)

@@ -33,6 +33,10 @@ def not_constant(names: Sequence[str], **inputs: Value) -> NotConstant:
     return NotConstant(found, *(value for value in inputs.values() if value.data is None))
 
 
+def unsupported_attribute(name: str) -> Refusal:
+    return Refusal(f'the attribute "{name}", which is not supported')
+
+
 def call(operator: Operator, scope: Scope, node: Node, items: Sequence[Item]) -> list[Item]:
     b = scope.b
     parameters = _parameters(operator, len(items))
@@ -97,16 +101,22 @@ def _content(tensor: Tensor, parameter: Input, name: str) -> Any:
 
 def _keywords(operator: Operator, scope: Scope, node: Node) -> dict[str, Any]:
     for name, value in node.attrs.items():
-        if isinstance(value, Refusal):
-            raise value
-        if name not in operator.keywords and not operator.takes_any_attribute:
-            raise Refusal(f'the attribute "{name}", which is not supported')
+        _check_attribute(operator, name, value)
     context = {"node": node, "scope": scope}
     keywords = node.attrs | {name: value for name, value in context.items() if name in operator.keywords}
     for name, is_required in operator.keywords.items():
         if is_required and name not in keywords:
             raise ModelError(f'the attribute "{name}" is missing')
     return keywords
+
+
+def _check_attribute(operator: Operator, name: str, value: object) -> None:
+    if isinstance(value, Refusal):
+        raise value
+    if name not in operator.keywords and not operator.takes_any_attribute:
+        raise unsupported_attribute(name)
+    if (choices := operator.choices.get(name)) and value not in choices:
+        raise ModelError(f'{name} must be one of {", ".join(choices)}; found "{value}"')
 
 
 def _typed(b: Builder, result: Value, passed: Sequence[tuple[str, Tensor, Value]]) -> Tensor:

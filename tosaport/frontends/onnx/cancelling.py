@@ -33,7 +33,7 @@ def known_integer(x: Value) -> int | None:
 
 
 def elements(b: Builder, x: Value) -> list[Value]:
-    """Those of a list of integers. One that no run-time value reaches is a constant."""
+    """Those of a short list. One that no run-time value reaches is a constant."""
 
     @cache
     def constant_at(value: Value, index: int, depth: int) -> Value | None:

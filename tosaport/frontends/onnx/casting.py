@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tosaport.errors import ModelError
 from tosaport.frontends.onnx.elements import BOOLEAN, FLOAT8E8M0, UINT32, Element, Tensor, float_facts
 from tosaport.ir import F32, I32, I64, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.elementwise import logical_or, widened
 from tosaport.tosa_builder.recipes.rounding import convert, round_half_away, round_half_even, round_to_bits
 
+RoundMode: TypeAlias = Literal["up", "down", "nearest"]
+
 
 def cast_tensor(
-    b: Builder, x: Tensor, to: Element, *, saturate: bool = True, round_mode: str = "up"
+    b: Builder, x: Tensor, to: Element, *, saturate: bool = True, round_mode: RoundMode = "up"
 ) -> Tensor:
     """`saturate` and `round_mode` are Cast's attributes, for floats of 8 bits and fewer."""
     if x.element is to:
@@ -56,9 +58,7 @@ def _small_float(b: Builder, x: Value, to: Element, saturate: bool) -> Value:
     return b.select(b.greater_equal(largest, b.op("abs", rounded)), rounded, math.nan if to.bits == 8 else 0)
 
 
-def _power_of_two(b: Builder, x: Value, saturate: bool, round_mode: str) -> Value:
-    if round_mode not in ("up", "down", "nearest"):
-        raise ModelError(f'round_mode must be "up", "down" or "nearest"; found "{round_mode}"')
+def _power_of_two(b: Builder, x: Value, saturate: bool, round_mode: RoundMode) -> Value:
     least, most = 2.0**-127, 2.0**127
     size = b.op("abs", x)
     inside = b.clamp(size, least, most)

@@ -1,4 +1,4 @@
-"""Cuts a model at named tensors, and finds the cut that leaves out what is unsupported."""
+"""Cuts a model at named tensors."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ def cut(graph: GraphDef, options: LoadOptions) -> GraphDef:
 
 
 def _check_names(kind: str, names: Iterable[str], known: Sequence[str]) -> None:
-    for name in sorted(set(names).difference(known)):
-        raise unknown_name(kind, name, known)
+    if unknown := set(names).difference(known):
+        raise unknown_name(kind, min(unknown), known)
 
 
 def _without_outputs(node: Node, names: Collection[str]) -> Node:

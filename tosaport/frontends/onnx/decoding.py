@@ -16,6 +16,7 @@ from tosaport.frontends.onnx.limits import check_node_count
 from tosaport.frontends.onnx.messages import pb
 from tosaport.frontends.onnx.nodes import NO_ATTRIBUTES, Declared, GraphDef, Node
 from tosaport.frontends.onnx.ordering import in_order
+from tosaport.frontends.onnx.registry import MICROSOFT
 from tosaport.frontends.onnx.weights import WeightReader
 from tosaport.frontends.onnx.wire import parsed, split_model
 
@@ -27,7 +28,7 @@ class Model:
         self._source = source
         header, pieces = _header_and_graph(source)
         # onnxruntime's tools may add its operators and not their opset, which has only one version.
-        self.opsets = {"com.microsoft": 1} | _opsets(header.opset_import)
+        self.opsets = {MICROSOFT: 1} | _opsets(header.opset_import)
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in header.functions}
         data = source if isinstance(source, memoryview) else memoryview(b"")
         self._decoder = _Decoder(WeightReader(data, path), self.opsets)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tosaport.frontends.onnx.nodes import Node
+from tosaport.frontends.onnx.registry import MICROSOFT
 
 _FLOAT_CODES = (1, 10, 11, 16)
 _ROUNDING = {
@@ -27,7 +28,7 @@ _INEXACT = {
 def _rounds(node: Node) -> bool:
     if node.op_type == "Cast":
         return node.attrs.get("to") not in _FLOAT_CODES
-    return node.op_type in _ROUNDING or node.domain not in ("", "com.microsoft")
+    return node.op_type in _ROUNDING or node.domain not in ("", MICROSOFT)
 
 
 def rounded_tensors(nodes: Sequence[Node], outputs: Iterable[str] = ()) -> set[str]:

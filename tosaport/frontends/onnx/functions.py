@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from tosaport.errors import ModelError, Refusal
+from tosaport.errors import ModelError
+from tosaport.frontends.onnx.binding import unsupported_attribute
 from tosaport.frontends.onnx.decoding import Model
 from tosaport.frontends.onnx.elements import Item
 from tosaport.frontends.onnx.limits import MAX_NESTING
@@ -44,8 +45,8 @@ def function_body(model: Model, node: Node, inputs: Sequence[Item]) -> GraphDef:
         return model.instantiate(function, node, {})
     schema = find_schema(node)
     assert schema is not None
-    for name in node.attrs.keys() - schema.attributes.keys():
-        raise Refusal(f'the attribute "{name}", which is not supported')
+    if unknown := node.attrs.keys() - schema.attributes.keys():
+        raise unsupported_attribute(min(unknown))
     defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
     function = pb.FunctionProto.FromString(_serialized_body(schema, node, inputs))
     return model.instantiate(function, node, model.attributes(defaults))

@@ -34,6 +34,13 @@ def only_tensors(items: Sequence[Item]) -> list[Tensor]:
     return tensors
 
 
+def stacked(b: Builder, items: Sequence[Item]) -> Tensor:
+    tensors = [item for item in items if isinstance(item, Tensor)]
+    if len(tensors) != len(items):
+        raise ModelError("a scan output must be a tensor")
+    return tensors[0].holding(stack(b, [tensor.value for tensor in tensors], 0))
+
+
 @dataclass(frozen=True)
 class Loop:
     """Passes `state` through `body`, which also gets the pass's number, while `proceed` and under `limit`."""
@@ -98,13 +105,7 @@ class Loop:
             rows.append(last.collected)
         if not rows:
             return [*self.state, *self._collected_by_no_pass()]
-        return [*last.state, *map(self._stacked, zip(*rows, strict=True))]
-
-    def _stacked(self, items: Sequence[Item]) -> Tensor:
-        tensors = [item for item in items if isinstance(item, Tensor)]
-        if len(tensors) != len(items):
-            raise ModelError("a scan output must be a tensor")
-        return tensors[0].holding(stack(self.scope.b, [tensor.value for tensor in tensors], 0))
+        return [*last.state, *(stacked(b, column) for column in zip(*rows, strict=True))]
 
     def _collected_by_no_pass(self) -> list[Tensor]:
         if not self.collects:

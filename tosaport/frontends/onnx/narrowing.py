@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tosaport.frontends.onnx.elements import INT64, Element
+from tosaport.frontends.onnx.elements import INT64, Element, Tensor
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import F32, I32, Value
 from tosaport.tosa_builder import Builder
@@ -20,6 +20,13 @@ _SURELY_FITS = math.ldexp(0.9999, 31)
 
 def is_checked_by_executor(scope: Scope, element: Element) -> bool:
     return element is INT64 and scope.depth == 0
+
+
+def of_numbers(b: Builder, compute: Callable[..., Value], *operands: Tensor) -> Tensor:
+    """`compute` on the operands' numbers, without wrapping, as a tensor of the first one's type."""
+    element = operands[0].element
+    result = without_wrapping(b, element, compute, *(operand.numbers(b) for operand in operands))
+    return Tensor.from_numbers(b, result, element)
 
 
 def without_wrapping(b: Builder, element: Element, compute: Callable[..., Value], *operands: Value) -> Value:

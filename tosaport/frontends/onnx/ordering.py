@@ -11,9 +11,8 @@ from tosaport.frontends.onnx.nodes import GraphDef, Node
 
 def in_order(graph: GraphDef) -> list[Node]:
     """Every node after those that it reads from, and otherwise as the file has them."""
-    for name, count in Counter(graph.names()).most_common(1):
-        if count > 1:
-            raise ModelError(f'the tensor "{name}" is defined twice')
+    if repeated := [name for name, count in Counter(graph.names()).items() if count > 1]:
+        raise ModelError(f'the tensor "{repeated[0]}" is defined twice')
     nodes = graph.nodes
     producers = {name: index for index, node in enumerate(nodes) for name in node.outputs}
 

@@ -12,9 +12,10 @@ After the builder, positional parameters are the inputs, and the annotation says
 | `Array`, `Ints`, `int`, `float` | a constant's content. A run-time value is refused |
 
 An input with a default is optional. Keyword parameters are the attributes, with ONNX's defaults, but for
-`node` and `scope`, which get the `Node` and the `Scope`. A function returns one result, or a list of them.
-A `Tensor` states its own type. A bare `Value` goes back to the type of the first input that came in the
-same form, and otherwise keeps its own.
+`node` and `scope`, which get the `Node` and the `Scope`. A `Literal` lists the strings that one may hold.
+
+A function returns one result, or a list of them. A `Tensor` states its own type. A bare `Value` goes back
+to the type of the first input that came in the same form, and otherwise keeps its own.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
 
 from tosaport.frontends.onnx import ops
 from tosaport.frontends.onnx.nodes import Node
@@ -37,6 +38,7 @@ Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 
 ML_DOMAIN = "ai.onnx.ml"
+MICROSOFT = "com.microsoft"
 CONSTANT_FORMS = ("Array", "Ints", "int", "float")
 
 
@@ -76,6 +78,13 @@ class Operator:
     def keywords(self) -> dict[str, bool]:
         """Whether each keyword parameter is required."""
         return {p.name: p.default is p.empty for p in self._parameters if p.kind is p.KEYWORD_ONLY}
+
+    @cached_property
+    def choices(self) -> dict[str, tuple[str, ...]]:
+        """The values of each attribute that is annotated as a `Literal`."""
+        hints = inspect.get_annotations(self.function, eval_str=True)
+        origins: dict[str, object] = {name: get_origin(hint) for name, hint in hints.items()}
+        return {name: get_args(hints[name]) for name, origin in origins.items() if origin is Literal}
 
     @cached_property
     def takes_any_attribute(self) -> bool:

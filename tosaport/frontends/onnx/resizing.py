@@ -176,6 +176,15 @@ class Resizing(NamedTuple):
         return self.mode.endswith("linear") and not (self.antialias and any(a.scale < 1 for a in self.axes))
 
     @property
+    def nearest_threshold(self) -> float:
+        """The fraction of a pixel past which a position rounds up."""
+        ties = {"round_prefer_floor": 0.5 + _TIE_WIDTH, "round_prefer_ceil": 0.5 - _TIE_WIDTH}
+        thresholds = {**ties, "floor": 1.0, "ceil": 0.0}
+        if self.nearest_mode not in thresholds:
+            raise ModelError(f'"{self.nearest_mode}" is not a nearest_mode')
+        return thresholds[self.nearest_mode]
+
+    @property
     def extrapolates(self) -> bool:
         return any(axis.outside().any() for axis in self.axes if axis.crops)
 

@@ -18,9 +18,8 @@ from tosaport.frontends.onnx.half_precision import HalfPrecision
 from tosaport.frontends.onnx.nodes import GraphDef, Node
 from tosaport.frontends.onnx.ordering import needed_nodes
 from tosaport.frontends.onnx.quantized.record import QuantizedRecord
-from tosaport.frontends.onnx.registry import ML_DOMAIN, find_operator
-from tosaport.frontends.onnx.schemas import find_schema
-from tosaport.frontends.onnx.unsupported import why_unsupported
+from tosaport.frontends.onnx.registry import find_operator
+from tosaport.frontends.onnx.unsupported import check_opset, why_unsupported
 from tosaport.frontends.options import LoadOptions
 from tosaport.ir import SourceNode
 from tosaport.tosa_builder import Builder
@@ -144,10 +143,7 @@ class Scope:
         """Refuses a node that no input could make convertible."""
         if local_function(self.conversion.model, node) is not None:
             return
-        if not node.domain:
-            _check_opset(node)
-        if node.domain == ML_DOMAIN and node.opset > limits.NEWEST_ML_OPSET:
-            raise Refusal(f"opset {node.opset} of {ML_DOMAIN} is newer than tosaport")
+        check_opset(node)
         if find_operator(node) is None and (refusal := why_unsupported(node)):
             raise refusal
 
@@ -178,15 +174,3 @@ def explained(refusal: Refusal) -> str:
 
 def _no_output(node: Node, index: int) -> Refusal:
     return Refusal(f'"{node.outputs[index]}" is output {index} of a {node.op_type}, which is not supported')
-
-
-def _check_opset(node: Node) -> None:
-    if node.opset < 1:
-        raise ModelError("the model does not say which opset it uses")
-    todo = f"use onnx.version_converter to get an opset from {limits.OLDEST_OPSET} to {limits.NEWEST_OPSET}"
-    if node.opset > limits.NEWEST_OPSET:
-        raise Refusal(f"opset {node.opset} is newer than tosaport, and may change what this op means", todo)
-    if node.opset < limits.OLDEST_OPSET:
-        schema = find_schema(node, limits.OLDEST_OPSET)
-        if schema is not None and schema.since_version > node.opset:
-            raise Refusal(f"the form that this op had before opset {schema.since_version}", todo)

@@ -38,7 +38,7 @@ class OnnxModel(SourceModel):
         self.weights = Weights(file)
         self._options = options
         graph = self.proto.graph
-        self._protos = list(graph.node)
+        self._protos: list[pb.NodeProto] = list(graph.node)
         self.nodes = list(itertools.starmap(_node, enumerate(self._protos)))
         if order := _other_order(self.nodes):
             self._protos = [self._protos[index] for index in order]

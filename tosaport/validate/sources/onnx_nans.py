@@ -47,7 +47,7 @@ def has_nan(choices: Mapping[str, list[Array]]) -> bool:
 
 
 def let_nans_win(graph: pb.GraphProto, choices: Mapping[str, list[Array]]) -> None:
-    nodes = []
+    nodes: list[pb.NodeProto] = []
     for proto in map(copy.copy, graph.node):
         arrays = choices.get(proto.output[0])
         nodes += _keeping_nans(proto, arrays[0].dtype) if arrays else [proto]

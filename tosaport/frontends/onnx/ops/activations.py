@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from tosaport.errors import ModelError, Refusal
+from functools import partial
+from typing import Literal
+
+from tosaport.errors import Refusal
 from tosaport.frontends.onnx.elements import Tensor
-from tosaport.frontends.onnx.narrowing import without_wrapping
+from tosaport.frontends.onnx.narrowing import of_numbers
 from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
 from tosaport.ir import BOOL, F32, Value
 from tosaport.tosa_builder import Builder
@@ -25,10 +28,8 @@ def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
 
 
 @onnx_op("PRelu", since=7)
-def prelu(b: Builder, data: Tensor, slope: Value) -> Tensor:
-    x = data.numbers(b)
-    result = without_wrapping(b, data.element, lambda x, slope: activations.leaky_relu(b, x, slope), x, slope)
-    return Tensor.from_numbers(b, result, data.element)
+def prelu(b: Builder, x: Tensor, slope: Tensor) -> Tensor:
+    return of_numbers(b, partial(activations.leaky_relu, b), x, slope)
 
 
 @onnx_op("Elu", since=6)
@@ -65,9 +66,7 @@ def hard_swish(b: Builder, x: Value) -> Value:
 
 
 @onnx_op("Gelu", since=20)
-def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
-    if approximate not in ("none", "tanh"):
-        raise ModelError(f'approximate must be "none" or "tanh"; found "{approximate}"')
+def gelu(b: Builder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     return activations.gelu(b, x, approximate=approximate == "tanh")
 
 

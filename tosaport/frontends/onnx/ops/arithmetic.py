@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from tosaport.frontends.onnx.elements import Tensor, float_facts
-from tosaport.frontends.onnx.narrowing import is_checked_by_executor, without_wrapping
+from tosaport.frontends.onnx.narrowing import is_checked_by_executor, of_numbers
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
@@ -32,12 +32,10 @@ def sub(b: Builder, x: Value, y: Value) -> Value:
 
 
 @onnx_op("Mul", since=7)
-def mul(b: Builder, x: Tensor, y: Value, *, scope: Scope) -> Tensor:
+def mul(b: Builder, x: Tensor, y: Tensor, *, scope: Scope) -> Tensor:
     if is_checked_by_executor(scope, x.element):
-        product = arithmetic.multiply(b, x.numbers(b), y)
-    else:
-        product = without_wrapping(b, x.element, functools.partial(arithmetic.multiply, b), x.numbers(b), y)
-    return Tensor.from_numbers(b, product, x.element)
+        return Tensor.from_numbers(b, arithmetic.multiply(b, x.numbers(b), y.numbers(b)), x.element)
+    return of_numbers(b, functools.partial(arithmetic.multiply, b), x, y)
 
 
 @onnx_op("Div", since=7)
@@ -71,9 +69,8 @@ def _whole_base_to_float_power(b: Builder, x: Value, y: Value) -> Value:
     # A whole exponent gives an exact integer, which f32 may be too short for.
     is_whole = logical_and(b, b.equal(y, b.op("floor", y)), is_finite(b, y))
     whole = powers.power(b, x, convert(b, b.select(is_whole, y, 0), I32))
-    return b.select(
-        is_whole, whole, convert(b, powers.power(b, b.cast(x, F32), b.cast(y, F32), exact=True), I32)
-    )
+    real = powers.power(b, b.cast(x, F32), b.cast(y, F32), exact=True)
+    return b.select(is_whole, whole, convert(b, real, I32))
 
 
 @onnx_op("Sum", since=6)

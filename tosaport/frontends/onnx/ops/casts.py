@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tosaport.errors import ModelError, Refusal
-from tosaport.frontends.onnx.casting import cast_tensor
+from tosaport.frontends.onnx.casting import RoundMode, cast_tensor
 from tosaport.frontends.onnx.elements import BOOLEAN, DOUBLE, INT64, UINT64, Tensor, element_coded
 from tosaport.frontends.onnx.narrowing import is_checked_by_executor, unless_too_large
 from tosaport.frontends.onnx.nodes import Node
@@ -17,7 +17,14 @@ _LAST_EXACT_INTEGER = 2.0**24 - 1
 
 @onnx_op("Cast", since=6, limits="no strings")
 def cast(
-    b: Builder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up", node: Node, scope: Scope
+    b: Builder,
+    x: Tensor,
+    *,
+    to: int,
+    saturate: int = 1,
+    round_mode: RoundMode = "up",
+    node: Node,
+    scope: Scope,
 ) -> Tensor:
     target = element_coded(to)
     result = cast_tensor(b, x, target, saturate=bool(saturate), round_mode=round_mode)
@@ -41,7 +48,7 @@ def cast_like(
     target: Tensor,
     *,
     saturate: int = 1,
-    round_mode: str = "up",
+    round_mode: RoundMode = "up",
     node: Node,
     scope: Scope,
 ) -> Tensor:

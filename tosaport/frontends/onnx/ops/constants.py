@@ -13,7 +13,7 @@ from tosaport.frontends.onnx.cancelling import known_difference
 from tosaport.frontends.onnx.elements import FLOAT, Tensor, element_coded
 from tosaport.frontends.onnx.limits import check_constant, check_shape
 from tosaport.frontends.onnx.nodes import Node
-from tosaport.frontends.onnx.registry import Ints, Stored, onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, Ints, Stored, onnx_op
 from tosaport.frontends.onnx.unsupported import shape_depends_on
 from tosaport.ir import Array, Value
 from tosaport.tosa_builder import Builder
@@ -42,7 +42,7 @@ def number_range(
     return b.add(b.reshape(start, ()), _multiples(step, distance))
 
 
-@onnx_op("Range", domain="com.microsoft", limits="as Range")
+@onnx_op("Range", domain=MICROSOFT, limits="as Range")
 def range_with_optional_delta(
     b: Builder, start: Value, limit: Value, delta: Array = _ONE, *, node: Node
 ) -> Value:

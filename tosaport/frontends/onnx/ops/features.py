@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -38,24 +39,27 @@ def scaler(b: Builder, x: Value, *, offset: Floats, scale: Floats) -> Tensor:
 
 
 @onnx_op("Normalizer", domain=ML_DOMAIN)
-def normalizer(b: Builder, x: Value, *, norm: str = "MAX") -> Tensor:
+def normalizer(b: Builder, x: Value, *, norm: Literal["MAX", "L1", "L2"] = "MAX") -> Tensor:
     real = b.cast(x, F32)
     if norm == "MAX":
         size = reduce_max(b, real, [-1])
     elif norm == "L1":
         size = reduce_sum(b, b.op("abs", real), [-1])
-    elif norm == "L2":
-        size = square_root(b, reduce_sum(b, b.mul(real, real), [-1]))
     else:
-        raise ModelError(f'norm must be "MAX", "L1" or "L2"; found "{norm}"')
+        size = square_root(b, reduce_sum(b, b.mul(real, real), [-1]))
     return Tensor(divide(b, real, b.select(b.equal(size, 0), 1, size)), FLOAT)
 
 
 @onnx_op("Imputer", domain=ML_DOMAIN)
 def imputer(
-    b: Builder, x: Value, *, imputed_value_floats: Floats = (), imputed_value_int64s: Ints = (),
-    replaced_value_float: float = 0.0, replaced_value_int64: int = 0,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Value,
+    *,
+    imputed_value_floats: Floats = (),
+    imputed_value_int64s: Ints = (),
+    replaced_value_float: float = 0.0,
+    replaced_value_int64: int = 0,
+) -> Value:
     replaced = replaced_value_float if x.dtype.is_float else replaced_value_int64
     imputed = b.const(imputed_value_floats, F32) if x.dtype.is_float else b.const(imputed_value_int64s, I64)
     return b.select(is_nan(b, x) if math.isnan(replaced) else b.equal(x, replaced), imputed, x)
@@ -84,12 +88,21 @@ def one_hot_encoder(b: Builder, x: Value, *, cats_int64s: Ints, zeros: int = 1) 
 
 @onnx_op("LabelEncoder", since=2, domain=ML_DOMAIN, limits="no strings")
 def label_encoder(
-    b: Builder, x: Value, *,
-    keys_floats: Floats = (), keys_int64s: Ints = (), keys_tensor: Tensor | None = None,
-    values_floats: Floats = (), values_int64s: Ints = (), values_tensor: Tensor | None = None,
-    default_float: float = -0.0, default_int64: int = -1, default_tensor: Tensor | None = None,
-    default_string: str = "_Unused", node: Node,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Value,
+    *,
+    keys_floats: Floats = (),
+    keys_int64s: Ints = (),
+    keys_tensor: Tensor | None = None,
+    values_floats: Floats = (),
+    values_int64s: Ints = (),
+    values_tensor: Tensor | None = None,
+    default_float: float = -0.0,
+    default_int64: int = -1,
+    default_tensor: Tensor | None = None,
+    default_string: str = "_Unused",
+    node: Node,
+) -> Tensor:
     keys = _listed(keys_tensor, keys_floats, keys_int64s)
     values = _listed(values_tensor, values_floats, values_int64s)
     if keys.shape != values.shape:
@@ -111,11 +124,18 @@ def _listed(tensor: Tensor | None, floats: Floats, integers: Ints) -> Tensor:
 
 @onnx_op("TfIdfVectorizer", since=9, limits="no strings")
 def tf_idf_vectorizer(
-    b: Builder, x: Value, *, mode: str, min_gram_length: int, max_gram_length: int, max_skip_count: int,
-    ngram_counts: Ints, ngram_indexes: Ints, pool_int64s: Ints, weights: Floats = (),
-) -> Tensor:  # fmt: skip
-    if mode not in ("TF", "IDF", "TFIDF"):
-        raise ModelError(f'mode must be "TF", "IDF" or "TFIDF"; found "{mode}"')
+    b: Builder,
+    x: Value,
+    *,
+    mode: Literal["TF", "IDF", "TFIDF"],
+    min_gram_length: int,
+    max_gram_length: int,
+    max_skip_count: int,
+    ngram_counts: Ints,
+    ngram_indexes: Ints,
+    pool_int64s: Ints,
+    weights: Floats = (),
+) -> Tensor:
     texts = b.with_rank(x, 2)
     counts = []
     for length, pool in enumerate(np.split(np.array(pool_int64s), ngram_counts[1:]), 1):

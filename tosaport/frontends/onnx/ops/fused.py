@@ -7,8 +7,7 @@ from typing import Any
 from tosaport.errors import Refusal
 from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.nodes import Node
-from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
-from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import Value
 from tosaport.tosa_builder import Builder

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_index
 from tosaport.frontends.onnx.elements import Tensor
 from tosaport.frontends.onnx.limits import check_constant, check_shape
-from tosaport.frontends.onnx.narrowing import without_wrapping
+from tosaport.frontends.onnx.narrowing import of_numbers
 from tosaport.frontends.onnx.registry import Stored, onnx_op
 from tosaport.ir import I32, I64, Value
 from tosaport.tosa_builder import Builder
@@ -38,17 +39,15 @@ def gather_nd(b: Builder, data: Stored, indices: Value, *, batch_dims: int = 0) 
     return indexing.gather_nd(b, data, indices, batch_dims)
 
 
-_REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+_Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 _MOST_SORTED = 1024
 _REPEATS = f"without a reduction, more than {_MOST_SORTED:,} run-time indices must all differ, as ONNX says"
 
 
 def _scattered(
-    b: Builder, data: Tensor, updates: Tensor, name: str, count: int, scatter: Callable[..., Value]
+    b: Builder, data: Tensor, updates: Tensor, name: _Reduction, count: int, scatter: Callable[..., Value]
 ) -> Tensor:
     """`scatter` takes the data, the updates and the reduction. There are `count` places to update."""
-    if name not in _REDUCTIONS:
-        raise ModelError(f'reduction must be one of {", ".join(_REDUCTIONS)}; found "{name}"')
     if name == "none":
         # ONNX forbids repeats, but onnxruntime keeps the last, and so do we where that is cheap.
         return data.holding(scatter(data.value, updates.value, "unique" if count > _MOST_SORTED else "last"))
@@ -56,15 +55,21 @@ def _scattered(
     def combined(x: Value, new: Value) -> Value:
         return scatter(x, new, name)
 
-    numbers = data.numbers(b), updates.numbers(b)
-    result = without_wrapping(b, data.element, combined, *numbers) if name == "mul" else combined(*numbers)
-    return Tensor.from_numbers(b, result, data.element)
+    if name == "mul":
+        return of_numbers(b, combined, data, updates)
+    return Tensor.from_numbers(b, combined(data.numbers(b), updates.numbers(b)), data.element)
 
 
 @onnx_op("Scatter", since=9)
 @onnx_op("ScatterElements", since=11, limits=_REPEATS)
 def scatter_elements(
-    b: Builder, data: Tensor, indices: Value, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+    b: Builder,
+    data: Tensor,
+    indices: Value,
+    updates: Tensor,
+    *,
+    axis: int = 0,
+    reduction: _Reduction = "none",
 ) -> Tensor:
     def scatter(x: Value, new: Value, how: scattering.Reduction) -> Value:
         return scattering.scatter_elements(b, x, indices, new, axis_index(axis, x.rank), how)
@@ -74,7 +79,7 @@ def scatter_elements(
 
 @onnx_op("ScatterND", since=11, limits=_REPEATS)
 def scatter_nd(
-    b: Builder, data: Tensor, indices: Value, updates: Tensor, *, reduction: str = "none"
+    b: Builder, data: Tensor, indices: Value, updates: Tensor, *, reduction: _Reduction = "none"
 ) -> Tensor:
     def scatter(x: Value, new: Value, how: scattering.Reduction) -> Value:
         return scattering.scatter_nd(b, x, indices, new, how)
@@ -90,13 +95,11 @@ def tensor_scatter(
     starts: Value | None = None,
     *,
     axis: int = -2,
-    mode: str = "linear",
+    mode: Literal["linear", "circular"] = "linear",
 ) -> Value:
     axis = axis_index(axis, cache.rank)
-    if axis == 0 or mode not in ("linear", "circular"):
-        raise ModelError(
-            f'axis must not be the batch, and mode is "linear" or "circular"; found {axis}, "{mode}"'
-        )
+    if axis == 0:
+        raise ModelError("axis must not be 0, which is the batch")
     grid = (cache.shape[0], math.prod(cache.shape[1:axis]), update.shape[axis])
     first = b.full(grid[:1], 0, I32) if starts is None else b.cast(starts, I32)
     steps = b.add(b.reshape(first, (grid[0], 1, 1)), positions(b, grid, 2))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
-from tosaport.errors import ModelError
 from tosaport.frontends.onnx.elements import UINT32, Tensor
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
@@ -45,10 +45,9 @@ def is_not_a_number(b: Builder, x: Stored) -> Value:
 
 @onnx_op("IsInf", since=10)
 def is_infinite(b: Builder, x: Wide, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    wanted = [math.inf] * bool(detect_positive) + [-math.inf] * bool(detect_negative)
-    return (
-        logical_or(b, *(b.equal(x, infinity) for infinity in wanted)) if wanted else b.full(x.shape, 0, BOOL)
-    )
+    detects = {math.inf: detect_positive, -math.inf: detect_negative}
+    found = [b.equal(x, infinity) for infinity, is_wanted in detects.items() if is_wanted]
+    return logical_or(b, *found) if found else b.full(x.shape, 0, BOOL)
 
 
 @onnx_op("Where", since=9)
@@ -87,10 +86,8 @@ def bitwise(b: Builder, x: Tensor, y: Tensor, *, node: Node) -> Tensor:
 
 
 @onnx_op("BitShift", since=11)
-def bit_shift(b: Builder, x: Tensor, y: Tensor, *, direction: str) -> Tensor:
+def bit_shift(b: Builder, x: Tensor, y: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
     """A shift by a negative amount, or by the type's width or more, leaves only the fill."""
-    if direction not in ("LEFT", "RIGHT"):
-        raise ModelError(f'direction must be "LEFT" or "RIGHT"; found "{direction}"')
     bits, amount = b.aligned(widened(b, _bits(b, x)), widened(b, _bits(b, y)))
     width = bits.dtype.bits
     is_inside = logical_and(b, b.greater_equal(amount, 0), b.greater(width, amount))

@@ -22,9 +22,15 @@ _REWRITE = "write it as where(mask, new, old)"
     "MaskedAssignment", domain=OWN_DOMAIN, limits="stands for the NonZero and ScatterND of `x[mask] = y`"
 )
 def masked_assignment(
-    b: Builder, data: Tensor, mask: Tensor, *operands: Tensor,
-    body: GraphDef, pick_count: int, node: Node, scope: Scope,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    data: Tensor,
+    mask: Tensor,
+    *operands: Tensor,
+    body: GraphDef,
+    pick_count: int,
+    node: Node,
+    scope: Scope,
+) -> Tensor:
     """`operands` are a tensor and its mask for each `y[mask]` that `body` reads, and then its scalars."""
     picks, scalars = operands[: 2 * pick_count], operands[2 * pick_count :]
     rank = mask.value.rank

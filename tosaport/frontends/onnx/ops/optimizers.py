@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.registry import onnx_op
@@ -32,14 +33,13 @@ def momentum(
     *tensors: Value,
     alpha: float,
     beta: float,
-    mode: str,
+    mode: Literal["standard", "nesterov"],
     norm_coefficient: float,
 ) -> list[Value]:
     def update(x: Value, gradient: Value, velocity: Value) -> list[Value]:
         gradient = b.add(b.mul(x, norm_coefficient), gradient)
-        velocity = b.add(
-            b.mul(velocity, alpha), b.select(b.greater(step, 0), b.mul(gradient, beta), gradient)
-        )
+        push = b.select(b.greater(step, 0), b.mul(gradient, beta), gradient)
+        velocity = b.add(b.mul(velocity, alpha), push)
         direction = b.add(gradient, b.mul(velocity, alpha)) if mode == "nesterov" else velocity
         return [b.sub(x, b.mul(rate, direction)), velocity]
 
@@ -48,31 +48,40 @@ def momentum(
 
 @onnx_op("Adagrad", domain=_TRAINING)
 def adagrad(
-    b: Builder, rate: Value, step: Value, *tensors: Value,
-    decay_factor: float = 0.0, epsilon: float = 1e-6, norm_coefficient: float = 0.0,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    rate: Value,
+    step: Value,
+    *tensors: Value,
+    decay_factor: float = 0.0,
+    epsilon: float = 1e-6,
+    norm_coefficient: float = 0.0,
+) -> list[Value]:
     decayed = divide(b, rate, b.add(b.mul(b.cast(step, rate.dtype), decay_factor), 1))
 
     def update(x: Value, gradient: Value, squares: Value) -> list[Value]:
         gradient = b.add(b.mul(x, norm_coefficient), gradient)
         squares = b.add(squares, b.mul(gradient, gradient))
-        return [
-            b.sub(x, divide(b, b.mul(decayed, gradient), b.add(square_root(b, squares), epsilon))),
-            squares,
-        ]
+        change = divide(b, b.mul(decayed, gradient), b.add(square_root(b, squares), epsilon))
+        return [b.sub(x, change), squares]
 
     return _for_each_weight(tensors, 3, update)
 
 
 @onnx_op("Adam", domain=_TRAINING)
 def adam(
-    b: Builder, rate: Value, step: Value, *tensors: Value, alpha: float = 0.9, beta: float = 0.999,
-    epsilon: float = 1e-6, norm_coefficient: float = 0.0, norm_coefficient_post: float = 0.0,
-) -> list[Value]:  # fmt: skip
+    b: Builder,
+    rate: Value,
+    step: Value,
+    *tensors: Value,
+    alpha: float = 0.9,
+    beta: float = 0.999,
+    epsilon: float = 1e-6,
+    norm_coefficient: float = 0.0,
+    norm_coefficient_post: float = 0.0,
+) -> list[Value]:
     first_bias, second_bias = (b.sub(1, power(b, decay, b.cast(step, rate.dtype))) for decay in (alpha, beta))
-    unbiased = b.select(
-        b.greater(step, 0), divide(b, b.mul(rate, square_root(b, second_bias)), first_bias), rate
-    )
+    corrected = divide(b, b.mul(rate, square_root(b, second_bias)), first_bias)
+    unbiased = b.select(b.greater(step, 0), corrected, rate)
 
     def update(x: Value, gradient: Value, mean: Value, squares: Value) -> list[Value]:
         gradient = b.add(b.mul(x, norm_coefficient), gradient)

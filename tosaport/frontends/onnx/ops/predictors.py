@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from tosaport.tosa_builder.recipes.reductions import arg_extreme, reduce_max, re
 from tosaport.tosa_builder.recipes.softmax import softmax
 
 _Attributes: TypeAlias = Mapping[str, Any]
+_Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
 
-_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+_AGGREGATES = get_args(_Aggregate)
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 _MEMBER = len(MODES)
 _LIMITS = "no PROBIT or SOFTMAX_ZERO"
@@ -61,17 +62,29 @@ def _linear(b: Builder, x: Value, coefficients: Floats, intercepts: Floats, coun
 
 @onnx_op("LinearRegressor", domain=ML_DOMAIN, limits=_LIMITS)
 def linear_regressor(
-    b: Builder, x: Value,
-    *, coefficients: Floats, intercepts: Floats = (), targets: int = 1, post_transform: str = "NONE",
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Value,
+    *,
+    coefficients: Floats,
+    intercepts: Floats = (),
+    targets: int = 1,
+    post_transform: str = "NONE",
+) -> Tensor:
     return Tensor(_transformed(b, _linear(b, x, coefficients, intercepts, targets), post_transform), FLOAT)
 
 
 @onnx_op("LinearClassifier", domain=ML_DOMAIN, limits=f"{_CLASSIFIER_LIMITS}; weights for every class")
 def linear_classifier(
-    b: Builder, x: Value, *, coefficients: Floats, intercepts: Floats = (), classlabels_ints: Ints = (),
-    classlabels_strings: tuple[str, ...] = (), multi_class: int = 0, post_transform: str = "NONE",
-) -> list[Tensor | Refusal]:  # fmt: skip
+    b: Builder,
+    x: Value,
+    *,
+    coefficients: Floats,
+    intercepts: Floats = (),
+    classlabels_ints: Ints = (),
+    classlabels_strings: tuple[str, ...] = (),
+    multi_class: int = 0,
+    post_transform: str = "NONE",
+) -> list[Tensor | Refusal]:
     count = len(classlabels_ints or classlabels_strings)
     if len(intercepts) == 1:
         raise Refusal("one score for two classes, on which runtimes disagree")
@@ -140,11 +153,14 @@ def _walk_listed_nodes(b: Builder, x: Value, attrs: _Attributes, votes: str) -> 
 
 @onnx_op("TreeEnsembleRegressor", domain=ML_DOMAIN, limits=_LIMITS)
 def tree_regressor(
-    b: Builder, x: Value,
-    *, n_targets: int, aggregate_function: str = "SUM", post_transform: str = "NONE", **attrs: Any,
-) -> Tensor:  # fmt: skip
-    if aggregate_function not in _AGGREGATES:
-        raise ModelError(f'aggregate_function must be one of {_AGGREGATES}; found "{aggregate_function}"')
+    b: Builder,
+    x: Value,
+    *,
+    n_targets: int,
+    aggregate_function: _Aggregate = "SUM",
+    post_transform: str = "NONE",
+    **attrs: Any,
+) -> Tensor:
     leaves, voters, leaf_count = _walk_listed_nodes(b, x, attrs, "target")
     places, weights = (voters, _integers(attrs, "target_ids")), _array(attrs, "target_weights")
     scores = _votes(b, leaves, places, weights, (leaf_count, n_targets), aggregate_function)
@@ -155,9 +171,14 @@ def tree_regressor(
     "TreeEnsembleClassifier", domain=ML_DOMAIN, limits=f"{_CLASSIFIER_LIMITS}; one score for two classes"
 )
 def tree_classifier(
-    b: Builder, x: Value, *, classlabels_int64s: Ints = (), classlabels_strings: tuple[str, ...] = (),
-    post_transform: str = "NONE", **attrs: Any,
-) -> list[Tensor | Refusal]:  # fmt: skip
+    b: Builder,
+    x: Value,
+    *,
+    classlabels_int64s: Ints = (),
+    classlabels_strings: tuple[str, ...] = (),
+    post_transform: str = "NONE",
+    **attrs: Any,
+) -> list[Tensor | Refusal]:
     leaves, voters, leaf_count = _walk_listed_nodes(b, x, attrs, "class")
     places = voters, _integers(attrs, "class_ids")
     weights, base = _array(attrs, "class_weights"), _array(attrs, "base_values")
@@ -190,9 +211,15 @@ def _two_classes(b: Builder, score: Value, transform: str, is_probability: bool)
 
 @onnx_op("TreeEnsemble", since=5, domain=ML_DOMAIN, limits=_LIMITS)
 def tree_ensemble(
-    b: Builder, x: Tensor,
-    *, n_targets: int, tree_roots: Ints, aggregate_function: int = 1, post_transform: int = 0, **attrs: Any,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    x: Tensor,
+    *,
+    n_targets: int,
+    tree_roots: Ints,
+    aggregate_function: int = 1,
+    post_transform: int = 0,
+    **attrs: Any,
+) -> Tensor:
     weights, targets = _array(attrs, "leaf_weights"), _integers(attrs, "leaf_targetids")
     branches = _without_sets(attrs)
     leaves = reached_leaves(b, _samples(b, x.value), branches, np.array(tree_roots), len(weights))

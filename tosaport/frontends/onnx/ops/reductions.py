@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from tosaport.frontends.onnx.axes import axis_index
 from tosaport.frontends.onnx.elements import INT64, Tensor
-from tosaport.frontends.onnx.narrowing import without_wrapping
+from tosaport.frontends.onnx.narrowing import of_numbers, without_wrapping
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Ints, Stored, onnx_op
 from tosaport.frontends.onnx.scope import Scope
@@ -62,9 +62,16 @@ _EXTREMES = {"ReduceMax": reduce_max, "ReduceMin": reductions.reduce_min}
 
 @onnx_op(*_REDUCERS, *_EXTREMES)
 def reduce(
-    b: Builder, data: Tensor, axes_input: Ints = (),
-    *, axes: Ints = (), keepdims: int = 1, noop_with_empty_axes: int = 0, node: Node, scope: Scope,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    data: Tensor,
+    axes_input: Ints = (),
+    *,
+    axes: Ints = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+    node: Node,
+    scope: Scope,
+) -> Tensor:
     """The axes are an attribute before opset 18, or 13 for ReduceSum, and an input from then on."""
     rank = data.value.rank
     # onnxruntime lets a scalar have the axis 0, as PyTorch does.
@@ -111,7 +118,7 @@ def running_product(b: Builder, data: Tensor, axis: int, *, exclusive: int = 0, 
         along = axis_index(axis, x.rank)
         return cumulative(b, x, along, product=True, exclusive=bool(exclusive), reverse=bool(reverse))
 
-    return Tensor.from_numbers(b, without_wrapping(b, data.element, scan, data.numbers(b)), data.element)
+    return of_numbers(b, scan, data)
 
 
 @onnx_op("TopK", since=10)

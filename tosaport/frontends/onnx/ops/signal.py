@@ -45,9 +45,15 @@ def _transform(
 
 @onnx_op("DFT", since=20)
 def dft(
-    b: Builder, x: Wide, length: int | None = None, axis: int = -2,
-    *, inverse: int = 0, onesided: int = 0, scope: Scope,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    length: int | None = None,
+    axis: int = -2,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+    scope: Scope,
+) -> Value:
     axis = axis_index(axis_index(axis, x.rank), x.rank - 1)
     if length is None:
         length = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
@@ -58,17 +64,29 @@ def dft(
 
 @onnx_op("DFT", since=17)
 def dft_17(
-    b: Builder, x: Wide, length: int | None = None,
-    *, axis: int = 1, inverse: int = 0, onesided: int = 0, scope: Scope,
-) -> Value:  # fmt: skip
+    b: Builder,
+    x: Wide,
+    length: int | None = None,
+    *,
+    axis: int = 1,
+    inverse: int = 0,
+    onesided: int = 0,
+    scope: Scope,
+) -> Value:
     return dft(b, x, length, axis, inverse=inverse, onesided=onesided, scope=scope)
 
 
 @onnx_op("STFT", since=17)
 def stft(
-    b: Builder, signal: Wide, frame_step: int, window: Wide | None = None, frame_length: int | None = None,
-    *, onesided: int = 1, scope: Scope,
-) -> Value:  # fmt: skip
+    b: Builder,
+    signal: Wide,
+    frame_step: int,
+    window: Wide | None = None,
+    frame_length: int | None = None,
+    *,
+    onesided: int = 1,
+    scope: Scope,
+) -> Value:
     length = frame_length or (signal.shape[1] if window is None else window.size)
     if frame_step < 1 or not 0 < length <= signal.shape[1]:
         raise ModelError(f"frames of {length} every {frame_step} do not fit a signal of {signal.shape[1]}")
@@ -81,9 +99,15 @@ def stft(
 
 @onnx_op("MelWeightMatrix", since=17)
 def mel_weight_matrix(
-    b: Builder, num_mel_bins: int, dft_length: int, sample_rate: int, lower_hertz: float, upper_hertz: float,
-    *, output_datatype: int = 1,
-) -> Tensor:  # fmt: skip
+    b: Builder,
+    num_mel_bins: int,
+    dft_length: int,
+    sample_rate: int,
+    lower_hertz: float,
+    upper_hertz: float,
+    *,
+    output_datatype: int = 1,
+) -> Tensor:
     """Triangles whose corners are whole bins, spaced as onnxruntime spaces them."""
     rows, _ = check_constant([dft_length // 2 + 1, num_mel_bins])
     low, high = (2595 * np.log10(1 + hertz / 700) for hertz in (lower_hertz, upper_hertz))

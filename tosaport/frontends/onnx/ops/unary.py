@@ -27,11 +27,15 @@ for _name in ("Ceil", "Exp", "Floor", "Log", "Reciprocal", "Sigmoid", "Tanh"):
     _enter_tosa_op(_name, since=6)
 for _name in ("Cos", "Sin"):
     _enter_tosa_op(_name, since=7)
-for _name in ("Acos", "Asin", "Atan", "Tan"):
-    _enter_recipe(_name, 7, getattr(trigonometry, _name.lower()))
-for _name in ("Acosh", "Asinh", "Cosh", "Sinh"):
-    _enter_recipe(_name, 9, getattr(trigonometry, _name.lower()))
 
+_enter_recipe("Acos", 7, trigonometry.acos)
+_enter_recipe("Asin", 7, trigonometry.asin)
+_enter_recipe("Atan", 7, trigonometry.atan)
+_enter_recipe("Tan", 7, trigonometry.tan)
+_enter_recipe("Acosh", 9, trigonometry.acosh)
+_enter_recipe("Asinh", 9, trigonometry.asinh)
+_enter_recipe("Cosh", 9, trigonometry.cosh)
+_enter_recipe("Sinh", 9, trigonometry.sinh)
 _enter_recipe("Abs", 6, arithmetic.absolute)
 _enter_recipe("Neg", 6, arithmetic.negative)
 _enter_recipe("Sign", 9, arithmetic.sign)

@@ -8,8 +8,7 @@ import numpy as np
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Item
-from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
-from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, Wide, onnx_op
 from tosaport.ir import F32, I32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.attention import (

@@ -11,9 +11,8 @@ from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.ops.nn.attention import UNFUSE, appended, attend
 from tosaport.frontends.onnx.ops.quantization.integer import mat_mul_integer_to_float
-from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
 from tosaport.frontends.onnx.quantized.conversion import to_floats
-from tosaport.frontends.onnx.registry import Ints, Wide, onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, Ints, Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import I32, Value
 from tosaport.tosa_builder import Builder

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.channels_first import check_broadcasts
 from tosaport.frontends.onnx.elements import Tensor
-from tosaport.frontends.onnx.narrowing import without_wrapping
+from tosaport.frontends.onnx.narrowing import of_numbers
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized.float_results import integer_product
 from tosaport.frontends.onnx.registry import onnx_op
@@ -24,7 +23,7 @@ from tosaport.tosa_builder.recipes.matmul import matmul
 @onnx_op("MatMul")
 def mat_mul(b: Builder, left: Tensor, right: Tensor, *, node: Node, scope: Scope) -> Tensor:
     product = integer_product(scope, node, left.value.dtype)
-    return left.holding(product) if product else _of_numbers(b, partial(matmul, b), left, right)
+    return left.holding(product) if product else of_numbers(b, partial(matmul, b), left, right)
 
 
 @onnx_op("Gemm", since=6)
@@ -62,7 +61,7 @@ def gemm(
             product = fully_connected(b, x, w, None)
         return _plus(b, _times(b, product, alpha), bias)
 
-    return _of_numbers(b, compute, left, right, *([addend] if addend and beta else []))
+    return of_numbers(b, compute, left, right, *([addend] if addend and beta else []))
 
 
 def _times(b: Builder, x: Value, factor: float) -> Value:
@@ -79,10 +78,4 @@ def einstein_sum(b: Builder, first: Tensor, *others: Tensor, equation: str) -> T
     def compute(*operands: Value) -> Value:
         return einsum(b, equation, [widened(b, operand) for operand in operands])
 
-    return _of_numbers(b, compute, first, *others)
-
-
-def _of_numbers(b: Builder, compute: Callable[..., Value], *operands: Tensor) -> Tensor:
-    element = operands[0].element
-    result = without_wrapping(b, element, compute, *(operand.numbers(b) for operand in operands))
-    return Tensor.from_numbers(b, result, element)
+    return of_numbers(b, compute, first, *others)

@@ -13,8 +13,7 @@ from tosaport.frontends.onnx.channels_first import pool_window, to_first, to_las
 from tosaport.frontends.onnx.elements import INT64, Tensor
 from tosaport.frontends.onnx.limits import check_constant
 from tosaport.frontends.onnx.nodes import Node
-from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
-from tosaport.frontends.onnx.registry import Stored, Wide, onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, Stored, Wide, onnx_op
 from tosaport.ir import I32, Array, Shape, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import pooling

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tosaport.frontends.onnx.cropping import crop_to_box
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import onnx_op
@@ -23,9 +24,14 @@ _MOST_DRIFT = 2.0**-17
 """In pixels. Less than this cannot show beyond the tolerance of float32."""
 
 
-@onnx_op("Resize", since=10, limits="constant roi, scales and sizes")
+@onnx_op(
+    "Resize", since=10, limits="constant scales and sizes; a run-time roi only for floats, linear or nearest"
+)
 @onnx_op("Upsample", since=7, limits="constant scales")
 def resize(b: Builder, x: Tensor, *parameters: Item, node: Node, scope: Scope, **_: Any) -> Tensor:
+    if roi := _run_time_box(x, parameters, node):
+        whole = Resizing.decode(x.shape, node, [None, *parameters[1:]])
+        return x.holding(crop_to_box(b, x.value, roi, whole, node))
     resizing = Resizing.decode(x.shape, node, parameters)
     if 0 in resizing.shape:
         return x.holding(b.full(resizing.shape, 0, x.value.dtype))
@@ -41,6 +47,14 @@ def resize(b: Builder, x: Tensor, *parameters: Item, node: Node, scope: Scope, *
         outside = reduce(np.logical_or.outer, [axis.outside() for axis in resizing.axes])
         result = b.select(b.const(outside), resizing.extrapolation_value - x.element.offset, result)
     return x.holding(result)
+
+
+def _run_time_box(x: Tensor, parameters: Sequence[Item], node: Node) -> Value | None:
+    """The roi, if it is known only at run time and the node can crop to such a one."""
+    roi = parameters[0] if parameters else None
+    crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    is_plain = x.element.is_float and node.attrs.get("mode") != "cubic" and not node.attrs.get("antialias")
+    return roi.value if crops and is_plain and isinstance(roi, Tensor) and roi.array is None else None
 
 
 def _nearest(b: Builder, resizing: Resizing, x: Value, axes: Sequence[ResizedAxis]) -> Value:

@@ -11,8 +11,7 @@ import numpy as np
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.channels_first import sliding_window, to_first, to_last
 from tosaport.frontends.onnx.limits import check_constant, check_parts, check_shape
-from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
-from tosaport.frontends.onnx.registry import Ints, Wide, onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, Ints, Wide, onnx_op
 from tosaport.ir import F32, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes.convolution import convolve

@@ -7,9 +7,8 @@ import numpy as np
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx.axes import axis_index
 from tosaport.frontends.onnx.elements import UINT8, Tensor
-from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
 from tosaport.frontends.onnx.quantized.conversion import spread
-from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import F32, I8, Array, Value
 from tosaport.tosa_builder import Builder

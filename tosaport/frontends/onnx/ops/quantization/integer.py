@@ -10,8 +10,8 @@ import numpy as np
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx import channels_first
 from tosaport.frontends.onnx.elements import Tensor
-from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT, dynamic_quantize_linear
-from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.ops.quantization.linear import dynamic_quantize_linear
+from tosaport.frontends.onnx.registry import MICROSOFT, Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import F32, I8, I32, Value
 from tosaport.tosa_builder import Builder

@@ -13,12 +13,10 @@ from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.quantized.conversion import spread, steps_of, to_floats, to_integers
 from tosaport.frontends.onnx.quantized.grid import Grid, Quantized, StaysFloat
 from tosaport.frontends.onnx.quantized.layers import Layer
-from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import F32, I32, DType, Shape, Value
 from tosaport.tosa_builder import Builder
-
-MICROSOFT = "com.microsoft"
 
 
 def _held_zero_point(

@@ -10,9 +10,8 @@ from tosaport.errors import ModelError
 from tosaport.frontends.onnx.channels_first import pool_window, to_first, to_last
 from tosaport.frontends.onnx.elements import Item, Tensor
 from tosaport.frontends.onnx.nodes import GraphDef, Node
-from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
 from tosaport.frontends.onnx.quantized.conversion import steps_of
-from tosaport.frontends.onnx.registry import onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import F32
 from tosaport.tosa_builder import Builder

@@ -16,8 +16,7 @@ from tosaport.frontends.onnx.ops.nn.recurrent import (
     of_direction,
 )
 from tosaport.frontends.onnx.ops.quantization.integer import dynamic_quantize_mat_mul
-from tosaport.frontends.onnx.ops.quantization.linear import MICROSOFT
-from tosaport.frontends.onnx.registry import Wide, onnx_op
+from tosaport.frontends.onnx.registry import MICROSOFT, Wide, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import Value
 from tosaport.tosa_builder import Builder
