@@ -27,7 +27,7 @@ from tosaport.ir import (
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.affine import AffineMap, dim
 from tosaport.lowering.linalg.body import Body
-from tosaport.runtime.linalg import LinalgExecutor, generic, products
+from tosaport.runtime.linalg import LinalgExecutor, extraction, generic, products
 from tosaport.tosa_builder import Builder
 
 
@@ -119,9 +119,9 @@ def test_integer_products_stay_exact_past_what_floats_hold(dtype, result, depth,
     assert LinalgExecutor(module).run([left, right][: len(inputs)])[0].tolist() == wrapped.tolist()
 
 
-@given(st.integers(0, 2**32), st.booleans())
-@settings(max_examples=12 * settings().max_examples)
-def test_a_random_extraction_gives_what_its_loops_say(seed, tiny_tiles):
+@given(st.integers(0, 2**32), st.booleans(), st.booleans())
+@settings(max_examples=24 * settings().max_examples)
+def test_a_random_extraction_gives_what_its_loops_say(seed, tiny_tiles, in_runs):
     rng = np.random.default_rng(seed)
     extents = tuple(rng.integers(1, 5, rng.integers(4)).tolist())
     body, table = Body(extents), Value(TensorType((4,) * rng.integers(4), F32))
@@ -137,6 +137,8 @@ def test_a_random_extraction_gives_what_its_loops_say(seed, tiny_tiles):
     inputs = random_inputs(module, seed)
     inputs[0] = inputs[0].T if rng.random() < 0.3 else inputs[0]
     with pytest.MonkeyPatch.context() as patch:
+        if in_runs:
+            patch.setattr(extraction, "_FEW_ELEMENTS", 0)
         patch.setattr(generic, "TILE_ITERATIONS", 3 if tiny_tiles else 1000)
         assert_same(LinalgExecutor(module).run(inputs), run_literally(module, inputs), slack=0)
 

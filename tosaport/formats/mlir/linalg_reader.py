@@ -27,6 +27,7 @@ _TO_DO = {
     "math": "try mlir-opt --math-expand-ops",
     "arith": "try mlir-opt --arith-expand",
 }
+_NOT_GENERALIZED = ("linalg.softmax", "linalg.pack", "linalg.unpack")
 
 _SYNONYMS = {
     "ml_program.global_load_const": "ml_program.global_load",
@@ -50,7 +51,8 @@ def is_known(name: str) -> bool:
 
 def lacking(name: str) -> tuple[str, str]:
     """What is found, and what to do, about an op that is not known."""
-    return "this op is not one that the linalg stage has", _TO_DO.get(name.partition(".")[0], "")
+    todo = "" if name in _NOT_GENERALIZED else _TO_DO.get(name.partition(".")[0], "")
+    return "this op is not one that the linalg stage has", todo
 
 
 class LinalgConverter(TosaConverter):

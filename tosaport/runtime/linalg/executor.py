@@ -37,6 +37,8 @@ class LinalgExecutor(Interpreter):
 def _kernel(op: Op) -> Kernel:
     if op.name not in STRUCTURED_OPS:
         return _KERNELS.get(op.name, _scalar)(op)
+    if op.name == "linalg.fill" and op.inputs[0].data is not None and op.inputs[0].dtype is op.output.dtype:
+        return _filled(op.inputs[0].data, op.output.shape)
     generic = generic_view(op)
     return _refuse_empty_init if _reads_empty_init(generic) else _structured(generic)
 
@@ -59,8 +61,7 @@ def _structured(generic: Generic) -> Kernel:
     if 0 in generic.extents:
         return lambda _, arrays: arrays[len(generic.inputs) :]
     if (number := _constant_fill(generic)) is not None:
-        filled = [np.broadcast_to(number, generic.inits[0].shape)]
-        return lambda *_: filled
+        return _filled(number, generic.inits[0].shape)
     quick = contraction_kernel(generic) or elementwise_kernel(generic) or reduction_kernel(generic)
     return quick or stepwise_kernel(generic)
 
@@ -80,8 +81,13 @@ def _scalar(op: Op) -> Kernel:
 
 
 def _empty(op: Op) -> Kernel:
-    zeros = [np.broadcast_to(np.zeros((), op.output.dtype.numpy), op.output.shape)]
-    return lambda *_: zeros
+    return _filled(np.zeros((), op.output.dtype.numpy), op.output.shape)
+
+
+def _filled(number: Array, shape: Shape) -> Kernel:
+    """Gives a view of the one number, made in a fraction of the time that `broadcast_to` takes."""
+    filled = [np.ndarray(shape, number.dtype, number.tobytes(), strides=(0,) * len(shape))]
+    return lambda *_: filled
 
 
 def _pad(op: Op) -> Kernel:
@@ -105,9 +111,14 @@ def _spans(op: Op, dynamic_offsets: Sequence[Array], shape: Shape) -> tuple[slic
 
 
 def _extract_slice(op: Op) -> Kernel:
+    shape = op.output.shape
+    if len(op.inputs) == 1:
+        spans = _spans(op, (), op.inputs[0].shape)
+        return lambda _, arrays: [sliced(arrays[0], spans).reshape(shape)]
+
     def kernel(_: Frame, arrays: list[Array]) -> Sequence[Array]:
         source, *offsets = arrays
-        return [sliced(source, _spans(op, offsets, source.shape)).reshape(op.output.shape)]
+        return [sliced(source, _spans(op, offsets, source.shape)).reshape(shape)]
 
     return kernel
 
@@ -155,7 +166,8 @@ def _for(op: Op) -> Kernel:
 
 
 def _reshape(op: Op) -> Kernel:
-    return lambda _, arrays: [arrays[0].reshape(op.output.shape)]
+    shape = op.output.shape
+    return lambda _, arrays: [arrays[0].reshape(shape)]
 
 
 _KERNELS: dict[str, Callable[[Op], Kernel]] = {

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tosaport.errors import RunError
 from tosaport.ir import Array, Op
 from tosaport.runtime.linalg.access import WHOLE
+from tosaport.tosa.numerics import extremes, require_range
+
+_FEW_ELEMENTS = 512
+"""So few are taken one by one in less time than it takes to look for runs."""
 
 _MAX_WASTE = 4
 """Taking along several axes in turn may copy this many times more elements than are asked for."""
@@ -24,11 +27,11 @@ class Extraction:
 
     def __call__(self, tensor: Array, *indices: Array) -> Any:
         for index, size, is_counter in zip(indices, tensor.shape, self._is_counter, strict=True):
-            least, greatest = (0, index.flat[-1]) if is_counter else (index.min(), index.max())
+            least, greatest = (0, index.item(-1)) if is_counter else extremes(index)
             if least < 0 or greatest >= size:
-                raise RunError(
-                    f"each index must lie in [0, {size - 1}]; found {least if least < 0 else greatest}"
-                )
+                require_range(index, 0, size - 1, "each index")
+        if math.prod([index.size for index in indices]) <= _FEW_ELEMENTS:
+            return tensor[indices]
         loops = [[loop for loop, size in enumerate(index.shape) if size > 1] for index in indices]
         walked = [loop for own in loops for loop in own]
         if not walked or len(set(walked)) < len(walked):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -53,13 +53,18 @@ class _TiledFormula:
         known = {argument: operand.data for argument, operand, _ in inputs if operand.data is not None}
         self.formula = Formula(generic.body, outputs, whole, known)
         self.tiles = Tiles(self.extents, TILE_ITERATIONS, None if tiled else ())
-        self._viewers = {at: viewer(generic.maps[at], self.extents) for at in self.formula.arguments}
-        self._constants = {
-            position: self._in_long_runs(view(data), generic.operands[position].dtype)
-            for position, view in self._viewers.items()
-            if (data := generic.operands[position].data) is not None
-        }
-        self._indices = [loop_index(self.extents, loop) for loop in self.formula.loops]
+        self._views: list[Any] = []
+        """Those of the constants and the loops' indices, with None where `_viewers` has to make one."""
+        self._viewers = []
+        operands = generic.operands
+        for slot, position in enumerate(self.formula.arguments):
+            view, operand = viewer(generic.maps[position], self.extents), operands[position]
+            if operand.data is None:
+                self._viewers.append((slot, position, view))
+                self._views.append(None)
+            else:
+                self._views.append(self._in_long_runs(view(operand.data), operand.dtype))
+        self._views += [loop_index(self.extents, loop) for loop in self.formula.loops]
 
     def _in_long_runs(self, view: Array, dtype: DType) -> Array:
         """Spreads a constant, such as one number per channel, over both innermost loops if one is short."""
@@ -71,9 +76,10 @@ class _TiledFormula:
         return np.broadcast_to(view, (*view.shape[:-2], *row)).copy() if fits else view
 
     def views(self, arrays: Sequence[Array]) -> list[Array]:
-        known = self._constants
-        operands = [known[at] if at in known else view(arrays[at]) for at, view in self._viewers.items()]
-        return [*operands, *self._indices]
+        views = self._views.copy()
+        for slot, position, view in self._viewers:
+            views[slot] = view(arrays[position])
+        return views
 
     def __call__(self, frame: Frame, arrays: Sequence[Array]) -> Iterator[tuple[Tile, list[Array]]]:
         views, captured = self.views(arrays), frame.read(self.formula.captures)
@@ -86,8 +92,11 @@ class _TiledFormula:
 
 
 def _with_constants_cast(generic: Generic) -> Generic:
-    """Casts each constant that the loops read many times, such as a multiplier per channel, only once."""
-    iterations, count = math.prod(generic.extents), len(generic.inputs)
+    """Casts each constant that the loops read many times, such as a multiplier per channel, only once.
+
+    The result is only for reading: it has all the operands as inputs, in their places, and then the casts.
+    """
+    iterations = math.prod(generic.extents)
     reused = {
         argument: (operand.data, indexing)
         for argument, operand, indexing in zip(
@@ -95,19 +104,20 @@ def _with_constants_cast(generic: Generic) -> Generic:
         )
         if operand.data is not None and operand.size < iterations
     }
-    body = Graph(generic.body.inputs[:count], [], generic.body.outputs)
-    inputs, maps = list(generic.inputs), list(generic.maps[:count])
+    if not reused:
+        return generic
+    body = Graph(list(generic.body.inputs), [], generic.body.outputs)
+    added, maps = [], list(generic.maps)
     for op in generic.body.ops:
-        is_cast = op.name in SCALAR_OPS and SCALAR_OPS[op.name].is_cast
-        if is_cast and op.inputs[0] in reused and check_for(op) is None:
+        is_cast = op.name in SCALAR_OPS and op.inputs[0] in reused and SCALAR_OPS[op.name].is_cast
+        if is_cast and check_for(op) is None:
             data, indexing = reused[op.inputs[0]]
             body.inputs.append(op.output)
-            inputs.append(constant(function_of(op)(data), op.output.dtype))
+            added.append(constant(function_of(op)(data), op.output.dtype))
             maps.append(indexing)
         else:
             body.ops.append(op)
-    body.inputs += generic.body.inputs[count:]
-    return replace(generic, inputs=inputs, maps=(*maps, *generic.maps[count:]), body=body)
+    return Generic([*generic.operands, *added], [], tuple(maps), generic.iterators, body)
 
 
 def _with_rank(array: Array, rank: int) -> Array:
@@ -119,16 +129,18 @@ def elementwise_kernel(generic: Generic) -> Kernel | None:
     rank, out_maps = len(generic.iterators), generic.maps[len(generic.inputs) :]
     if any(indexing.projected_loops is None or len(indexing.results) != rank for indexing in out_maps):
         return None
-    count, generic = len(generic.inputs), _with_constants_cast(generic)
-    added = [value.data for value in generic.inputs[count:] if value.data is not None]
+    reading = _with_constants_cast(generic)
     # One op has no temporaries to keep in the cache, and none at all gives a view.
-    steps = sum(op.name != "linalg.index" for op in generic.body.ops)
-    compute = _TiledFormula(generic, generic.body.outputs, tiled=steps > 1)
+    steps = sum(op.name != "linalg.index" for op in reading.body.ops)
+    compute = _TiledFormula(reading, generic.body.outputs, tiled=steps > 1)
+    formula, is_plain = compute.formula, len(out_maps) == 1 and out_maps[0].is_identity and rank > 0
 
     def kernel(frame: Frame, arrays: list[Array]) -> Sequence[Array]:
-        arrays = [*arrays[:count], *added, *arrays[count:]]
         if not compute.tiles.steps:
-            results = compute.formula([*compute.views(arrays), *frame.read(compute.formula.captures)])
+            views = compute.views(arrays)
+            results = formula(views + frame.read(formula.captures) if formula.captures else views)
+            if is_plain and results[0].shape == compute.extents:  # a small model's every generic
+                return results
         else:
             results = [np.empty(compute.extents, init.dtype.numpy) for init in generic.inits]
             for tile, values in compute(frame, arrays):
