@@ -38,7 +38,7 @@ MICRO_8_AND_16 = (
 )  # fmt: skip
 MICRO_8 = (
     "SVDF", "ELU", "HARD_SWISH", "LOG_SOFTMAX", "L2_NORMALIZATION", "RESIZE_BILINEAR", "LESS", "ADD_N",
-    "CUMSUM",
+    "CUMSUM", "SPACE_TO_BATCH_ND",
 )  # fmt: skip
 MICRO_FLOAT = ("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "TFLite_Detection_PostProcess")
 MICRO = [

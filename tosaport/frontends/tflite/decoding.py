@@ -21,7 +21,6 @@ from tosaport.frontends.tflite.model import (
     TfliteModel,
     item_at,
 )
-from tosaport.frontends.tflite.sparsity import Sparsity
 from tosaport.ir import Array, Quantization
 
 _NEWER = "{} that is newer than the schema which tosaport knows"
@@ -113,6 +112,8 @@ class _Reader:
         if buffer is not None:
             tensor.data = self._bytes(buffer, schema.Buffer.DATA, schema.Buffer.OFFSET, schema.Buffer.SIZE)
         if sparsity is not None:
+            from tosaport.frontends.tflite.sparsity import Sparsity
+
             tensor.sparsity = Sparsity.read(sparsity)
         if parameters is not None and "int" in tensor.type:
             _read_quantization(tensor, parameters, blockwise)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tosaport.errors import ModelError
-from tosaport.frontends.tflite.sparsity import Sparsity
 from tosaport.ir import Array, Quantization, Shape
+
+if TYPE_CHECKING:
+    from tosaport.frontends.tflite.sparsity import Sparsity
 
 _Item = TypeVar("_Item")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -51,7 +50,10 @@ class Node:
     @property
     def quantization(self) -> Quantization:
         """The scale and zero point of the first output, as the graph holds it."""
-        return per_tensor(held_quantization(self.outputs[0]), self.dtype, "the output")
+        quantization = per_tensor(held_quantization(self.outputs[0]), self.dtype, "the output")
+        if quantization.scale == 0:
+            raise ModelError("the output has the scale 0")
+        return quantization
 
     @property
     def feeds_rounding(self) -> bool:
@@ -68,11 +70,12 @@ class Node:
 
 
 def per_tensor(quantization: Quantization | None, dtype: DType, what: str) -> Quantization:
+    """A scale may be 0: TensorFlow's converter gives that to an int16 tensor of zeros."""
     if quantization is None:
         raise Refusal(f"{what} has no scale and zero point, which this operator's integer kernel needs")
     if quantization.axis is not None:
         raise Refusal(f"{what} has a scale for each channel, which only weights may have")
-    if not (0 < quantization.scale < float("inf") and dtype.min <= quantization.zero_point <= dtype.max):
+    if not (0 <= quantization.scale < float("inf") and dtype.min <= quantization.zero_point <= dtype.max):
         raise ModelError(f"{what} has the scale {quantization.scale:g}, or a zero point outside its type")
     return quantization
 
@@ -87,7 +90,6 @@ def checked_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-@dataclass(frozen=True)
 class OpImporter:
     """`function(b, op, *inputs, **options)` returns a value, or one for each output.
 
@@ -96,10 +98,8 @@ class OpImporter:
     input `x` may have. With `by_parts`, a complex `x` goes through `function` once for each part.
     """
 
-    function: Callable[..., Any]
-    types: tuple[str, ...]
-    note: str = ""
-    by_parts: bool = False
+    def __init__(self, function: Callable[..., Any], types: Sequence[str], note: str, by_parts: bool) -> None:
+        self.function, self.types, self.note, self.by_parts = function, tuple(types), note, by_parts
 
     @cached_property
     def _parameters(self) -> tuple[list[inspect.Parameter], dict[str, inspect.Parameter]]:
@@ -201,7 +201,7 @@ def tflite_op(
 
     def register(function: Function) -> Function:
         registry = CUSTOM_OPERATORS if custom else OPERATORS
-        registry.update(dict.fromkeys(names, OpImporter(function, tuple(types), note, by_parts)))
+        registry.update(dict.fromkeys(names, OpImporter(function, types, note, by_parts)))
         return function
 
     return register

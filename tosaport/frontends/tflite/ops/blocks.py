@@ -34,8 +34,11 @@ def depth_to_space(b: Builder, op: Node, x: Value, *, block_size: int) -> Value:
 
 @tflite_op("SPACE_TO_BATCH_ND", types=REAL)
 def space_to_batch_nd(b: Builder, op: Node, x: Value, block: Ints, paddings: Array) -> Value:
-    count = len(block)
-    x = b.pad(x, [(0, 0), *sides_of(paddings, count), *[(0, 0)] * (x.rank - count - 1)], stored_zero(op))
+    count, fill = len(block), stored_zero(op)
+    if op.micro and op.input(0).type == "int8" and fill and paddings.any():
+        op.note("pads with 0, not with the zero point, as TFLite Micro does in an arena that starts as zeros")
+        fill = 0
+    x = b.pad(x, [(0, 0), *sides_of(paddings, count), *[(0, 0)] * (x.rank - count - 1)], fill)
     spatial, rest = x.shape[1 : count + 1], x.shape[count + 1 :]
     if min(block) < 1 or np.any(np.mod(spatial, block)):
         raise ModelError(f"blocks of {block} do not divide the padded shape {x.shape}")
