@@ -52,7 +52,7 @@ def _library() -> Any:
         import vgfpy
     except ImportError:
         raise ModelError(
-            "VGF files need Arm's library; install it with `pip install 'tosaport[vgf]'`"
+            "VGF files need the extra tosaport[vgf]; add it with `pip install ai-ml-sdk-vgf-library`"
         ) from None
     return vgfpy
 
