@@ -107,8 +107,9 @@ def _product_of_words(b: Builder, op: Node, x: Value, weight: Value, bias: Value
     scale = kernel_scale(weighted.output_scales(op, x, weighted.weight_scales(weight)))
     if weighted.input_zero_point(x) or weighted.weight_zero_point(op, weight, int8_has_one=True):
         raise Refusal("int16 weights with a zero point")
+    bias = weighted.integer_bias(b, x, bias)
     if bias is not None:
-        factors, columns = _as_products(_data(weighted.integer_bias(b, x, bias) or bias))
+        factors, columns = _as_products(_data(bias))
         x = b.concat([x, b.const(np.tile(factors, (x.shape[0], 1)), I16)], 1)
         weight = b.concat([weight, b.const(columns, I16)], 1)
     return matmul(b, x, b.transpose(weight, (1, 0)), finish=weighted.requantizer(b, op, scale))
