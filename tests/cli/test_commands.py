@@ -9,6 +9,7 @@ import pytest
 from tests.support.cli import tosaport
 from tests.support.onnx_small import onnxruntime_outputs, parse
 from tests.support.outside import run_tool
+from tests.support.tflite_models import ModelBuilder
 from tosaport import demo, load
 from tosaport.formats.spelling import parse_numbers
 
@@ -214,6 +215,15 @@ def test_opt_runs_passes_in_order():
 )
 def test_opt_says_why_it_stops(arguments, status, message):
     assert message in tosaport("opt", "-", *arguments, input=DOUBLE_TRANSPOSE, status=status).stderr
+
+
+def test_converting_tflite_imports_no_runtime(tmp_path):
+    m = ModelBuilder()
+    (source := tmp_path / "m.tflite").write_bytes(m.build(m.op("ABS", [m.input((2,))])))
+    script = "import sys, tosaport.cli as c; c.main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
+    printed = run_tool(sys.executable, "-c", script, "convert", source, "-o", tmp_path / "m.tosa")
+    heavy = {"ai_edge_litert", "flatbuffers", "ml_dtypes", "networkx", "numpy", "onnx", "onnxruntime", "rich"}
+    assert heavy.intersection(printed.split()) == {"numpy"}
 
 
 def test_help_lists_every_command_without_importing_numpy():
