@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 from tosaport.errors import ModelError, Refusal
 from tosaport.frontends.onnx import limits
 from tosaport.frontends.onnx.binding import NotConstant
-from tosaport.frontends.onnx.elements import Item, Tensor
+from tosaport.frontends.onnx.elements import INT64, Item, Tensor
 from tosaport.frontends.onnx.nodes import GraphDef
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import I32, I64, TensorType, Value
@@ -25,6 +25,9 @@ class Iteration(NamedTuple):
     proceed: Value
     state: Sequence[Item]
     collected: Sequence[Item]
+
+
+Body: TypeAlias = Callable[[Builder, Value, Sequence[Item]], Iteration]
 
 
 def only_tensors(items: Sequence[Item]) -> list[Tensor]:
@@ -43,15 +46,19 @@ def stacked(b: Builder, items: Sequence[Item]) -> Tensor:
 
 @dataclass(frozen=True)
 class Loop:
-    """Passes `state` through `body`, which also gets the pass's number, while `proceed` and under `limit`."""
+    """Passes `state` through `body`, which also gets the pass's number, while `proceed` and under `limit`.
+
+    `steering` is the part of the body that decides whether to go on.
+    """
 
     scope: Scope
     graph: GraphDef
     limit: Value | None
     proceed: Value
     state: Sequence[Item]
-    body: Callable[[Builder, Value, Sequence[Item]], Iteration]
+    body: Body
     collects: int
+    steering: Body | None = None
 
     def convert(self) -> list[Item | Refusal]:
         """The last state, then what was collected."""
@@ -64,19 +71,36 @@ class Loop:
             return unrolled
         slices_before = conversion.sliding_slices
         try:
-            looped = self._while_loop()
+            looped = self._counted()._while_loop()
         except Refusal:
             unrolled = self._unrolled(limits.MAX_UNROLLED)
             if unrolled is None:
                 raise
             return unrolled
-        # Only unrolling can count the passes that a scan output needs, or see a Slice that is cut short.
+        # Unrolling may yet count the passes that a scan output needs, and sees a Slice that is cut short.
         own_slices = conversion.sliding_slices - slices_before
         falls_short = own_slices or any(isinstance(result, Refusal) for result in looped)
         if falls_short and (unrolled := self._unrolled(limits.MAX_UNROLLED)):
             conversion.sliding_slices -= own_slices
             return unrolled
         return looped
+
+    def _counted(self) -> Loop:
+        """The same loop with its number of passes as its limit, if scan outputs need that and it is known."""
+        steering = self.steering
+        if steering is None or not self.collects or self._buffers():
+            return self
+
+        def numbering(b: Builder, number: Value, state: Sequence[Item]) -> Iteration:
+            return steering(b, number, state)._replace(collected=[Tensor(number, INT64)])
+
+        def unconditional(b: Builder, number: Value, state: Sequence[Item]) -> Iteration:
+            return self.body(b, number, state)._replace(proceed=b.const(True))
+
+        results = replace(self, body=numbering)._unrolled(limits.MAX_UNROLLED)
+        if not results or not isinstance(numbers := results[-1], Tensor):
+            return self
+        return replace(self, limit=self.scope.b.const(numbers.shape[0], I64), body=unconditional)
 
     @property
     def _count(self) -> int | None:

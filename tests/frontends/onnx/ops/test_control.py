@@ -284,14 +284,20 @@ def test_what_a_body_only_passes_on_stays_constant():
     assert_like_onnxruntime(parse(text, constants={"shape": np.array([3, 1])}), {"n": np.array(2), "x": X})
 
 
-def test_a_long_loop_that_counts_for_itself_has_scan_outputs():
+@pytest.mark.parametrize("limit", [850, 10**9])
+def test_a_long_loop_that_counts_for_itself_stays_a_loop(limit):
     text = """g (float[3] x) => (rows) {
-        last, rows = Loop(count, go, zero) <body = b (int64 i, bool c, int64 k) => (bool d, int64 next, r) {
-            next = Add(k, one)  d = Less(next, count)  f = Cast<to=1>(k)  r = Mul(x, f)
+        last, lagging, state, rows = Loop(limit, go, zero, zero, x) <body = b (
+            int64 i, bool c, int64 k, int64 lag, float[3] s
+        ) => (bool d, int64 next, int64 k, float[3] t, r) {
+            next = Add(k, one)  d = Less(lag, count)  f = Cast<to=1>(k)  t = Neg(s)  r = Mul(t, f)
         }>
     }"""
-    constants = {"count": 900, "go": True, "zero": 0, "one": 1}
-    assert_like_onnxruntime(parse(text, constants={n: np.array(v) for n, v in constants.items()}), {"x": X})
+    constants = {"limit": limit, "count": 900, "go": True, "zero": 0, "one": 1}
+    model = parse(text, constants={name: np.array(value) for name, value in constants.items()})
+    program = assert_like_onnxruntime(model, {"x": X})
+    assert "while_loop" in op_names(program)
+    assert_judges_agree(program, {"x": X})
 
 
 def test_a_body_may_declare_its_counter_as_a_vector():

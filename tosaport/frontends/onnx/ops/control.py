@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from tosaport.errors import ModelError, Refusal
@@ -11,6 +13,7 @@ from tosaport.frontends.onnx.elements import BOOLEAN, INT64, Item, Tensor, Tenso
 from tosaport.frontends.onnx.limits import check_parts
 from tosaport.frontends.onnx.loops import Iteration, Loop, only_tensors, stacked
 from tosaport.frontends.onnx.nodes import GraphDef
+from tosaport.frontends.onnx.ordering import needed_nodes
 from tosaport.frontends.onnx.registry import Ints, onnx_op
 from tosaport.frontends.onnx.scope import Scope
 from tosaport.ir import I64, Array, Value
@@ -42,15 +45,16 @@ def loop(
         changed = dict(zip(changing, items, strict=False))
         return [changed.get(index, item) for index, item in enumerate(state)]
 
-    def one_pass(inner: Builder, number: Value, items: Sequence[Item]) -> Iteration:
+    def one_pass(graph: GraphDef, inner: Builder, number: Value, items: Sequence[Item]) -> Iteration:
         counter, going = (_as_declared(inner, body, *pair) for pair in enumerate((number, true)))
         arguments = [Tensor(counter, INT64), Tensor(going, BOOLEAN), *whole_state(items)]
-        again, *results = scope.run(body, arguments, inner)
+        again, *results = scope.run(graph, arguments, inner)
         following = [results[index] for index in changing]
         return Iteration(inner.reshape(only_tensors([again])[0].value, ()), following, results[len(state) :])
 
     initial = [state[index] for index in changing]
-    results = Loop(scope, body, limit, proceed, initial, one_pass, collects).convert()
+    whole, steering = (partial(one_pass, graph) for graph in (body, _steering(body)))
+    results = Loop(scope, body, limit, proceed, initial, whole, collects, steering).convert()
     return [*whole_state(results), *results[len(changing) :]]
 
 
@@ -62,6 +66,19 @@ def _changing_state(body: GraphDef) -> list[int]:
             originals[node.outputs[0]] = originals.get(node.inputs[0], node.inputs[0])
     pairs = zip(body.inputs[2:], body.outputs[1:], strict=False)
     return [index for index, (before, after) in enumerate(pairs) if originals.get(after, after) != before]
+
+
+def _steering(body: GraphDef) -> GraphDef:
+    """The body with only the condition and the carried values behind it. It hands the others back."""
+    updates = dict(zip(body.inputs[2:], body.outputs[1:], strict=False))
+    condition = body.outputs[0]
+    needed: set[str] = set()
+    pending = {condition}
+    while pending:
+        needed |= needed_nodes(body.nodes, pending)[1]
+        pending = {after for before, after in updates.items() if before in needed} - needed
+    carried = (after if before in needed else before for before, after in updates.items())
+    return replace(body, outputs=[condition, *carried])
 
 
 def _as_declared(b: Builder, body: GraphDef, position: int, scalar: Value) -> Value:
