@@ -252,20 +252,36 @@ def test_a_slice_from_a_run_time_start_is_right_or_reported(distance, step):
     assert_strict_tosa(program)
 
 
-def test_a_run_time_index_as_tf2onnx_slices_it():
+def tensorflow_slice(length, end_mask, step):
+    """x[:, p : p + length], as tf2onnx writes it."""
     text = """g (float[2, 7] x, int64[1] p) => (y) {
-        next = Add(p, one)  starts = Concat<axis=0>(zero, p)  bounds = Concat<axis=0>(zero, next)
-        real = Cast<to=1>(bounds)  masked = Max(real, mask)  ends = Cast<to=7>(masked)
+        next = Add(p, length)  starts = Concat<axis=0>(zero, p)  bounds = Concat<axis=0>(zero, next)
+        real = Cast<to=1>(bounds)  masked = Max(real, mask)  whole = Cast<to=7>(masked)
+        is_open = Equal(whole, far)  is_backward = Less(steps, zero)  both = And(is_open, is_backward)
+        ends = Where(both, zero, whole)
         y = Slice(x, starts, ends, axes, steps)
     }"""
-    constants = {"zero": [0], "one": [1], "mask": np.float32([1e9, 1e9]), "axes": [0, 1], "steps": [1, 10**9]}
-    model = parse(text, constants={name: np.asarray(value) for name, value in constants.items()})
-    x = np.arange(14, dtype="f4").reshape(2, 7)
-    for p in (-9, -7, -1, 0, 6):
+    integers = {"zero": [0], "length": [length], "far": [10**9], "axes": [0, 1], "steps": [1, step]}
+    constants = {name: np.array(value) for name, value in integers.items()}
+    return parse(text, constants={**constants, "mask": np.float32([1e9, end_mask])})
+
+
+@pytest.mark.parametrize(
+    ("length", "end_mask", "step", "starts"),
+    [(1, 1e9, 10**9, (-9, -7, -1, 0, 6)), (3, -1e9, 1, (-7, -4, 0, 4))],
+)
+def test_a_run_time_index_or_window_from_tf2onnx(length, end_mask, step, starts):
+    model, x = tensorflow_slice(length, end_mask, step), np.arange(14, dtype="f4").reshape(2, 7)
+    for p in starts:
         program = assert_like_onnxruntime(model, {"x": x, "p": np.array([p])})
     assert_strict_tosa(program)
     with pytest.raises(tosaport.RunError):
-        program.run({"x": x, "p": [7]})
+        program.run({"x": x, "p": [starts[-1] + 1]})
+
+
+@pytest.mark.parametrize("end_mask", [1e9, 5])
+def test_a_mask_that_changes_the_length_is_not_seen_through(end_mask):
+    assert "--const p=VALUE" in str(refusal_of(tensorflow_slice(3, end_mask, 1)))
 
 
 @pytest.mark.parametrize("delta", [[], [Const(np.int32(3))]])

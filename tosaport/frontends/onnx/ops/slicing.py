@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from tosaport.errors import ModelError
 from tosaport.frontends.onnx.axes import axis_index, axis_indices
 from tosaport.frontends.onnx.binding import not_constant
-from tosaport.frontends.onnx.cancelling import elements, known_difference, known_integer
+from tosaport.frontends.onnx.cancelling import known_difference, known_integer
 from tosaport.frontends.onnx.nodes import Node
 from tosaport.frontends.onnx.registry import Ints, Stored, onnx_op
 from tosaport.frontends.onnx.scope import Scope
+from tosaport.frontends.onnx.slice_bounds import slice_bounds
 from tosaport.ir import I32, I64, Value
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.recipes import slicing
@@ -35,7 +36,7 @@ def slice_tensor(
     if starts.data is not None and ends.data is not None:
         return _slice(b, data, starts.data.ravel().tolist(), ends.data.ravel().tolist(), axes, steps)
     sliced = axis_indices(range(starts.size) if axes is None else axes, data.rank)
-    bounds = elements(b, starts), elements(b, ends)
+    bounds = [slice_bounds(scope, name, data.shape) for name in node.inputs[1:3]]
     for axis, start, end, step in zip(sliced, *bounds, steps or [1] * len(sliced), strict=True):
         first, last = known_integer(start), known_integer(end)
         if first is not None and last is not None:
