@@ -6,7 +6,7 @@ import pytest
 import tosaport
 from tests.support.linalg_judges import assert_same, from_text, mlir_opt, to_text
 from tosaport.errors import RunError
-from tosaport.ir import F32, I8, I32, Module, Quantization, SourceNode, SourceTensor
+from tosaport.ir import F32, I8, I16, I32, I48, Module, Quantization, SourceNode, SourceTensor
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.runtime.linalg import LinalgExecutor
 from tosaport.runtime.tosa import TosaExecutor
@@ -28,6 +28,45 @@ def scatter_in_two_batches(b, x):
     return b.op("scatter", b.full((2, 2, 1), 0, I8), b.reshape(x, (2, 1)), b.full((2, 1, 1), 1, I8))
 
 
+def quantized(value):
+    value.origins = (SourceTensor("sum", value.shape, "int32", Quantization.of(0.5)),)
+    return value
+
+
+def repeated(b, x, shape):
+    return b.tile(b.reshape(x, (1,) * len(shape)), shape)
+
+
+def convolution(name, weights, bias, dtype=I32):
+    """Of an image that has x everywhere, with one result."""
+
+    def build(b, x):
+        image = repeated(b, x, (1, 1, 1, weights.size))
+        operands = b.const(weights.reshape(1, 1, 1, -1), I8), b.const([bias], dtype)
+        window = {"out_pad": (0,) * 4} if "transpose" in name else {"pad": (0,) * 4, "dilation": (1, 1)}
+        zero_points = b.const([0], x.dtype), b.const([0], I8)
+        return b.op(name, image, *operands, *zero_points, stride=(1, 1), acc_type=dtype, **window)
+
+    return build
+
+
+def sum_of_squares(b, x):
+    row, column = (repeated(b, x, shape) for shape in ((1, 1, 1 << 17), (1, 1 << 17, 1)))
+    return b.op("matmul", row, column, *[b.const([0], I8)] * 2)
+
+
+def mean(b, x):
+    window = {"kernel": (512, 256), "stride": (1, 1), "pad": (0,) * 4, "acc_type": I32}
+    return b.op("avg_pool2d", repeated(b, x, (1, 512, 256, 1)), *[b.const([0], I16)] * 2, **window)
+
+
+def quantized_sum(b, x):
+    b.origin = b.origin or SourceNode("layer")
+    return quantized(b.op("reduce_sum", b.cast(repeated(b, x, (1 << 17,)), I32), axis=0))
+
+
+DEEP = np.full(1 << 18, -128)
+
 # How to build the op, the input's type, the last input that is defined, and the first that is not.
 EDGES = {
     "add": (binary("add", 1), I32, [GREATEST - 1], [GREATEST]),
@@ -36,6 +75,13 @@ EDGES = {
     "abs": (lambda b, x: b.op("abs", x), I32, [-GREATEST], [LEAST]),
     "negate": (lambda b, x: b.op("negate", x, *[b.const([0], I32)] * 2), I32, [-GREATEST], [LEAST]),
     "sum": (lambda b, x: b.op("reduce_sum", x, axis=0), I32, [GREATEST, 0], [GREATEST, 1]),
+    "quantized sum": (quantized_sum, I16, [16383], [16384]),
+    "bias": (convolution("conv2d", np.array([2]), GREATEST - 9), I8, [4], [5]),
+    "48-bit bias": (convolution("conv2d", np.array([2]), I48.max - 9, I48), I16, [4], [5]),
+    "deep convolution": (convolution("conv2d", DEEP, 0), I8, [-63], [-64]),
+    "deep transposed convolution": (convolution("transpose_conv2d", DEEP, -1), I8, [63], [64]),
+    "deep product": (sum_of_squares, I8, [127], [-128]),
+    "large pool": (mean, I16, [16383], [16384]),
     "rounded product": (lambda b, x: b.op("mul", x, x, b.const([1], I8)), I32, [65535], [65536]),
     "int64 product": (lambda b, x: int64(b.mul(x, x)), I32, [46340], [46341]),
     "int64 shift": (lambda b, x: int64(binary("logical_left_shift", 30)(b, x)), I32, [-2, 1], [-2, 2]),
@@ -80,12 +126,12 @@ def test_a_plain_product_wraps_as_tosa_defines():
     assert executor.run([np.int32([65537])])[0].tolist() == [131073]
 
 
-def test_a_quantized_layer_pays_for_no_checks():
-    b = Builder(origin=SourceNode("layer"))
-    x = b.cast(b.input((4,), I8), I32)
-    result = b.cast(b.add(x, x), I8)
-    result.origins = (SourceTensor("sum", (4,), "int8", Quantization.of(0.5)),)
-    assert "nsw" not in to_text(lower_to_linalg(Module.of(b.finish(result))))
+def test_what_types_or_weights_prove_to_fit_pays_for_no_checks():
+    b = Builder()
+    x = b.input((1,), I8)
+    one_weight = convolution("conv2d", np.eye(1, DEEP.size), 5)(b, x)
+    results = b.add(one_weight, one_weight), b.op("reduce_sum", b.cast(repeated(b, x, (99,)), I32), axis=0)
+    assert "nsw" not in to_text(lower_to_linalg(Module.of(b.finish(*results))))
 
 
 def run_body(body, numbers, init="%x"):

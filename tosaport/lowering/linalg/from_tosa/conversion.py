@@ -11,6 +11,7 @@ from tosaport.ir import BOOL, F32, I32, I64, DType, Value
 from tosaport.lowering.linalg.body import Term
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers, signless
 from tosaport.lowering.linalg.from_tosa.fixed_point import apply_scale
+from tosaport.lowering.linalg.from_tosa.magnitudes import largest_scale
 
 
 def wide_type(dtype: DType) -> DType:
@@ -60,11 +61,8 @@ def cast(b: Lowering, input: Value) -> Value:
 
 def _scales_within_i32(input: DType, multiplier: Term, shift: Term) -> bool:
     """Whatever the input and the zero points. Where that is in doubt, the result is clamped in i64."""
-    if multiplier.known is None or shift.known is None:
-        return False
     magnitude = -input.min if input.bits >= 32 else 1 << input.bits
-    scale = np.ldexp(multiplier.known.astype(np.float64), -shift.known.astype(np.int32)).max()
-    return bool(magnitude * scale + (1 << 17) <= I32.max)
+    return magnitude * largest_scale(multiplier.known, shift.known) + (1 << 17) <= I32.max
 
 
 @lowers("rescale", unsigned=True)

@@ -7,16 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from tosaport.ir import I4, I8, I32, DType, Shape, Value, constant
+from tosaport.ir import I4, I8, I32, I64, DType, Shape, Value, constant
 from tosaport.lowering.linalg.body import Body, Term
 from tosaport.lowering.linalg.from_tosa.conversion import wide_type, widened
 from tosaport.lowering.linalg.from_tosa.driver import Lowering, lowers
+from tosaport.lowering.linalg.from_tosa.magnitudes import sum_of_products
 from tosaport.lowering.linalg.named import NAMED_OPS
 from tosaport.lowering.linalg.scalars import scalar
 
 
 def _is_zero(tensor: Value) -> bool:
     return tensor.data is not None and not tensor.data.any()
+
+
+def _accumulator(b: Lowering, acc_type: DType, *inputs: Value) -> DType:
+    """i64 where the products alone may overflow, so that their sum can be checked."""
+    if b.may_overflow and sum_of_products(b.source.name, inputs, enough=acc_type.max) > acc_type.max:
+        return I64
+    return acc_type
 
 
 def _product(
@@ -41,6 +49,10 @@ def _product(
 
 def _with_bias(b: Lowering, total: Value, bias: Value) -> Value:
     dtype = b.result.dtype
+    if b.may_overflow:
+        return b.map(
+            lambda total, bias: (total.to(I64) + bias.to(I64)).narrowed(dtype, wraps=False), total, bias
+        )
     if _is_zero(bias):
         return b.cast(total, dtype)
 
@@ -66,7 +78,7 @@ def conv(
     acc_type: DType,
     **_: Any,
 ) -> Value:
-    shape = b.result.shape
+    shape, acc_type = b.result.shape, _accumulator(b, acc_type, input, weight, input_zp, weight_zp)
     if b.source.name == "conv2d":
         name = "linalg.conv_2d_nhwc_fhwc"
     elif b.source.name == "conv3d":
@@ -84,7 +96,10 @@ def conv(
 @lowers("matmul")
 def matmul(b: Lowering, left: Value, right: Value, left_zp: Value, right_zp: Value) -> Value:
     shape, dtype = b.result.shape, b.result.dtype
-    total = _product(b, "linalg.batch_matmul", left, right, (left_zp, right_zp), shape, wide_type(dtype))
+    acc_type = _accumulator(b, wide_type(dtype), left, right, left_zp, right_zp)
+    total = _product(b, "linalg.batch_matmul", left, right, (left_zp, right_zp), shape, acc_type)
+    if b.may_overflow:
+        return b.map(lambda total: total.narrowed(dtype, wraps=False), total)
     return b.cast(total, dtype)
 
 
@@ -152,6 +167,7 @@ def transpose_conv(
     **_: Any,
 ) -> Value:
     """At most four convolutions, whose channels interleave into the output: no zeros are multiplied."""
+    acc_type = _accumulator(b, acc_type, input, weight, input_zp, weight_zp)
     batch, channels = input.shape[0], weight.shape[0]
     row_runs, column_runs = map(_Phases.of, weight.shape[1:3], stride)
     height, width = input.shape[1] + row_runs[0].taps - 1, input.shape[2] + column_runs[0].taps - 1

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tosaport.errors import ModelError, Problem, Refusal, UnsupportedError
-from tosaport.ir import DTYPES, I32, DType, Graph, Module, Op, TensorType, Value, Variable, constant
+from tosaport.ir import DTYPES, I32, I48, DType, Graph, Module, Op, TensorType, Value, Variable, constant
 from tosaport.ir.rewrite import inherit
 from tosaport.lowering.linalg.emitter import LinalgEmitter
+from tosaport.lowering.linalg.from_tosa.magnitudes import Magnitudes
 from tosaport.lowering.linalg.fusion import fuse_elementwise
 from tosaport.lowering.linalg.shapes import require_static
 from tosaport.tosa import OPS
@@ -44,29 +45,24 @@ def signless_type(type: TensorType) -> TensorType:
     return type.with_dtype(signless(type.dtype))
 
 
-def _is_quantized(value: Value) -> bool:
-    return any(origin.quantization for origin in value.origins)
-
-
 class Lowering(LinalgEmitter):
     """Lowers one graph. While a rule runs, `source` is its op and `result` the type that it must give."""
 
     source: Op
     result: TensorType
+    _bound: float
 
     def __init__(self, graph: Graph, module: Module) -> None:
         super().__init__(graph)
         self.module = module
         self.problems: list[Problem] = []
         self._lowered: dict[Value, Value] = {}
-        self._quantized_nodes = {
-            op.origin for op in module.graph.walk() if op.origin and any(map(_is_quantized, op.outputs))
-        }
+        self._magnitudes = Magnitudes()
 
     @property
-    def may_wrap(self) -> bool:
-        """Whether overflow that TOSA forbids goes unchecked: a quantized layer is built not to have any."""
-        return self.origin in self._quantized_nodes
+    def may_overflow(self) -> bool:
+        """Whether an i32 or i48 result needs a check: neither types nor constants prove that it fits."""
+        return self.result.dtype in (I32, I48) and self._bound > self.result.dtype.max
 
     @property
     def stands_for_int64(self) -> bool:
@@ -115,8 +111,12 @@ class Lowering(LinalgEmitter):
             self.result = OPS[op.name].result_type(types, op.attrs, signless(op.outputs[0].dtype))
             if self.result.size == 0:
                 return [constant(np.zeros(self.result.shape), self.result.dtype) for _ in op.outputs]
+        self._bound = self._magnitudes.of_result(op, inputs)
         results = RULES[op.name](self, *inputs, **op.attrs)
-        return [results] if isinstance(results, Value) else results
+        if not isinstance(results, Value):
+            return results
+        self._magnitudes.note(results, self._bound)
+        return [results]
 
 
 def lower_to_linalg(module: Module) -> Module:

@@ -107,7 +107,7 @@ def add_or_subtract(b: Lowering, left: Value, right: Value) -> Value:
     def formula(x: Term, y: Term) -> Term:
         if x.dtype.is_float:
             return x.op(f"arith.{b.source.name}f", y)
-        return x.op(f"arith.{b.source.name}i", y, wraps=b.may_wrap or x.dtype is not I32)
+        return x.op(f"arith.{b.source.name}i", y, wraps=not b.may_overflow)
 
     return _compute(b, formula, left, right)
 
@@ -115,7 +115,7 @@ def add_or_subtract(b: Lowering, left: Value, right: Value) -> Value:
 @lowers("abs")
 def absolute(b: Lowering, input: Value) -> Value:
     def formula(x: Term) -> Term:
-        if x.dtype is I32 and not b.may_wrap:
+        if b.may_overflow:
             return x.op("arith.maxsi", x.like(0).op("arith.subi", x, wraps=False))
         return x.op("math.absf" if x.dtype.is_float else "math.absi")
 
@@ -128,7 +128,7 @@ def negate(b: Lowering, *inputs: Value) -> Value:
         if x.dtype.is_float:
             return x.op("arith.negf")
         if x.dtype.bits >= 32:
-            return x.like(0).op("arith.subi", x, wraps=b.may_wrap)
+            return x.like(0).op("arith.subi", x, wraps=not b.may_overflow)
         return (input_zp.to(I32) + output_zp.to(I32) - x.to(I32)).clamp(x.dtype.min, x.dtype.max)
 
     return _compute(b, formula, *inputs)
@@ -143,7 +143,7 @@ def mul(b: Lowering, *inputs: Value) -> Value:
             return x.op("arith.muli", y, wraps=not b.stands_for_int64)
         # A shift that is known only at run time may be 0, where the product wraps.
         product = rounded_shift(x.to(I64) * y.to(I64), shift.to(I64))
-        return product.narrowed(I32, wraps=b.may_wrap or shift.known is None)
+        return product.narrowed(I32, wraps=not b.may_overflow or shift.known is None)
 
     return _compute(b, formula, *inputs)
 

@@ -55,7 +55,7 @@ _REDUCTIONS = {
 
 @lowers(*_REDUCTIONS, "reduce_max", "reduce_min")
 def reduce(b: Lowering, input: Value, *, axis: int, nan_mode: str = "") -> Value:
-    if b.source.name == "reduce_sum" and input.dtype is I32 and not b.may_wrap:
+    if b.source.name == "reduce_sum" and b.may_overflow:
         total = _reduce(b, input, axis, I64, *_REDUCTIONS["reduce_sum"])
         return b.map(lambda x: x.narrowed(I32, wraps=False), b.reshape(total, b.result.shape))
     if b.source.name in _REDUCTIONS:
@@ -125,12 +125,15 @@ def avg_pool(
 ) -> Value:
     padded = b.pad(input, (0, 0, *pad, 0, 0), b.only_element(input_zp))
     body, dtype = Body(b.result.shape), b.result.dtype
-    total = body.read(_pool(b, "sum", padded, b.fill(b.result.shape, 0, acc_type), kernel, stride))
+    may_overflow = dtype.is_integer and math.prod(kernel) << dtype.bits > I32.max
+    init = b.fill(b.result.shape, 0, I64 if may_overflow else acc_type)
+    total = body.read(_pool(b, "sum", padded, init, kernel, stride))
     rows, columns = map(_taps_inside, input.shape[1:3], b.result.shape[1:3], kernel, stride, pad[::2])
     if dtype.is_float:
         counts = body.constant(rows[:, None, None], F32) * body.constant(columns[:, None], F32)
         return b.generic((widened(total) / counts).to(dtype))
     scale = reciprocal_scale(np.outer(rows, columns)[..., None])
     multiplier, shift = (body.constant(part, I32) for part in scale)
-    mean = apply_scale(total - body.read(input_zp).to(I32) * math.prod(kernel), multiplier, shift).to(I32)
+    total -= body.read(input_zp).to(total.dtype) * math.prod(kernel)
+    mean = apply_scale(total.narrowed(I32, wraps=not may_overflow), multiplier, shift).to(I32)
     return b.generic((mean + body.read(output_zp).to(I32)).clamp(dtype.min, dtype.max).to(dtype))
