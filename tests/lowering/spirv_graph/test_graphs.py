@@ -9,7 +9,7 @@ from tests.support.scenario_runner import run_scenario, validate_spirv
 from tosaport.errors import ModelError, UnsupportedError
 from tosaport.formats.vgf import write_vgf
 from tosaport.ir import BOOL, F32, I8, I32, U8, UNKNOWN, Module, SourceNode, SourceTensor, Variable
-from tosaport.lowering.spirv.binary import Instruction, read_module
+from tosaport.lowering.spirv.binary import read_module
 from tosaport.lowering.spirv.opcodes import Decoration, Opcode
 from tosaport.lowering.spirv_graph import decode_graph, encode_graph
 from tosaport.lowering.spirv_graph.instruction_set import INSTRUCTIONS
@@ -77,13 +77,22 @@ def test_origins_survive_in_any_amount():
     assert (op.origin, op.output.origins) == (b.origin, y.origins + alias.origins)
 
 
+def test_a_concat_stays_within_the_limit_on_arguments():
+    b = Builder()
+    x = b.input((1,), F32)
+    graph = encode_graph(Module.of(b.finish(b.op("concat", *[b.add(x, n + 1) for n in range(256)], axis=0))))
+    decoded = decode_graph(graph)
+    assert [len(op.inputs) for op in decoded.graph.ops if op.name == "concat"] == [254, 3]
+    np.testing.assert_array_equal(TosaExecutor(decoded).run([np.float32([-1])])[0], np.arange(256))
+
+
 def rewritten(graph, opcode, change):
     """`graph`, with `change` applied to the operands of each instruction that has `opcode`."""
-    module = read_module(graph.binary)
-    changed = [
-        Instruction(own, change(words) if own == opcode else words) for own, words in module.instructions
-    ]
-    return dataclasses.replace(graph, binary=module._replace(instructions=changed).to_bytes())
+    binary = graph.binary[:20]
+    for own, words in read_module(graph.binary).instructions:
+        operands = change(words) if own == opcode else words
+        binary += np.uint32([len(operands) + 1 << 16 | own, *operands]).tobytes()
+    return dataclasses.replace(graph, binary=binary)
 
 
 def sum_graph():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tosaport.errors import Problem, UnsupportedError
@@ -25,6 +25,9 @@ from tosaport.tosa import OPS, Attr, AttrKind
 ENTRY_POINT = "main"
 
 _LOGICAL_ADDRESSING, _VULKAN_MEMORY_MODEL = 0, 3
+_MAX_PIECES = 254
+"""Of a CONCAT. With its axis, they make the 255 arguments that SPIR-V promises an instruction."""
+
 _NUMBERS = {name: number for number, name in enumerate(INSTRUCTIONS)}
 _UNSIGNED = {I8: U8, I16: U16}
 _USE_KERNELS = "convert with --to spirv, whose kernels have this"
@@ -151,10 +154,23 @@ class _Encoder:
         for op in graph.ops:
             if op.name == "identity":  # which has no instruction
                 self._define(op.output, self._use(op.inputs[0]))
+            elif op.name == "concat":
+                self._concat(op)
             else:
                 self._instruction(op)
         for index, output in enumerate([self._output(value) for value in graph.outputs]):
             self._builder.add(Section.CODE, Opcode.GraphSetOutputARM, output, self._declare.integer(index))
+
+    def _concat(self, op: Op) -> None:
+        pieces = op.inputs
+        while len(pieces) > _MAX_PIECES:
+            first, pieces = pieces[:_MAX_PIECES], pieces[_MAX_PIECES:]
+            joined = Value(
+                OPS["concat"].result_type([piece.type for piece in first], op.attrs, op.output.dtype)
+            )
+            self._instruction(Op("concat", first, [joined], op.attrs, origin=op.origin))
+            pieces = [joined, *pieces]
+        self._instruction(op, pieces)
 
     def _output(self, value: Value) -> int:
         """A driver computes each result straight into its output, so any other output needs a copy."""
@@ -185,10 +201,11 @@ class _Encoder:
             origins = [*known.get("origins", ()), *annotation.get("origins", ())]
             self._metadata.annotations[id] = annotation | known | {"origins": origins}
 
-    def _instruction(self, op: Op) -> None:
+    def _instruction(self, op: Op, inputs: Sequence[Value] = ()) -> None:
+        """`inputs`, if any, stand in for the op's own."""
         definition = OPS[op.name]
         attrs = op.attrs | {"shape": held_type(op.output.type).shape} if op.name == "reshape" else op.attrs
-        operands = [self._use(value) for value in op.inputs]
+        operands = [self._use(value) for value in inputs or op.inputs]
         for position, (name, operand) in enumerate(definition.operands.items()):
             if operand.is_shape:
                 operands.insert(position, self._declare.integers(attrs[name]))
