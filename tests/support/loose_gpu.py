@@ -72,6 +72,15 @@ def _division(function):
     return strict
 
 
+def _conversion(function, low, high):
+    def strict(x):
+        whole = np.trunc(x.astype(np.float64))
+        assert ((whole >= low) & (whole <= high)).all(), "the conversion is undefined"
+        return function(x)
+
+    return strict
+
+
 def _changed(table, changes):
     return {key: table[key]._replace(function=change(table[key].function)) for key, change in changes.items()}
 
@@ -85,6 +94,8 @@ def _loose_instructions(toward_zero):
             (Opcode.ShiftLeftLogical, Opcode.ShiftRightLogical, Opcode.ShiftRightArithmetic), _shift
         ),
         **dict.fromkeys((Opcode.SDiv, Opcode.UDiv, Opcode.UMod), _division),
+        Opcode.ConvertFToS: lambda f: _conversion(f, -(1 << 31), (1 << 31) - 1),
+        Opcode.ConvertFToU: lambda f: _conversion(f, 0, (1 << 32) - 1),
         Opcode.FDiv: lambda _: _divide,
         Opcode.IsNan: lambda _: lambda x: x > np.inf,
     }

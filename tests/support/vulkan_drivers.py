@@ -5,7 +5,6 @@ import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -57,20 +56,17 @@ def _run_calls(executor, calls):
     return [executor.reset() if inputs is None else executor.run(inputs) for inputs in calls]
 
 
-def _run_on_vulkan(kernels, calls, as_saved):
-    """`as_saved` leaves out the float modes that our runner adds, as a user's own host would."""
+def _run_on_vulkan(kernels, calls):
     from tosaport.runtime.vulkan import VulkanExecutor
 
-    unchanged = mock.patch("tosaport.runtime.vulkan.with_float_controls", lambda binary, _: binary)
-    with unchanged if as_saved else nullcontext():
-        return _run_calls(VulkanExecutor(kernels), calls)
+    return _run_calls(VulkanExecutor(kernels), calls)
 
 
 def run_kernels(runner, kernels, *calls):
     """The outputs of each call, all on one executor. None in place of a call's inputs resets the state."""
     if runner in IN_NUMPY:
         return _run_calls(IN_NUMPY[runner](kernels), calls)
-    return with_driver(runner, _run_on_vulkan, kernels, calls, runner == "conda-forge")
+    return with_driver(runner, _run_on_vulkan, kernels, calls)
 
 
 def assert_valid(*programs):

@@ -7,6 +7,7 @@ from tests.support.kernels import assert_gives, assert_like_tosa, kernels_of
 from tests.support.linalg_judges import from_text
 from tests.support.tosa_graphs import module_of
 from tests.support.vulkan_drivers import RUNNERS, run_kernels
+from tosaport.errors import RunError
 from tosaport.ir import BOOL, F32, I8, I32, TensorType, Variable, constant
 from tosaport.lowering.spirv.plan import Branch, Loop, walk
 
@@ -74,6 +75,25 @@ def test_state_lasts_until_a_reset(runner):
     ones = [np.ones(3, np.float32)]
     first, second, _, third = run_kernels(runner, kernels_of(module), ones, ones, None, ones)
     np.testing.assert_array_equal([first, second, third], [[[1, 2, 3]], [[2, 3, 4]], [[1, 2, 3]]])
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_a_variable_has_no_value_until_it_is_written(runner):
+    type = TensorType((3,), F32)
+
+    def build(b):
+        condition, x = b.input((1,), BOOL), b.input((3,), F32)
+        b.cond_if(condition, lambda b: [b.variable_write("kept", x), x][1:], lambda _: [x])
+        return b.variable_read("kept", type)
+
+    module = module_of(build)
+    module.variables["kept"] = Variable(type)
+    kernels = kernels_of(module)
+    write, read = [np.array([True]), np.float32([1, 2, 3])], [np.array([False]), np.zeros(3, np.float32)]
+    np.testing.assert_array_equal(run_kernels(runner, kernels, write, read), [[[1, 2, 3]]] * 2)
+    for calls in ([read], [write, None, read]):
+        with pytest.raises(RunError, match='variable "kept" is read before it has a value'):
+            run_kernels(runner, kernels, *calls)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 8])

@@ -69,6 +69,15 @@ def test_a_fault_inside_a_reduction_is_reported():
     assert_fails(kernels, [x], "a float is NaN")
 
 
+def test_a_rescale_saturates_where_its_input_is_too_large_for_its_shift():
+    def build(b):
+        scale = b.const([1 << 30], I32), b.const([20], I8)
+        return b.op("rescale", b.input((3,), I32), *scale, *[b.const([0], I32)] * 2, dtype=I32)
+
+    x, expected = np.int32([3, 1 << 21, -(1 << 22)]), np.int32([3 << 10, I32.max, I32.min])
+    assert_gives(kernels_of(module_of(build)), [x], [expected])
+
+
 def test_what_cannot_fail_has_no_alarm():
     def build(b):
         shifted = b.op("arithmetic_right_shift", b.input((4,), I32), constant([0, 1, 7, 31], I32))

@@ -16,7 +16,7 @@ from tosaport.formats.kernel_folder import read_kernel_folder
 from tosaport.ir import F32, I8, I32, U8, Module, SourceTensor, constant
 from tosaport.lowering.linalg import lower_to_linalg
 from tosaport.lowering.linalg.named import NAMED_OPS
-from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, PRESERVE_NAN
+from tosaport.lowering.spirv.features import FLOAT_MODES, INTEGER_DOT_PRODUCT
 from tosaport.lowering.spirv.plan import Mark
 from tosaport.runtime.linalg import LinalgExecutor
 from tosaport.runtime.spirv import SpirvExecutor
@@ -120,10 +120,13 @@ def test_compiling_copies_no_weights():
     assert_like_tosa(product)
 
 
-def test_nan_is_preserved_on_request():
+def test_float_kernels_ask_for_ieee_arithmetic_and_integer_ones_for_nothing():
     x = np.float32([np.nan, -np.inf, -0.0, 3])
-    kernels = assert_like_tosa(lambda b: b.clamp(b.input((4,), F32), 0, 2), x, flags={PRESERVE_NAN})
+    kernels = assert_like_tosa(lambda b: b.clamp(b.input((4,), F32), 0, 2), x)
     assert "SignedZeroInfNanPreserve 32" in disassemble(kernels)
+    assert "RoundingModeRTE 32" in disassemble(kernels)
+    assert set(kernels.features) == set(FLOAT_MODES)
+    assert not assert_like_tosa(lambda b: b.add(b.input((4,), I32), 1)).features
 
 
 def test_zero_weights_keep_a_nan():

@@ -163,7 +163,11 @@ def test_features_are_read_by_their_vulkan_names():
         "maxPerStageDescriptorStorageBuffers=8",
         "subgroupSize=32",
     ]
-    assert Features.parse(given) == Features({"shaderIntegerDotProduct"}, max_bindings=8, subgroup_size=32)
+    flags = {"shaderIntegerDotProduct", "shaderSignedZeroInfNanPreserveFloat32"}
+    found = Features.parse([*given, "shaderRoundingModeRTEFloat32=false"])
+    assert found == Features(flags, max_bindings=8, subgroup_size=32)
+    with pytest.raises(ModelError, match='shaderInt8 is true or false; found "no"'):
+        Features.parse(["shaderInt8=no"])
 
 
 @pytest.mark.parametrize(

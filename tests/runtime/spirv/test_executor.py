@@ -81,7 +81,7 @@ OpBranch %header
 def assemble(tmp_path):
     """A program that replaces each %x of 24 integers by the %y of `code`."""
 
-    def program(code):
+    def program(code, shader=SHADER):
         binary = tmp_path / "k.spv"
         run_tool(
             judge("conda", "bin/spirv-as"),
@@ -90,7 +90,7 @@ def assemble(tmp_path):
             "-o",
             binary,
             "-",
-            input=SHADER.format(code),
+            input=shader.format(code),
         )
         tensor = Tensor(0, TensorType((24,), I32))
         steps = (Segment((Dispatch("k", (tensor.span,), (3, 1, 1), "a test"),)),)
@@ -113,6 +113,7 @@ def test_lanes_leave_a_loop_at_different_times(assemble):
         "%y = OpBitFieldUExtract %int %x %lane %eight",
         "%y = OpExtInst %int %glsl UMin %x %id",
         "%y = OpExtInst %int %glsl FindUMsb %x",
+        "%y = OpBitFieldSExtract %int %x %eight %zero",
         "%y = OpSDiv %int %x %eight",
         "%less = OpULessThanEqual %bool %x %id\n%y = OpSelect %int %less %x %one",
     ],
@@ -122,6 +123,20 @@ def test_instructions_choose_their_own_signedness_as_drivers_do(assemble, code):
     results = results_everywhere(assemble(code), [x])
     np.testing.assert_array_equal(results["numpy"], results["debian"])
     np.testing.assert_array_equal(results["numpy"], results["conda-forge"])
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("ArrayStride 4", "ArrayStride 8"),
+        ("Offset 0", "Offset 16"),
+        ("DescriptorSet 0", "DescriptorSet 1"),
+        ("LocalSize 8 1 1", "LocalSize 8 1 1\nOpExecutionMode %main RoundingModeRTZ 32"),
+    ],
+)
+def test_a_layout_or_mode_that_numpy_would_not_follow_is_refused(assemble, usual, other):
+    with pytest.raises(ModelError, match="unsupported"):
+        SpirvExecutor(assemble("%y = OpIAdd %int %x %one", SHADER.replace(usual, other)))
 
 
 def test_an_endless_loop_is_reported(assemble):

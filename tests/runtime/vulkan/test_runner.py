@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,8 +11,6 @@ from tests.support.kernels import kernels_of
 from tests.support.tosa_graphs import module_of
 from tests.support.vulkan_drivers import (
     DRIVERS,
-    assert_valid,
-    disassemble,
     driver_file,
     run_kernels,
     run_with_and_without_override,
@@ -21,7 +18,9 @@ from tests.support.vulkan_drivers import (
 )
 from tosaport import ModelError
 from tosaport.ir import F32, I32, SourceTensor, TensorType, Variable
-from tosaport.lowering.spirv.features import PRESERVE_NAN
+from tosaport.lowering.linalg import lower_to_linalg
+from tosaport.lowering.spirv import compile_kernels
+from tosaport.lowering.spirv.features import FLOAT_MODES
 from tosaport.program import SpirvProgram
 
 X = np.arange(4, dtype=np.int32)
@@ -87,22 +86,21 @@ def test_a_probe_reads_and_overrides_between_dispatches(kernels, driver):
     assert (overridden.tolist(), plain.tolist()) == ([11, 21, 31, 41], [2, 3, 4, 5])
 
 
-def shaders_handed_to_the_driver(kernels):
-    from tosaport.runtime.vulkan import VulkanExecutor, vk
+def run_on_a_device_that_lacks(feature, kernels):
+    from tosaport.runtime.vulkan import VulkanExecutor, open_device
 
-    with mock.patch.object(vk, "VkShaderModuleCreateInfo", wraps=vk.VkShaderModuleCreateInfo) as request:
-        VulkanExecutor(kernels)
-    return {str(number): call.kwargs["pCode"] for number, call in enumerate(request.call_args_list)}
+    device = open_device()
+    with mock.patch.object(device, "features", [name for name in device.features if name != feature]):
+        return VulkanExecutor(kernels).run([np.float32(X)])[0].tolist()
 
 
-@pytest.mark.parametrize("flags", [set(), {PRESERVE_NAN}], ids=len)
-def test_a_device_that_can_keep_nan_and_round_to_nearest_is_told_to(flags):
-    kernels = kernels_of(module_of(lambda b: b.add(b.input((4,), F32), 1)), flags=flags)
-    assert set(kernels.features) == flags
-    handed = replace(kernels, kernels=with_driver("conda-forge", shaders_handed_to_the_driver, kernels))
-    assert_valid(handed)
-    modes = re.findall(r"OpExecutionMode \S+ (\w+) 32\n", disassemble(handed))
-    assert sorted(modes) == ["RoundingModeRTE", "SignedZeroInfNanPreserve"]
+@pytest.mark.parametrize("mode", FLOAT_MODES)
+def test_a_device_without_a_float_mode_is_refused_with_options_that_work(mode):
+    module = lower_to_linalg(module_of(lambda b: b.add(b.input((4,), F32), 1)))
+    with pytest.raises(ModelError, match=f"need {mode}, .*{mode}=false") as refusal:
+        with_driver("debian", run_on_a_device_that_lacks, mode, compile_kernels(module))
+    kernels = compile_kernels(module, [str(refusal.value).split()[-1]])
+    assert with_driver("debian", run_on_a_device_that_lacks, mode, kernels) == [1, 2, 3, 4]
 
 
 def interrupt_the_second_of_three_calls(kernels):
@@ -174,7 +172,7 @@ LOCAL, MAPPABLE, CACHED, PROTECTED, AMD_COHERENT = 1, 6, 8, 32, 192
     ],
 )
 def test_memory_types(flags, for_host, for_device):
-    from tosaport.runtime.vulkan.device import rank_memory_types
+    from tosaport.runtime.vulkan.memory import rank_memory_types
 
     assert rank_memory_types(flags, -1, for_host=True) == for_host
     assert rank_memory_types(flags, -1, for_host=False) == for_device

@@ -22,10 +22,10 @@ from tosaport.runtime.tosa import TosaExecutor
 
 def as_discrete_gpu():
     """The host cannot map the device's own memory, and copies to it in small parts."""
-    from tosaport.runtime.vulkan.device import Device
-
     return [
-        mock.patch.object(Device, "memory_types", lambda self, allowed, for_host: [(0, for_host)]),
+        mock.patch(
+            "tosaport.runtime.vulkan.memory.rank_memory_types", lambda _, __, for_host: [(0, for_host)]
+        ),
         mock.patch("tosaport.runtime.vulkan.memory._STAGING_BYTES", 1000),
         mock.patch("tosaport.runtime.vulkan.memory._BLOCK_BYTES", 4096),
         mock.patch("tosaport.runtime.vulkan.session._WORK_PER_SUBMISSION", 3),

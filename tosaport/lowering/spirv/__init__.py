@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def compile_kernels(module: Module, vulkan_features: Iterable[str] | None = None) -> KernelProgram:
-    """Kernels for a linalg module. With no `vulkan_features`, they run on any Vulkan 1.1 device."""
+    """Kernels for a linalg module. `vulkan_features` says what the device has, or lacks."""
     # Imported here, since running saved kernels and encoding graphs need none of the compiler.
     from tosaport.lowering.spirv.compiler import compile_module
     from tosaport.lowering.spirv.features import Features

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
@@ -43,14 +43,6 @@ def read_string(words: Sequence[int]) -> tuple[str, int]:
     if not terminator:
         raise ModelError("a string in the SPIR-V module has no end")
     return data.decode(errors="replace"), len(data) // 4 + 1
-
-
-def _to_bytes(version: tuple[int, int], bound: int, pieces: Iterable[Sequence[int]]) -> bytes:
-    major, minor = version
-    words = [MAGIC, major << 16 | minor << 8, 0, bound, 0]
-    for piece in pieces:
-        words += piece
-    return np.array(words, "<u4").tobytes()
 
 
 class ModuleBuilder:
@@ -112,7 +104,11 @@ class ModuleBuilder:
         return self._declared[key]
 
     def to_bytes(self) -> bytes:
-        return _to_bytes(self._version, self._bound, self._sections.values())
+        major, minor = self._version
+        words = [MAGIC, major << 16 | minor << 8, 0, self._bound, 0]
+        for section in self._sections.values():
+            words += section
+        return np.array(words, "<u4").tobytes()
 
     def _declare(self, section: Section, opcode: int, *operands: int) -> int:
         key = (opcode, *operands)
@@ -138,10 +134,6 @@ class BinaryModule(NamedTuple):
     version: tuple[int, int]
     bound: int
     instructions: list[Instruction]
-
-    def to_bytes(self) -> bytes:
-        words = ((len(operands) + 1 << 16 | opcode, *operands) for opcode, operands in self.instructions)
-        return _to_bytes(self.version, self.bound, words)
 
 
 def read_module(data: bytes | memoryview) -> BinaryModule:

@@ -74,6 +74,11 @@ class _Compiler:
             name: recorder.allocate(variable.type, variable.initial, is_state=True)
             for name, variable in module.variables.items()
         }
+        self._was_written = {
+            name: recorder.allocate(scalar_type(BOOL), is_state=True)
+            for name, variable in module.variables.items()
+            if variable.initial is None
+        }
 
     def run(self, graph: Graph, inputs: Sequence[Term]) -> list[Term]:
         """The graph's outputs, each of which is loaded."""
@@ -208,10 +213,17 @@ class _Compiler:
         return [_held(result)]
 
     def _load(self, op: Op, _: list[Term]) -> list[Term]:
-        return [_held(self._copy_of(_held(self._variables[op.attrs["name"]])))]
+        name = op.attrs["name"]
+        if flag := self._was_written.get(name):
+            has_value, message = Value(flag.type), f'variable "{name}" is read before it has a value'
+            self._terms[has_value] = _held(flag)
+            self._assert(Op("cf.assert", [has_value], [], {"msg": message}, origin=op.origin), [])
+        return [_held(self._copy_of(_held(self._variables[name])))]
 
     def _save(self, op: Op, operands: list[Term]) -> list[Term]:
         self._recorder.assign(self._variables[op.attrs["name"]], operands[0])
+        if flag := self._was_written.get(op.attrs["name"]):
+            self._recorder.assign(flag, Constant(flag.type, np.array(True)))
         return []
 
     def _store_captures(self, op: Op) -> None:

@@ -14,7 +14,10 @@ MAX_BINDINGS = "maxPerStageDescriptorStorageBuffers"
 MAX_BINDING_BYTES = "maxStorageBufferRange"
 SUBGROUP_SIZE = "subgroupSize"
 
-_FLAGS = (INTEGER_DOT_PRODUCT, PRESERVE_NAN, ROUND_TO_NEAREST)
+FLOAT_MODES = (PRESERVE_NAN, ROUND_TO_NEAREST)
+"""Without these a driver may compute anything from an infinity or a NaN, and round either way."""
+
+_FLAGS = (INTEGER_DOT_PRODUCT, *FLOAT_MODES)
 
 # The field, the least that a device may have, and the most that kernels make use of.
 _NUMBERS = {
@@ -33,26 +36,30 @@ FEATURE_NAMES = (*_FLAGS, *_NUMBERS, *_UNUSED)
 
 
 class Features(NamedTuple):
-    """The defaults hold on every device. `subgroup_size` only guides the schedule."""
+    """The default limits hold on every device. `subgroup_size` only guides the schedule."""
 
-    flags: frozenset[str] = frozenset()
+    flags: frozenset[str] = frozenset(FLOAT_MODES)
     max_bindings: int = 4
     max_binding_bytes: int = 1 << 27
     subgroup_size: int = 16
 
     @classmethod
     def parse(cls, given: Iterable[str]) -> Features:
-        """From `NAME` for a feature and `NAME=NUMBER` for a limit. Commas may join them."""
-        fields: dict[str, Any] = {"flags": frozenset()}
+        """From `NAME` or `NAME=false` for a feature, and `NAME=NUMBER` for a limit. Commas may join them."""
+        fields: dict[str, Any] = {"flags": cls().flags}
         for item in (given if isinstance(given, str) else ",".join(given)).replace(",", " ").split():
-            name, _, number = item.partition("=")
+            name, _, setting = item.partition("=")
             if name in _NUMBERS:
                 field, least, most = _NUMBERS[name]
-                fields[field] = min(_number(name, number, least), most)
-            elif item in _FLAGS:
-                fields["flags"] |= {item}
-            elif item not in _UNUSED:
+                fields[field] = min(_number(name, setting, least), most)
+            elif name not in FEATURE_NAMES:
                 raise unknown_name("Vulkan feature", item, FEATURE_NAMES)
+            elif setting not in ("", "true", "false"):
+                raise ModelError(f'{name} is true or false; found "{setting}"')
+            elif setting == "false":
+                fields["flags"] -= {name}
+            elif name in _FLAGS:
+                fields["flags"] |= {name}
         return cls(**fields)
 
 

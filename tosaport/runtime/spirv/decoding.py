@@ -65,7 +65,7 @@ class Kernel:
 
 _SKIPPED = {
     Opcode.Capability, Opcode.Extension, Opcode.MemoryModel, Opcode.EntryPoint, Opcode.Source, Opcode.Name,
-    Opcode.MemberName, Opcode.MemberDecorate, Opcode.TypeVoid, Opcode.TypeFunction, Opcode.Function,
+    Opcode.MemberName, Opcode.TypeVoid, Opcode.TypeFunction, Opcode.Function,
     Opcode.FunctionEnd, Opcode.SelectionMerge, Opcode.LoopMerge, Opcode.Nop, Opcode.String,
 }  # fmt: skip
 
@@ -86,7 +86,7 @@ def _decode_kernel(name: str, binary: bytes) -> Kernel:
             decoder.decode(opcode, operands)
         except (LookupError, ValueError, TypeError, AttributeError):
             raise ModelError(
-                f"kernel {name}: instruction {position} (opcode {opcode}) is malformed or out of place"
+                f"kernel {name}: instruction {position} (opcode {opcode}) is malformed or unsupported"
             ) from None
     if not decoder.is_complete():
         raise ModelError(f"kernel {name} is not a whole compute shader")
@@ -98,6 +98,7 @@ class _Decoder:
         self.kernel = Kernel()
         self._types: dict[int, Type] = {}
         """The type that an id declares or has. A pointer's is what it points to."""
+        self._strides: dict[int, int] = {}
         self._glsl: int | None = None
         self._block: Block | None = None
 
@@ -160,6 +161,8 @@ class _Decoder:
     def execution_mode(self, _: int, mode: int, *operands: int) -> None:
         if mode == ExecutionMode.LocalSize:
             self.kernel.local_size = operands
+        elif mode not in (ExecutionMode.SignedZeroInfNanPreserve, ExecutionMode.RoundingModeRTE):
+            raise ValueError("numpy computes in no other mode")
 
     def decorate(self, target: int, decoration: int, *operands: int) -> None:
         if decoration == Decoration.Binding:
@@ -168,6 +171,14 @@ class _Decoder:
             self.kernel.built_ins[target] = operands[0]
         elif decoration == Decoration.NonWritable:
             self.kernel.read_only.add(target)
+        elif decoration == Decoration.ArrayStride:
+            (self._strides[target],) = operands
+        elif decoration == Decoration.DescriptorSet and operands != (0,):
+            raise ValueError("a plan binds only set 0")
+
+    def member_decorate(self, _: int, __: int, decoration: int, *operands: int) -> None:
+        if decoration == Decoration.Offset and operands != (0,):
+            raise ValueError("an array must start where its binding does")
 
     def type_bool(self, result: int) -> None:
         self._types[result] = BOOLEAN
@@ -186,7 +197,10 @@ class _Decoder:
         self._types[result] = Composite(self._types[member], len(members))
 
     def type_runtime_array(self, result: int, element: int) -> None:
-        self._types[result] = ArrayOf(self._types[element])
+        held = self._types[element]
+        if self._strides[result] != 4 * (held.length if isinstance(held, Composite) else 1):
+            raise ValueError("an array must be dense")
+        self._types[result] = ArrayOf(held)
 
     def type_pointer(self, result: int, _: int, pointee: int) -> None:
         self._types[result] = self._types[pointee]
@@ -270,6 +284,7 @@ _HANDLERS: dict[int, Callable[..., None]] = {
     Opcode.ExtInst: _Decoder.ext_inst,
     Opcode.ExecutionMode: _Decoder.execution_mode,
     Opcode.Decorate: _Decoder.decorate,
+    Opcode.MemberDecorate: _Decoder.member_decorate,
     Opcode.TypeBool: _Decoder.type_bool,
     Opcode.TypeInt: _Decoder.type_int,
     Opcode.TypeFloat: _Decoder.type_float,

@@ -37,7 +37,8 @@ def _multiply_extended(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _extract_bits(base: Any, offset: Any, count: Any) -> Any:
-    return (base << 32 - offset - count) >> 32 - count
+    field = (base << 32 - offset - count) >> 32 - count
+    return field if count.ndim == 0 and count else field * (count != 0)
 
 
 def _packed_dot(a: Any, b: Any) -> Any:

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from tosaport.errors import ModelError
 from tosaport.ir import Array
-from tosaport.lowering.spirv.features import MAX_BINDING_BYTES, MAX_BINDINGS
-from tosaport.lowering.spirv.float_controls import with_float_controls
+from tosaport.lowering.spirv.features import FLOAT_MODES, MAX_BINDING_BYTES, MAX_BINDINGS
 from tosaport.lowering.spirv.plan import Copy, Dispatch, KernelProgram, Mark, Segment, Span
 from tosaport.runtime.kernel_plan import PlanExecutor
 from tosaport.runtime.spirv.decoding import decode_kernels
@@ -91,8 +90,7 @@ class VulkanExecutor(PlanExecutor):
         )
 
     def _pipeline(self, name: str, binding_count: int) -> Any:
-        # Saved kernels ask for no optional mode unless they were told to. Here the device is known.
-        binary = with_float_controls(self.program.kernels[name], self._device.features)
+        binary = self.program.kernels[name]
         request = vk.VkShaderModuleCreateInfo(codeSize=len(binary), pCode=binary)
         shader = self._session.create(vk.vkCreateShaderModule, vk.vkDestroyShaderModule, request)
         stage = vk.VkPipelineShaderStageCreateInfo(
@@ -149,7 +147,9 @@ def _check_device(device: Device, program: KernelProgram) -> None:
     lacking = [feature for feature in program.features if feature not in device.features]
     lacking += [f"{name}={need}" for name, need in needs.items() if need > device.limits[name]]
     if lacking:
-        has = ",".join([*device.features, *(f"{name}={limit}" for name, limit in device.limits.items())])
+        absent = [f"{mode}=false" for mode in FLOAT_MODES if mode not in device.features]
+        limits = [f"{name}={limit}" for name, limit in device.limits.items()]
+        has = ",".join([*device.features, *absent, *limits])
         raise ModelError(
             f"the kernels need {', '.join(lacking)}, which {device.name} lacks; "
             f"convert again with --vulkan-features {has}"

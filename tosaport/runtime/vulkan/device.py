@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from tosaport.errors import ModelError, unknown_name
-from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, MAX_BINDING_BYTES, MAX_BINDINGS
-from tosaport.lowering.spirv.float_controls import FLOAT_CONTROLS
+from tosaport.lowering.spirv.features import FLOAT_MODES, INTEGER_DOT_PRODUCT, MAX_BINDING_BYTES, MAX_BINDINGS
 
-__all__ = ["Device", "open_device", "rank_memory_types", "reporting", "vk"]
+__all__ = ["Device", "open_device", "reporting", "vk"]
 
 DEVICE_VARIABLE = "TOSAPORT_VULKAN_DEVICE"
 
@@ -32,8 +31,6 @@ _DOT_PRODUCT = "VK_KHR_shader_integer_dot_product"
 _FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
 _PORTABILITY = "VK_KHR_portability_enumeration"
 _SUBSET = "VK_KHR_portability_subset"
-_LOCAL, _CACHED = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
-_MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 _BEST_FIRST = (
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
     vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
@@ -76,13 +73,13 @@ class Device:
         allocation = _more_properties(physical, vk.VkPhysicalDeviceMaintenance3Properties())
         self.max_allocation_bytes: int = allocation.maxMemoryAllocationSize
         memory = vk.vkGetPhysicalDeviceMemoryProperties(physical)
-        self._memory_flags = [memory.memoryTypes[n].propertyFlags for n in range(memory.memoryTypeCount)]
+        self.memory_flags = [memory.memoryTypes[n].propertyFlags for n in range(memory.memoryTypeCount)]
         self.features: list[str] = []
         if _DOT_PRODUCT in offered or version >= _VERSION_1_3:
             self.features.append(INTEGER_DOT_PRODUCT)
         if _FLOAT_CONTROLS in offered or version >= _VERSION_1_2:
             controls = _more_properties(physical, vk.VkPhysicalDeviceFloatControlsProperties())
-            self.features += [name for name in FLOAT_CONTROLS if getattr(controls, name)]
+            self.features += [name for name in FLOAT_MODES if getattr(controls, name)]
         self.queue_family = _compute_families(physical)[0]
         self.handle = self._open(physical, sorted(offered & {_DOT_PRODUCT, _FLOAT_CONTROLS, _SUBSET}))
         self.queue = vk.vkGetDeviceQueue(self.handle, self.queue_family, 0)
@@ -100,22 +97,6 @@ class Device:
             pEnabledFeatures=vk.VkPhysicalDeviceFeatures(robustBufferAccess=is_robust),
         )
         return vk.vkCreateDevice(physical, request, None)
-
-    def memory_types(self, allowed: int, for_host: bool) -> list[tuple[int, bool]]:
-        return rank_memory_types(self._memory_flags, allowed, for_host)
-
-
-def rank_memory_types(flags: Sequence[int], allowed: int, for_host: bool) -> list[tuple[int, bool]]:
-    """The types among the bit set `allowed`, best first, each with whether the host can map it."""
-    needed, preferred = (_MAPPABLE, _CACHED) if for_host else (0, _LOCAL)
-    usable = [
-        number
-        for number, has in enumerate(flags)
-        # Any other flag marks memory that needs a feature, or is for images.
-        if allowed >> number & 1 and has & needed == needed and not has & ~(_LOCAL | _MAPPABLE | _CACHED)
-    ]
-    usable.sort(key=lambda number: not flags[number] & preferred)
-    return [(number, flags[number] & _MAPPABLE == _MAPPABLE) for number in usable]
 
 
 def _more_properties(physical: Any, structure: Any) -> Any:

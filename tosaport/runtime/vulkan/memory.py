@@ -18,6 +18,8 @@ _BLOCK_BYTES = 1 << 28
 """Buffers share allocations of up to this size, since a device may allow only 4,096."""
 
 _STAGING_BYTES = 1 << 24
+_LOCAL, _CACHED = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+_MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 _USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
@@ -96,7 +98,7 @@ class DeviceMemory:
         request = vk.VkBufferCreateInfo(size=size, usage=_USAGE)
         buffer = session.create(vk.vkCreateBuffer, vk.vkDestroyBuffer, request)
         needs = vk.vkGetBufferMemoryRequirements(device.handle, buffer)
-        for number, is_mappable in device.memory_types(needs.memoryTypeBits, for_host):
+        for number, is_mappable in rank_memory_types(device.memory_flags, needs.memoryTypeBits, for_host):
             request = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=number)
             try:
                 memory = session.create(vk.vkAllocateMemory, vk.vkFreeMemory, request)
@@ -107,6 +109,19 @@ class DeviceMemory:
                 return Place(buffer, None)
             return Place(buffer, np.frombuffer(vk.vkMapMemory(device.handle, memory, 0, size, 0), np.uint8))
         raise ModelError(f"{device.name} has no room for another {size:,} bytes")
+
+
+def rank_memory_types(flags: Sequence[int], allowed: int, for_host: bool) -> list[tuple[int, bool]]:
+    """The types among the bit set `allowed`, best first, each with whether the host can map it."""
+    needed, preferred = (_MAPPABLE, _CACHED) if for_host else (0, _LOCAL)
+    usable = [
+        number
+        for number, has in enumerate(flags)
+        # Any other flag marks memory that needs a feature, or is for images.
+        if allowed >> number & 1 and has & needed == needed and not has & ~(_LOCAL | _MAPPABLE | _CACHED)
+    ]
+    usable.sort(key=lambda number: not flags[number] & preferred)
+    return [(number, flags[number] & _MAPPABLE == _MAPPABLE) for number in usable]
 
 
 def record_copy(recording: Any, source: Place, target: Place, size: int) -> None:

@@ -18,6 +18,8 @@ _WORK_PER_SUBMISSION = 32
 _WORK_STAGES = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
 _READS = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
+_HOST_ACCESSES = vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
+"""The host also overwrites what kernels wrote: alarms, and state."""
 
 
 class Session:
@@ -60,7 +62,7 @@ class Session:
         for record in work:
             _barrier(recording, _WORK_STAGES, _READS | _WRITES)
             record(recording)
-        _barrier(recording, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT)
+        _barrier(recording, vk.VK_PIPELINE_STAGE_HOST_BIT, _HOST_ACCESSES)
         vk.vkEndCommandBuffer(recording)
         return vk.VkSubmitInfo(pCommandBuffers=[recording])
 

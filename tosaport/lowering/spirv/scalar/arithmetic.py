@@ -218,11 +218,16 @@ def _float_function(op: Op, target: DType) -> Callable[..., Scalar]:
         return function if target is ir.F32 else lambda *operands: floats.rounded(function(*operands), target)
     if op.name == "arith.cmpf":
         return partial(_compare_floats, op.attrs["predicate"])
+    return partial(_convert_float, target=target, signed=op.name == "arith.fptosi")
+
+
+def _convert_float(x: Node, target: DType, signed: bool) -> Scalar:
+    x = floats.has_integer(x, target.bits if is_wide(target) else min(target.bits, 32), signed).select(x, 0.0)
     if is_wide(target):
-        return lambda x: wrap(wide.from_float(x), target)
-    if op.name == "arith.fptoui":
-        return lambda x: wrap(x.apply(Opcode.ConvertFToU, type=UINT).as_kind(INT), target)
-    return lambda x: wrap(floats.to_integer(x), target)
+        return wrap(wide.from_float(x), target)
+    return wrap(
+        floats.to_integer(x) if signed else x.apply(Opcode.ConvertFToU, type=UINT).as_kind(INT), target
+    )
 
 
 def _convert_integer(number: Scalar, unsigned: bool, target: DType) -> Scalar:

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from tosaport.lowering.spirv.binary import ModuleBuilder, Section, string_words
-from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT
-from tosaport.lowering.spirv.float_controls import FLOAT_CONTROLS, with_float_controls
+from tosaport.lowering.spirv.features import INTEGER_DOT_PRODUCT, PRESERVE_NAN, ROUND_TO_NEAREST
 from tosaport.lowering.spirv.opcodes import Capability, Decoration, ExecutionMode, Opcode, StorageClass
 from tosaport.lowering.spirv.scalar.code import (
     BOOL,
@@ -33,6 +32,10 @@ _DEVICE_SCOPE, _RELAXED, _NO_CONTROL, _PACKED_4X8 = 1, 0, 0, 0
 _FLOAT_ARITHMETIC = frozenset({Opcode.FAdd, Opcode.FSub, Opcode.FMul, Opcode.FDiv})
 _WITH_LITERALS = frozenset({Opcode.ExtInst, Opcode.CompositeExtract, Opcode.SDot})
 _CODE = Section.CODE
+_FLOAT_MODES = {
+    PRESERVE_NAN: (Capability.SignedZeroInfNanPreserve, ExecutionMode.SignedZeroInfNanPreserve),
+    ROUND_TO_NEAREST: (Capability.RoundingModeRTE, ExecutionMode.RoundingModeRTE),
+}
 _SCALAR_TYPES = {
     INT: (Opcode.TypeInt, 32, 1),
     UINT: (Opcode.TypeInt, 32, 0),
@@ -44,9 +47,8 @@ _SCALAR_TYPES = {
 def assemble(code: Code, workgroup_size: int, allowed: Set[str]) -> tuple[bytes, set[str]]:
     """The binary, and those of the `allowed` features that it needs."""
     assembler = _Assembler(code)
-    assembler.function(workgroup_size)
-    controls = FLOAT_CONTROLS.keys() & allowed if assembler.has_floats else set()
-    return with_float_controls(assembler.module.to_bytes(), controls), assembler.features | controls
+    assembler.function(workgroup_size, allowed)
+    return assembler.module.to_bytes(), assembler.features
 
 
 class _Assembler:
@@ -67,11 +69,7 @@ class _Assembler:
         self._built_ins: list[int] = []
         self._label = 0
 
-    @property
-    def has_floats(self) -> bool:
-        return FLOAT in self._types
-
-    def function(self, workgroup_size: int) -> None:
+    def function(self, workgroup_size: int, allowed: Set[str]) -> None:
         module = self.module
         module.capability(Capability.Shader)
         module.add(Section.MEMORY_MODEL, Opcode.MemoryModel, _LOGICAL_ADDRESSING, _GLSL_MEMORY_MODEL)
@@ -92,6 +90,9 @@ class _Assembler:
         module.add(
             Section.EXECUTION_MODES, Opcode.ExecutionMode, main, ExecutionMode.LocalSize, workgroup_size, 1, 1
         )
+        if FLOAT in self._types:
+            for feature in sorted(_FLOAT_MODES.keys() & allowed):
+                self._require_float_mode(main, feature)
 
     def _body(self, code: Code) -> None:
         self._start(self.module.new_id())
@@ -178,7 +179,7 @@ class _Assembler:
             return [self._glsl, node.literal, *operands]
         if node.opcode == Opcode.CompositeExtract:
             return [*operands, node.literal]
-        if not self.features:
+        if INTEGER_DOT_PRODUCT not in self.features:
             self._require_dot_product()
         return [*operands, _PACKED_4X8]
 
@@ -251,6 +252,13 @@ class _Assembler:
             else:
                 self._types[type] = self.module.type(*_SCALAR_TYPES[type])
         return self._types[type]
+
+    def _require_float_mode(self, main: int, feature: str) -> None:
+        capability, mode = _FLOAT_MODES[feature]
+        self.features.add(feature)
+        self.module.extension("SPV_KHR_float_controls")
+        self.module.capability(capability)
+        self.module.add(Section.EXECUTION_MODES, Opcode.ExecutionMode, main, mode, 32)
 
     def _require_dot_product(self) -> None:
         self.features.add(INTEGER_DOT_PRODUCT)

@@ -11,8 +11,8 @@ from tosaport.ir import BOOL, INDEX, Array, Op
 from tosaport.lowering.linalg.undefined import DIVISIONS, MAY_OVERFLOW, check_for
 from tosaport.lowering.spirv.scalar import wide
 from tosaport.lowering.spirv.scalar.arithmetic import constant, is_wide
-from tosaport.lowering.spirv.scalar.code import INT, Node
-from tosaport.lowering.spirv.scalar.floats import magnitude_bits
+from tosaport.lowering.spirv.scalar.code import Node
+from tosaport.lowering.spirv.scalar.floats import has_integer
 from tosaport.lowering.spirv.scalar.wide import Scalar, as_wide
 
 OUT_OF_RANGE = "an index is out of range"
@@ -74,13 +74,4 @@ def _has_no_quotient(op: Op, operands: Sequence[Any], _: Scalar) -> Node:
 
 
 def _has_no_integer(op: Op, operands: Sequence[Node], _: Scalar) -> Node:
-    (x,), bits = operands, op.output.dtype.bits
-    low, high = (0, (1 << bits) - 1) if op.name == "arith.fptoui" else (-1 << bits - 1, (1 << bits - 1) - 1)
-    too_large = (x.as_kind(INT) < 0).select(_least_float_from(1 - low), _least_float_from(high + 1))
-    return magnitude_bits(x) >= too_large
-
-
-def _least_float_from(number: int) -> int:
-    """The bits of the least f32 that is `number` or more."""
-    nearest = np.float32(number)
-    return int(nearest.view(np.int32)) + (int(nearest) < number)
+    return ~has_integer(operands[0], op.output.dtype.bits, signed=op.name == "arith.fptosi")

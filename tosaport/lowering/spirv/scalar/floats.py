@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from tosaport.ir import BF16, F8E4M3, F8E5M2, F16, F32, DType
 from tosaport.lowering.spirv.opcodes import Glsl, Opcode
 from tosaport.lowering.spirv.scalar.code import FLOAT, INT, Node
@@ -23,6 +25,10 @@ class _Format(NamedTuple):
     bias: int
     largest: float
     has_infinity: bool
+
+    def first_special(self, all_ones: int) -> int:
+        """The least stored magnitude that is not a finite number."""
+        return all_ones >> self.fraction_bits << self.fraction_bits if self.has_infinity else all_ones
 
 
 _FORMATS = {
@@ -49,7 +55,21 @@ def to_float(n: Node) -> Node:
 
 
 def to_integer(x: Node) -> Node:
+    """Only for an `x` that `has_integer`: with any other, even if unused, a kernel may do anything at all."""
     return x.apply(Opcode.ConvertFToS, type=INT)
+
+
+def has_integer(x: Node, bits: int, signed: bool) -> Node:
+    """Whether `x`, less its fraction, fits in `bits`."""
+    low, high = (-1 << bits - 1, (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
+    too_large = (x.as_kind(INT) < 0).select(_least_float_from(1 - low), _least_float_from(high + 1))
+    return magnitude_bits(x) < too_large
+
+
+def _least_float_from(number: int) -> int:
+    """The bits of the least f32 that is `number` or more."""
+    nearest = np.float32(number)
+    return int(nearest.view(np.int32)) + (int(nearest) < number)
 
 
 def with_sign_of(magnitude: Node, model: Node) -> Node:
@@ -157,8 +177,8 @@ def decode(bits: Node, dtype: DType) -> Node:
     finite = (magnitude < 1 << form.fraction_bits).select(
         tiny.as_kind(INT), aligned + (127 - form.bias << 23)
     )
-    first_special = all_ones >> form.fraction_bits << form.fraction_bits if form.has_infinity else all_ones
-    return ((magnitude < first_special).select(finite, aligned | INFINITY) | bits & SIGN).as_kind(FLOAT)
+    is_finite = magnitude < form.first_special(all_ones)
+    return (is_finite.select(finite, aligned | INFINITY) | bits & SIGN).as_kind(FLOAT)
 
 
 def encode(x: Node, dtype: DType) -> Node:
@@ -172,6 +192,5 @@ def encode(x: Node, dtype: DType) -> Node:
         magnitude.minimum(least_normal).as_kind(FLOAT) * 2.0 ** (form.bias + form.fraction_bits - 1)
     )
     normal = magnitude - (127 - form.bias << 23) >> 23 - form.fraction_bits
-    infinity = all_ones >> form.fraction_bits << form.fraction_bits if form.has_infinity else all_ones
-    stored = (magnitude < least_normal).select(tiny, normal.minimum(infinity))
+    stored = (magnitude < least_normal).select(tiny, normal.minimum(form.first_special(all_ones)))
     return (magnitude > INFINITY).select(all_ones, stored) | bits >> 31 & ~all_ones

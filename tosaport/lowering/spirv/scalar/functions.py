@@ -39,8 +39,8 @@ def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
 
 
 def _limited(x: Node, low: float, high: float) -> Node:
-    """Keeps NaN."""
-    return (x < low).select(low, (x > high).select(high, x))
+    """NaN becomes `low`, so that the result can be made an integer."""
+    return (x > high).select(high, (x > low).select(x, low))
 
 
 def _power_of_two(n: Node) -> Node:
@@ -76,8 +76,8 @@ def tanh(x: Node) -> Node:
 
 
 def erf(x: Node) -> Node:
-    x = _limited(x, -4.2, 4.2)
-    return tanh(x * _polynomial(x * x, ERF_COEFFICIENTS[::-1]))
+    limited = _limited(x, -4.2, 4.2)
+    return is_nan(x).select(x, tanh(limited * _polynomial(limited * limited, ERF_COEFFICIENTS[::-1])))
 
 
 def _split_logarithm(magnitude: Node) -> tuple[Node, Node]:
