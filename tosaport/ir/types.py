@@ -27,7 +27,9 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 class DType:
     """An element type, named as in MLIR. There is one instance of each, so compare with `is`."""
 
-    def __init__(self, name: str, kind: Literal["bool", "int", "uint", "float"], bits: int, storage: str) -> None:
+    def __init__(
+        self, name: str, kind: Literal["bool", "int", "uint", "float"], bits: int, storage: str
+    ) -> None:
         self.name, self.kind, self.bits, self.storage = name, kind, bits, storage
         self.is_float = kind == "float"
         self.is_integer = kind in ("int", "uint")
