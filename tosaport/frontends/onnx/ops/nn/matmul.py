@@ -26,7 +26,7 @@ def mat_mul(b: Builder, left: Tensor, right: Tensor, *, node: Node, scope: Scope
     return left.holding(product) if product else of_numbers(b, partial(matmul, b), left, right)
 
 
-@onnx_op("Gemm", since=6)
+@onnx_op("Gemm", since=7)
 def gemm(
     b: Builder,
     left: Tensor,
@@ -39,7 +39,6 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-    broadcast: int = 1,
 ) -> Tensor:
     if len(right.shape) != 2 or not (len(left.shape) == 2 or (left.shape and node.opset >= 29)):
         raise ModelError(f"needs two matrices; found the shapes {left.shape} and {right.shape}")

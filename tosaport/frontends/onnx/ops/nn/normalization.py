@@ -32,7 +32,7 @@ def _affine(b: Builder, x: Value, scale: Value, bias: Value) -> Value:
     return b.add(b.mul(x, _per_channel(b, scale, x)), _per_channel(b, bias, x))
 
 
-@onnx_op("BatchNormalization", since=6, limits="training mode from opset 14")
+@onnx_op("BatchNormalization", since=7, limits="training mode from opset 14")
 def batch_normalization(
     b: Builder,
     x: Wide,
@@ -46,9 +46,8 @@ def batch_normalization(
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
-    is_test: int = 1,
 ) -> list[Value | Tensor]:
-    if node.opset < 14 and (any(node.outputs[1:]) or not is_test):
+    if node.opset < 14 and any(node.outputs[1:]):
         raise Refusal("training mode in an opset before 14", "export the model for inference")
     if not training_mode:
         factor = b.mul(scale, inverse_deviation(b, variance.value, epsilon))
