@@ -324,9 +324,9 @@ def test_int16_depthwise_convolution_with_an_int32_bias_is_refused():
 def test_int16_zeros_with_a_scale_of_zero():
     """TensorFlow's converter writes these for the first state of an unrolled GRU."""
     m, x = ModelBuilder(), np.int16([[5, -30000, 7]])
-    data, zeros = m.input(x.shape, "int16", (1e-4, 0)), m.input(x.shape, "int16", (0.0, 0))
+    data, zeros = m.input(x.shape, "int16", (1e-4, 0)), m.constant(0 * x, quantization=(0.0, 0))
     weights = m.constant(np.eye(3, dtype=np.int8), quantization=(0.002, 0))
     recalled = m.op("FULLY_CONNECTED", [zeros, weights, None], Spec("int16", (3.6e-43, 0)))
     gated = m.op("MUL", [data, zeros], Spec("int16", (1.5e-5, 0)))
     total = m.op("ADD", [data, recalled], Spec("int16", (1e-4, 0)))
-    assert_matches_litert(m.build(gated, total), [x, 0 * x])
+    assert_matches_litert(m.build(gated, total), [x])

@@ -29,6 +29,8 @@ REAL = (*NUMERIC, "uint16", "uint32", "bool", "int4")
 ANY = (*REAL, *COMPLEX)
 
 _CONSTANT_KINDS = ("Array", "Ints", "int")
+_ALL_ZEROS = Quantization((0.0,), (0,))
+"""What TensorFlow's converter gives an int16 constant that holds only zeros."""
 
 
 class Node:
@@ -50,10 +52,7 @@ class Node:
     @property
     def quantization(self) -> Quantization:
         """The scale and zero point of the first output, as the graph holds it."""
-        quantization = per_tensor(held_quantization(self.outputs[0]), self.dtype, "the output")
-        if quantization.scale == 0:
-            raise ModelError("the output has the scale 0")
-        return quantization
+        return per_tensor(held_quantization(self.outputs[0]), self.dtype, "the output")
 
     @property
     def feeds_rounding(self) -> bool:
@@ -70,17 +69,18 @@ class Node:
 
 
 def per_tensor(quantization: Quantization | None, dtype: DType, what: str) -> Quantization:
-    """A scale may be 0: TensorFlow's converter gives that to an int16 tensor of zeros."""
     if quantization is None:
         raise Refusal(f"{what} has no scale and zero point, which this operator's integer kernel needs")
     if quantization.axis is not None:
         raise Refusal(f"{what} has a scale for each channel, which only weights may have")
-    if not (0 <= quantization.scale < float("inf") and dtype.min <= quantization.zero_point <= dtype.max):
+    if not (0 < quantization.scale < float("inf") and dtype.min <= quantization.zero_point <= dtype.max):
         raise ModelError(f"{what} has the scale {quantization.scale:g}, or a zero point outside its type")
     return quantization
 
 
 def quantization_of(x: Value) -> Quantization:
+    if x.data is not None and x.quantization == _ALL_ZEROS:
+        return _ALL_ZEROS
     return per_tensor(x.quantization, x.dtype, "an input")
 
 
