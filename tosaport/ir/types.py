@@ -24,6 +24,11 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def unbroadcast(array: Array) -> Array:
+    """The elements that `array` stores: each axis that only repeats them has size 1."""
+    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
+
+
 class DType:
     """An element type, named as in MLIR. There is one instance of each, so compare with `is`."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
@@ -26,6 +25,7 @@ from tosaport.ir import (
     Value,
     constant,
 )
+from tosaport.ir.types import unbroadcast
 from tosaport.tosa import OPS
 
 FOLD_GROWTH_LIMIT = 1 << 22
@@ -36,12 +36,7 @@ _SEQUENCES = (list, tuple, np.ndarray)
 
 
 def is_small_enough_to_fold(result_size: int, operands: Iterable[Array]) -> bool:
-    return result_size <= FOLD_GROWTH_LIMIT or result_size <= sum(map(_stored_elements, operands))
-
-
-def _stored_elements(array: Array) -> int:
-    """A broadcast stores fewer than its shape has."""
-    return math.prod(size for size, stride in zip(array.shape, array.strides, strict=True) if stride)
+    return result_size <= FOLD_GROWTH_LIMIT or result_size <= sum(unbroadcast(a).size for a in operands)
 
 
 def run_time_dtype(dtype: DType) -> DType:

@@ -118,6 +118,13 @@ def test_resource_variable_keeps_every_bit(type):
     np.testing.assert_array_equal(first, start)
 
 
+def test_variable_that_is_too_large_to_fold():
+    m, x = ModelBuilder(), np.arange(5_000_000, dtype=np.int32)
+    handle = m.op("VAR_HANDLE", [], HANDLE, shared_name="v")
+    m.op("ASSIGN_VARIABLE", [handle, m.input(x.shape, "int32")], [])
+    assert_matches_litert(m.build(m.op("READ_VARIABLE", [handle], Spec("int32", shape=x.shape))), [x])
+
+
 def lstm_with_states(make_state):
     d = Draw(0, "UNIDIRECTIONAL_SEQUENCE_LSTM", match="tflite-micro")
     x, states = d.data((1, 4, 3)), [make_state(d), make_state(d)]

@@ -194,6 +194,7 @@ def _is_computed(held: Held) -> bool:
 
 def _reset_value(tensor: Tensor) -> Held:
     """The runtimes reset int8 state to its zero point, and any other to zero bytes."""
+    check_size(tensor.shape)
     fill = tensor.quantization.zero_point if tensor.quantization and tensor.type == "int8" else 0
     return hold_array(tensor, np.broadcast_to(np.array(fill, source_dtype(tensor)), tensor.shape))
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tosaport.errors import Refusal
-from tosaport.ir import BOOL, F16, F32, I8, Array, TensorType, Value, Variable
+from tosaport.ir import BOOL, F16, F32, I8, Array, TensorType, Value, Variable, constant
+from tosaport.ir.types import unbroadcast
 from tosaport.tosa_builder import Builder
 from tosaport.tosa_builder.emitter import narrowed, run_time_dtype
 from tosaport.tosa_builder.recipes.fixed_point import shift_left, split_bits
@@ -29,8 +30,11 @@ class State:
         """`initial` is a constant, and gives the variable its type."""
         initial = narrowed(initial)
         self._check_type(name, initial.type)
-        for part_name, part in _parts(Builder(), name, initial).items():
-            self.variables[part_name] = Variable(part.type, _data(part))
+        # A large state of zeros stays one element, since folding would not spell it out.
+        stored, shape = constant(unbroadcast(_data(initial)), initial.dtype), initial.shape or (1,)
+        for part_name, part in _parts(Builder(), name, stored).items():
+            data = np.broadcast_to(_data(part), shape)
+            self.variables[part_name] = Variable(TensorType(shape, part.dtype), data)
         self._initial[name] = initial
 
     def _check_type(self, name: str, found: TensorType) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from tosaport.ir import BOOL, I32, INDEX, Array, DType, Graph, Op, Shape, Value, constant
 from tosaport.ir.rewrite import remove_dead_ops
+from tosaport.ir.types import unbroadcast
 from tosaport.lowering.linalg.affine import AffineExpr, AffineMap, dim
 from tosaport.lowering.linalg.scalars import scalar, scalar_function, scalar_type
 from tosaport.lowering.linalg.structured import cast_name
@@ -113,8 +114,7 @@ class Body:
 
     def constant(self, numbers: ArrayLike, dtype: DType) -> Term:
         """`numbers` broadcast against the loops, as in numpy."""
-        array = np.asarray(numbers, dtype.numpy)
-        array = array[(..., *(slice(None) if step else slice(1) for step in array.strides))]
+        array = unbroadcast(np.asarray(numbers, dtype.numpy))
         bits = array.view(f"u{array.itemsize}")
         if array.size > 1 and bits.flat[0] == bits.flat[-1] and bits.min() == bits.max():
             array = np.asarray(array.flat[0])

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tosaport.ir import Array, Shape, SourceTensor, TensorType
+from tosaport.ir.types import unbroadcast
 from tosaport.lowering.spirv.opcodes import Opcode
 from tosaport.lowering.spirv.scalar import arithmetic
 from tosaport.lowering.spirv.scalar.code import Code, Node, Step
@@ -119,7 +120,7 @@ class Constant(Term):
     @cached_property
     def _stored(self) -> tuple[Array, list[int]]:
         """`data` without what broadcasting repeats, with its axes in the order of memory; and that order."""
-        distinct = self.data[(..., *(slice(None if stride else 1) for stride in self.data.strides))]
+        distinct = unbroadcast(self.data)
         order = sorted(range(distinct.ndim), key=lambda axis: -abs(distinct.strides[axis]))
         return distinct.transpose(order), order
 
