@@ -146,3 +146,27 @@ def test_packed_zero_points_count_when_weights_have_group_indices():
     model, feed = one_node("MatMulNBits", np.eye(48, dtype=np.float32), *inputs, **attrs)
     expected = (np.float32(weights) - zero_points[:, groups]) * scales[:, groups]
     assert_passes_though_onnxruntime_differs(model, feed, expected.T)
+
+
+@pytest.mark.parametrize("kind", ["uint8", "int8"])
+@pytest.mark.parametrize("attributes", ['mode = "cubic"', 'mode = "linear", antialias = 1'])
+@pytest.mark.parametrize("size", [4, 7, 24])
+def test_filtered_integers_keep_onnxruntime_as_the_reference(kind, attributes, size):
+    model = parse(
+        f"""g ({kind}[1,3,12,12] x) => ({kind}[1,3,{size},{size}] y) {{
+            y = Resize <{attributes}> (x, "", "", sizes)
+        }}""",
+        constants={"sizes": np.array([1, 3, size, size])},
+    )
+    report = tosaport.check(model)
+    assert (report.ok, report.reference.startswith("onnxruntime")) == (True, True), report
+
+
+def test_float16_quotient_that_rounds_up_to_a_whole_number():
+    """1.5 / 0.3 is 5 in float16, and just under that in the float32 that onnxruntime gives to Floor."""
+    text = "g (float16[3] x) => (float16[3] y) {{ q = Div (x, d)  y = {} (q) }}"
+    model, wrong = (parse(text.format(op), constants={"d": np.float16(0.3)}) for op in ("Floor", "Ceil"))
+    data = {"x": np.float16([1.5, 1, 2])}
+    assert tosaport.load(model).run(data)["y"].tolist() == np.floor(data["x"] / np.float16(0.3)).tolist()
+    assert tosaport.check(model, data=data).ok
+    assert not tosaport.check(model, data=data, program=tosaport.load(wrong)).ok

@@ -55,21 +55,6 @@ def is_near(ours: Array, theirs: Array) -> bool:
     return largest_gap(ours, theirs) <= precision_of([theirs.dtype]).of_magnitude * magnitude(theirs)
 
 
-def shaken_allowance(steady: Array, shaken: Iterable[Array], is_continuous: bool) -> Array:
-    """How far a result may be off, given how far it moves when its inputs move by a few roundings."""
-    moved = np.zeros(steady.shape)
-    for result in shaken:
-        moved = np.maximum(moved, distance(result, steady))
-    if not is_float(steady.dtype):
-        return moved
-    moved = finite_sizes(moved)
-    # One element's inputs may happen to move in ways that cancel, so each also gets what the others show.
-    # Where there are jumps, the largest movement is one element's jump and says nothing of the rest.
-    others = moved if (mask := masked(steady)) is None else moved[~mask]
-    shared = others.max() if is_continuous else _SHAKE_MARGIN * np.sqrt(np.mean(np.square(others)))
-    return np.asarray(_SHAKE_MARGIN * moved + shared)
-
-
 class Rule:
     """`max_steps` is the layer's proven bound, where TOSA cannot repeat its kernel bit for bit."""
 
@@ -82,6 +67,12 @@ class Rule:
         self.is_float = is_float(dtypes[0])
         self.rounds = any(node.rounds for node in layer.nodes) and dtypes[0].kind != "b"
         self._reads_floats = any(is_float(tensors[name].dtype) for name in layer.inputs if name in tensors)
+        # onnxruntime passes float32 from one float16 node to the next, and rounds only what it shows.
+        self._reads_unrounded = any(
+            tensors[name].dtype == np.float16
+            for name in layer.inputs
+            if name in tensors and name in source.producers
+        )
 
     @property
     def text(self) -> str:
@@ -96,7 +87,11 @@ class Rule:
 
     @cached_property
     def is_sensitive(self) -> bool:
-        """Whether it does arithmetic on floats, whose rounding it may amplify or decide on."""
+        """Whether it may amplify, or decide on, a rounding of floats."""
+        return self._does_float_arithmetic or (self._reads_unrounded and self.layer.has(kinds.DECISIONS))
+
+    @cached_property
+    def _does_float_arithmetic(self) -> bool:
         nodes = self.layer.nodes
         return self._reads_floats and any(n.hides_floats or n.op not in _EXACT_ON_FLOATS for n in nodes)
 
@@ -130,6 +125,20 @@ class Rule:
         # The last step of a scale that was calibrated on float32's lowest value overflows in the reference.
         overflowed = np.isinf(unrounded) & (not self._reads_floats)
         return np.asarray(overflowed | (np.abs(unrounded - boundary) <= self._boundary_width(theirs.dtype)))
+
+    def shaken_allowance(self, steady: Array, shaken: Iterable[Array]) -> Array:
+        """How far a result may be off, given how far it moves when its inputs move by a few roundings."""
+        moved = np.zeros(steady.shape)
+        for result in shaken:
+            moved = np.maximum(moved, distance(result, steady))
+        if not (is_float(steady.dtype) and self._does_float_arithmetic):
+            return moved
+        moved = finite_sizes(moved)
+        # One element's inputs may happen to move in ways that cancel, so each also gets what the others show.
+        # Where there are jumps, the largest movement is one element's jump and says nothing of the rest.
+        others = moved if (mask := masked(steady)) is None else moved[~mask]
+        shared = others.max() if self.is_continuous else _SHAKE_MARGIN * np.sqrt(np.mean(np.square(others)))
+        return np.asarray(_SHAKE_MARGIN * moved + shared)
 
     def inner_allowance(self, tensors: Tensors) -> float:
         """How far roundings inside a loop or a branch, which no tensor shows, can move the result."""

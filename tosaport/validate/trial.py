@@ -11,7 +11,7 @@ from tosaport.validate.lanes import Case, Lanes, Observation
 from tosaport.validate.ledger import Ledger
 from tosaport.validate.ports import source_name
 from tosaport.validate.report import StageReport
-from tosaport.validate.rules import Rule, find_fault, is_near, precision_of, shaken_allowance, tolerance
+from tosaport.validate.rules import Rule, find_fault, is_near, precision_of, tolerance
 from tosaport.validate.sources import SourceModel, Tensors
 from tosaport.validate.sources.model import is_float
 from tosaport.validate.stats import distance, identical
@@ -121,7 +121,7 @@ class StageTrial:
             return fault
         name = rule.layer.tensor
         shaken = [tensors[name] for tensors in self._shaken(case) if name in tensors]
-        return find_fault(ours, theirs, allowance + shaken_allowance(ours, shaken, rule.is_continuous))
+        return find_fault(ours, theirs, allowance + rule.shaken_allowance(ours, shaken))
 
     def _unwatched_error(self, case: Case, free: Observation) -> str:
         if self.lanes.device == "numpy" or (case.index and not self.lanes.is_stateful):

@@ -114,6 +114,19 @@ def _with_softer_mask(model: OnnxModel, node: Node, proto: pb.NodeProto) -> list
     return spliced(proto, text, lowest=lowest, above=np.asarray(np.nextafter(lowest, dtype.type(0))))
 
 
+def _filtering_in_float(model: OnnxModel, node: Node, proto: pb.NodeProto) -> list[pb.NodeProto]:
+    """onnxruntime's cubic and antialiasing filters are wrong on integers."""
+    dtype = model.dtype(node.inputs[0])
+    filters = model.attribute(node, "antialias", 0) or model.attribute(node, "mode") == b"cubic"
+    if not filters or dtype is None or dtype.kind not in "iu":
+        return [proto]
+    low, high = (np.array(bound, np.float32) for bound in (np.iinfo(dtype).min, np.iinfo(dtype).max))
+    text = f"""
+        real = Cast<to = 1>(x0)  filtered = Itself(real)  whole = Round(filtered)
+        inside = Clip(whole, low, high)  y0 = Cast<to = {make_tensor(np.zeros(0, dtype)).data_type}>(inside)"""
+    return spliced(proto, text, low=low, high=high)
+
+
 def _without_wrapping(model: OnnxModel, node: Node, proto: pb.NodeProto) -> list[pb.NodeProto]:
     """Before opset 11 a negative index selects nothing, but onnxruntime counts it from the end."""
     dtype = model.dtype(node.inputs[0]) if model.opset("") < 11 else None
@@ -183,5 +196,6 @@ _AMENDMENTS = {
     "LabelEncoder": _finding_every_key,
     "MatMulNBits": _with_float_zero_points,
     "OneHot": _without_wrapping,
+    "Resize": _filtering_in_float,
     "TreeEnsembleRegressor": _adding_base_values,
 }

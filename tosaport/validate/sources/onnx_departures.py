@@ -27,13 +27,8 @@ def _fault(model: OnnxModel, node: Node) -> str:
         return "pads as if there were no dilation"
     if node.op == "Attention" and any(node.outputs[_SCORES_AT:]) and model.attribute(node, "is_causal", 0):
         return "gives the lowest float for a score that is minus infinity"
-    if node.op != "Resize":
-        return ""
-    if crops(proto := model.proto_of(node)) and not crops_to_sizes(proto):
+    if node.op == "Resize" and crops(proto := model.proto_of(node)) and not crops_to_sizes(proto):
         return "does not crop an axis that keeps its size"
-    if model.attribute(node, "antialias", 0) or model.attribute(node, "mode") == b"cubic":
-        dtype = model.dtype(node.inputs[0])
-        return "filters integers wrongly" if dtype is not None and dtype.kind in "iu" else ""
     return ""
 
 
