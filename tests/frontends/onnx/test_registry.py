@@ -114,3 +114,11 @@ def test_spelling_out_the_defaults_changes_nothing(schema, opset):
     )
     implicit, explicit = (tosaport.load(model).run(feed) for model, feed in models)
     assert_same(implicit, explicit, rtol=0, atol=0)
+
+
+def test_the_versions_of_an_operator_share_a_module():
+    """Only some modules are loaded for a common operator, so a version elsewhere would go unseen."""
+    homes = {
+        key: {version.function.__module__ for version in versions} for key, versions in operators().items()
+    }
+    assert {key: modules for key, modules in homes.items() if len(modules) > 1} == {}

@@ -123,6 +123,25 @@ def operators() -> dict[tuple[str, str], list[Operator]]:
     return _OPERATORS
 
 
+_COMMON_FAMILIES = """
+    activations arithmetic casts constants indexing logic rearranging reductions shapes slicing unary
+    nn.convolution nn.matmul nn.normalization nn.pooling nn.resize nn.softmax quantization.linear
+"""
+
+
+@cache
+def _common_operators() -> frozenset[tuple[str, str]]:
+    """Most models need no others, and loading them all would add a tenth to a small conversion."""
+    modules = {
+        importlib.import_module(f"{ops.__name__}.{name}").__name__ for name in _COMMON_FAMILIES.split()
+    }
+    entries = list(_OPERATORS.items())
+    return frozenset(
+        key for key, versions in entries if any(v.function.__module__ in modules for v in versions)
+    )
+
+
 def find_operator(node: Node) -> Operator | None:
-    versions = operators().get((node.domain, node.op_type), [])
+    key = node.domain, node.op_type
+    versions = _OPERATORS[key] if key in _common_operators() else operators().get(key, [])
     return next((version for version in reversed(versions) if version.since <= node.opset), None)
