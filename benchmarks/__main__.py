@@ -15,6 +15,7 @@ from benchmarks.rows import ROWS, WORK
 from benchmarks.subject import Subject
 
 TUNED_ON = [
+    "micro_speech_int8",
     "tiny_kws_int8",
     "tiny_resnet_int8",
     "tiny_resnet_f32",
@@ -25,8 +26,9 @@ TUNED_ON = [
     "ultraface_rfb320",
     "resnet50",
     "minilm",
+    "distilgpt2",
 ]
-CHOSEN_AFTER_TUNING = []
+CHOSEN_AFTER_TUNING = ["mbv1_025_u8", "mbv2_u8", "yamnet", "resnet18", "whisper_encoder", "distilbert"]
 
 
 def measure(name, kinds_of_work):

@@ -80,6 +80,18 @@ def distilgpt2(path):
     return export(path, model, tokens("distilbert/distilgpt2"), dynamo=True, use_cache=False)
 
 
+def distilbert(path):
+    repository = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(repository)
+    inputs = {name: tokens(repository)[name] for name in ("input_ids", "attention_mask")}
+    return export(path, model, inputs, dynamo=False)
+
+
+def resnet18(path):
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-18")
+    return export(path, model, {"pixel_values": noise(1, 3, 224, 224)}, dynamo=True)
+
+
 MODELS = {
     "minilm": minilm,
     "minilm_quantized": lambda path: minilm(path, "model_quantized.onnx"),
@@ -87,6 +99,8 @@ MODELS = {
     "dinov2": dinov2,
     "whisper_encoder": whisper_encoder,
     "distilgpt2": distilgpt2,
+    "distilbert": distilbert,
+    "resnet18": resnet18,
 }
 
 if __name__ == "__main__":
