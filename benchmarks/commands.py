@@ -5,8 +5,11 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+
 import tosaport
 from benchmarks.measure import TOSAPORT, best_time, model_path, process_cost
+from tests.support.faults import plant_live
 from tosaport.validate.generate import generate_inputs
 
 MODELS = ("tiny_kws_int8", "mbv2_int8", "resnet50")
@@ -21,7 +24,14 @@ COMMANDS = [
     "run MODEL -o out.npz --device vulkan",
     "check MODEL",
     "check MODEL --json out.json --html out.html",
+    "reduce MODEL --program wrong.tosa -o small",
 ]
+
+
+def save_wrong_program(model, path):
+    program = tosaport.load(model)
+    samples = [generate_inputs(program.inputs, seed=0)]
+    plant_live(program, "padding", np.random.default_rng(0), samples)[0].save(path)
 
 
 def python_calls(model, folder):
@@ -43,6 +53,7 @@ def main(names):
     for name in names:
         model = model_path(name).absolute()
         with tempfile.TemporaryDirectory() as folder:
+            save_wrong_program(model, Path(folder, "wrong.tosa"))
             for line in COMMANDS:
                 words = [model if word == "MODEL" else word for word in line.split()]
                 rows[f"tosaport {line}"][name] = process_cost(
