@@ -31,7 +31,8 @@ def _rewrite(graph: Graph, rewrite: Rewrite, replacements: dict[Value, Value]) -
     pending, graph.ops = graph.ops, []
     replaced = 0
     for op in pending:
-        op.inputs = [replacements.get(value, value) for value in op.inputs]
+        if not replacements.keys().isdisjoint(op.inputs):
+            op.inputs = [replacements.get(value, value) for value in op.inputs]
         replaced += sum(_rewrite(region, rewrite, replacements) for region in op.regions)
         kept_ops = len(graph.ops)
         results = rewrite(graph, op)

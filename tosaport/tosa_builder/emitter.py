@@ -126,8 +126,10 @@ class Emitter:
     ) -> list[Value]:
         outputs = [Value(result) for result in results]
         operands = [narrowed(value) for value in inputs]
-        self.graph.ops.append(Op(name, operands, outputs, attrs, regions, self.origin, OPS[name].has_effect))
-        return list(outputs)
+        # A copy of a list has no room to spare, which counts in a large graph.
+        op = Op(name, operands.copy(), outputs.copy(), attrs, regions, self.origin, OPS[name].has_effect)
+        self.graph.ops.append(op)
+        return outputs
 
     def _region(self, like: Sequence[Value], build: Callable[[Self, list[Value]], Sequence[Value]]) -> Graph:
         inner = type(self)(origin=self.origin)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from tosaport.frontends.tflite.model import (
     TfliteModel,
     item_at,
 )
-from tosaport.ir import Array, Quantization
+from tosaport.ir import Array, Quantization, Shape
 
 _NEWER = "{} that is newer than the schema which tosaport knows"
 
@@ -57,6 +57,9 @@ class _Reader:
         self.root = Table.root(data, growth=4)
         self.buffers = self.root.tables(schema.Model.BUFFERS)
         self.codes = self.root.tables(schema.Model.OPERATOR_CODES)
+        # Equal ones are one object, or a large graph would take a fifth more memory.
+        self._shapes: dict[Shape, Shape] = {}
+        self._options: dict[str, Mapping[str, Any]] = {}
 
     def read(self) -> TfliteModel:
         root = self.root
@@ -93,6 +96,7 @@ class _Reader:
         """Blockwise details go into `blockwise`, since they may refer to a later tensor."""
         field = schema.Tensor
         name, shape = _text(table, field.NAME), table.ints(field.SHAPE)
+        shape = self._shapes.setdefault(shape, shape)
         if min(shape, default=0) < 0:
             raise ModelError(f'tensor "{name}" has the shape {shape}')
         signature = table.ints(field.SHAPE_SIGNATURE)[: len(shape)]
@@ -139,7 +143,7 @@ class _Reader:
         inputs = [None if i == -1 else item_at(tensors, i, "tensor") for i in table.ints(field.INPUTS)]
         outputs = _tensors_at(tensors, table.ints(field.OUTPUTS))
         operator = Operator(index, schema.BUILTINS.get(number, f"builtin {number}"), inputs, outputs)
-        operator.intermediates = _tensors_at(tensors, table.ints(field.INTERMEDIATES))
+        operator.intermediates = tuple(_tensors_at(tensors, table.ints(field.INTERMEDIATES)))
         operator.unsupported = _newer_field((table, field), (code, schema.OperatorCode))
         if operator.type == "CUSTOM":
             operator.type, operator.is_custom = _text(code, schema.OperatorCode.CUSTOM_CODE), True
@@ -153,6 +157,7 @@ class _Reader:
             _read_options(operator, table, field.BUILTIN_OPTIONS2, kind)
         elif kind := table.scalar(field.BUILTIN_OPTIONS_TYPE, "B"):
             _read_options(operator, table, field.BUILTIN_OPTIONS, kind)
+        operator.options = self._options.setdefault(repr(operator.options), operator.options)
         return operator
 
 
@@ -209,6 +214,8 @@ def _read_options(operator: Operator, table: Table, union: int, kind: int) -> No
         return
     if options.has_fields_from(layout.field_count):
         operator.unsupported = _NEWER.format(f"a field of {layout.name}")
+    values: dict[str, Any] = {}
+    operator.options = values
     for number, name, code, default in layout.fields:
         if code == "s" or code.endswith("*"):
             value = _vector_option(options, number, code) if options.has(number) else None
@@ -216,7 +223,7 @@ def _read_options(operator: Operator, table: Table, union: int, kind: int) -> No
         else:
             value = options.scalar(number, code, default)
             is_set = value != default
-        operator.options[name] = bool(value) if code == "?" else value
+        values[name] = bool(value) if code == "?" else value
         if is_set:
             operator.set_options += (name,)
 

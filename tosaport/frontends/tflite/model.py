@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -53,8 +54,8 @@ class Operator:
     type: str
     inputs: list[Tensor | None]
     outputs: list[Tensor]
-    intermediates: list[Tensor] = field(default_factory=list)
-    options: dict[str, Any] = field(default_factory=dict)
+    intermediates: tuple[Tensor, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
     set_options: tuple[str, ...] = ()
     is_custom: bool = False
     custom_options: Array | None = None

@@ -78,13 +78,17 @@ def held_quantization(tensor: Tensor) -> Quantization | None:
     return tensor.quantization.shifted(-offset) if tensor.quantization and offset else tensor.quantization
 
 
-def source_dtype(tensor: Tensor) -> np.dtype[Any]:
+def _unpacked_type(tensor: Tensor) -> str:
     held_dtype(tensor)
-    return numpy_dtype("int8" if tensor.type in PACKED_BITS else tensor.type)
+    return "int8" if tensor.type in PACKED_BITS else tensor.type
+
+
+def source_dtype(tensor: Tensor) -> np.dtype[Any]:
+    return numpy_dtype(_unpacked_type(tensor))
 
 
 def origin_of(tensor: Tensor, shape: Shape, offset: int = 0, max_steps: int = 0) -> SourceTensor:
-    dtype = source_dtype(tensor).name
+    dtype = _unpacked_type(tensor)
     return SourceTensor(tensor.name, shape, dtype, tensor.quantization, offset=offset, max_steps=max_steps)
 
 

@@ -33,7 +33,9 @@ class Canonicalizer(Rewriter):
         self._seen: dict[Graph, dict[Hashable, Op]] = defaultdict(dict)
 
     def offer(self, graph: Graph, op: Op) -> Sequence[Value] | None:
-        op.inputs = [value if value.data is None else self._shared(value, value.data) for value in op.inputs]
+        inputs = [value if value.data is None else self._shared(value, value.data) for value in op.inputs]
+        if inputs != op.inputs:  # a new list would pin the memory of this pass's tables
+            op.inputs = inputs
         if op.regions or op.has_effect:
             return super().offer(graph, op)
         key = (op.name, *op.inputs, *sorted(op.attrs.items()), *[value.type for value in op.outputs])
