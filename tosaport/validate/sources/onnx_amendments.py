@@ -121,9 +121,10 @@ def _filtering_in_float(model: OnnxModel, node: Node, proto: pb.NodeProto) -> li
     if not filters or dtype is None or dtype.kind not in "iu":
         return [proto]
     low, high = (np.array(bound, np.float32) for bound in (np.iinfo(dtype).min, np.iinfo(dtype).max))
+    code = make_tensor(np.zeros(0, dtype)).data_type
     text = f"""
         real = Cast<to = 1>(x0)  filtered = Itself(real)  whole = Round(filtered)
-        inside = Clip(whole, low, high)  y0 = Cast<to = {make_tensor(np.zeros(0, dtype)).data_type}>(inside)"""
+        inside = Clip(whole, low, high)  y0 = Cast<to = {code}>(inside)"""
     return spliced(proto, text, low=low, high=high)
 
 
