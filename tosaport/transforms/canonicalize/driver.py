@@ -30,7 +30,8 @@ class Canonicalizer(Rewriter):
         self.memo: dict[Hashable, object] = {}
         """For rules to keep what they have worked out about an op or a value."""
         self._constants: dict[Hashable, Value] = {}
-        self._seen: dict[Graph, dict[Hashable, Op]] = defaultdict(dict)
+        self._seen: dict[Graph, dict[int, Op]] = defaultdict(dict)
+        """By the hash of what they compute, which takes far less memory than the whole key."""
 
     def offer(self, graph: Graph, op: Op) -> Sequence[Value] | None:
         inputs = [value if value.data is None else self._shared(value, value.data) for value in op.inputs]
@@ -38,9 +39,11 @@ class Canonicalizer(Rewriter):
             op.inputs = inputs
         if op.regions or op.has_effect:
             return super().offer(graph, op)
-        key = (op.name, *op.inputs, *sorted(op.attrs.items()), *[value.type for value in op.outputs])
+        key = hash(computed := _computation(op))
         earlier = self._seen[graph].get(key)
-        results: Sequence[Value] | None = self.attempt(_reuse, graph, op, earlier) if earlier else None
+        results: Sequence[Value] | None = None
+        if earlier is not None and _computation(earlier) == computed:
+            results = self.attempt(_reuse, graph, op, earlier)
         if results is None and all(value.data is not None for value in op.inputs):
             results = self.attempt(fold_constants, graph, op)
         results = results or super().offer(graph, op)
@@ -54,6 +57,10 @@ class Canonicalizer(Rewriter):
             key = (value.type, value.quantization, data.tobytes()) if data.size <= SMALL_CONSTANT else value
             self._constants[value] = self._constants.setdefault(key, value)
         return self._constants[value]
+
+
+def _computation(op: Op) -> Hashable:
+    return op.name, *op.inputs, *sorted(op.attrs.items()), *[value.type for value in op.outputs]
 
 
 def _reuse(b: Rewriter, op: Op, earlier: Op) -> Outcome:
