@@ -194,3 +194,9 @@ def test_the_hash_seed_changes_no_byte():
     first, second = contents("1"), contents("2")
     assert len(first) > 18
     assert [path for path in first | second if first.get(path) != second.get(path)] == []
+
+
+def test_check_takes_its_model_from_stdin():
+    process = start_tosaport("check", "-", stdin=subprocess.PIPE, text=False)
+    printed, errors = process.communicate(demo.model_bytes(), timeout=120)
+    assert (process.returncode, b"PASS" in printed) == (0, True), errors

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tosaport.cli.options import PATH, device_option, load_options
+from tosaport.cli.options import PATH, device_option, load_options, model_path
 from tosaport.cli.outputs import STDOUT, reporting_refusal, require_usable_outputs, write_report
 from tosaport.cli.progress import progress
 from tosaport.stages import STAGES
@@ -67,8 +67,9 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_images
 
 
-def _start_runtime(_ctx: click.Context, _param: click.Parameter, model: Path) -> Path:
+def _start_runtime(ctx: click.Context, param: click.Parameter, path: Path) -> Path:
     """LiteRT's process takes as long to start as this one, so it starts first."""
+    model = model_path(ctx, param, path)
     with suppress(OSError, ValueError):  # reported when the model is opened
         if model.is_file():
             with model.open("rb") as file:

@@ -28,9 +28,12 @@ class _Path(click.Path):
 STDOUT = Path("-")
 PATH = _Path()
 
-model_argument = click.argument(
-    "model", type=PATH, callback=lambda _ctx, _param, path: Path("/dev/stdin") if str(path) == "-" else path
-)
+
+def model_path(_ctx: click.Context, _param: click.Parameter, path: Path) -> Path:
+    return Path("/dev/stdin") if str(path) == "-" else path
+
+
+model_argument = click.argument("model", type=PATH, callback=model_path)
 device_option = click.option(
     "--device",
     type=click.Choice(DEVICES, case_sensitive=False),
