@@ -10,7 +10,14 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import tosaport
-from tests.frontends.tflite import elementwise_cases, layer_cases, movement_cases, stablehlo_cases  # noqa: F401
+from tests.frontends.tflite import (  # noqa: F401
+    detection_cases,
+    elementwise_cases,
+    layer_cases,
+    movement_cases,
+    recurrent_cases,
+    stablehlo_cases,
+)
 from tests.frontends.tflite.cases import CASES, Draw, assert_matches_litert, drawn
 from tests.support.fuzzing import fuzz_count
 from tests.support.tflite_models import ModelBuilder, Spec, table
@@ -274,7 +281,7 @@ def test_damaged_file_converts_or_gives_our_error(case):
 
 def test_same_file_gives_the_same_bytes(tmp_path):
     draw = Draw(3, "UNIDIRECTIONAL_SEQUENCE_LSTM", "int8")
-    data, _ = draw.complete(layer_cases.integer_lstm(draw))
+    data, _ = draw.complete(recurrent_cases.integer_lstm(draw))
     for name in "ab":
         tosaport.load(data).save(tmp_path / f"{name}.tosa")
     assert (tmp_path / "a.tosa").read_bytes() == (tmp_path / "b.tosa").read_bytes()

@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from tests.frontends.tflite import elementwise_cases, layer_cases, movement_cases, stablehlo_cases  # noqa: F401
+from tests.frontends.tflite import (  # noqa: F401
+    detection_cases,
+    elementwise_cases,
+    layer_cases,
+    movement_cases,
+    recurrent_cases,
+    stablehlo_cases,
+)
 from tests.frontends.tflite.cases import (
     CASES,
     assert_matches_litert,
@@ -58,7 +65,7 @@ def label(case):
 
 
 def is_hybrid_and_recurrent(case):
-    return case[1] == "hybrid" and case[0] in (*layer_cases.RNNS, *layer_cases.LSTMS)
+    return case[1] == "hybrid" and case[0] in (*recurrent_cases.RNNS, *recurrent_cases.LSTMS)
 
 
 @pytest.mark.parametrize("case", [case for case in ALL if not is_hybrid_and_recurrent(case)], ids=label)

@@ -5,7 +5,7 @@ import pytest
 
 import tosaport
 from tests.frontends.tflite.cases import Draw, assert_matches_litert
-from tests.frontends.tflite.layer_cases import lstm_weights
+from tests.frontends.tflite.recurrent_cases import lstm_weights
 from tests.support.tflite_models import ModelBuilder, Spec, run_litert
 from tests.support.tosa_judges import assert_strict_tosa
 
