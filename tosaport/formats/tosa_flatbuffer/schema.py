@@ -30,7 +30,6 @@ OPCODES = {name: code for code, name in enumerate(OP_NAMES)}
 
 DTYPES = {1: BOOL, 2: I4, 3: I8, 4: I16, 5: I32, 6: I48, 7: F32, 8: F16, 9: BF16, 11: F8E4M3, 12: F8E5M2}
 DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
-SHAPE_DTYPE_CODE = 10
 
 
 class GraphField:
